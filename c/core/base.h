@@ -1,0 +1,50 @@
+/* Limits, the one lock, and warnings: what every part of the library uses. */
+#ifndef NB_BASE_H
+#define NB_BASE_H
+#include "nvtxbridge.h"
+#include <stdatomic.h>
+
+#define NB_EXPORT __attribute__((visibility("default")))
+#define NB_COLD __attribute__((cold, noinline))
+#define NB_INLINE static inline __attribute__((always_inline))
+#define NB_LIKELY(condition) __builtin_expect(!!(condition), 1)
+#define NB_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
+#define NB_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+#define NB_PEEK(atomic) atomic_load_explicit(&(atomic), memory_order_relaxed)
+
+enum {
+    NB_LABEL_BYTES = 16384,
+    NB_DEPTH = 256,
+    NB_CACHED_LABELS = 65536,
+    NB_CACHE_BYTES = 16 << 20,
+    NB_OPEN_SPANS = 65536,
+    NB_FRAMEWORKS = 64,
+};
+
+/* Guards every slow path. It is recursive, because a signal handler may call exit() inside it. While it is
+ * held the thread cannot be cancelled, and unlocking gives the host its errno back. */
+void nb_lock(void);
+void nb_unlock(void);
+
+/* One line on stderr. */
+NB_COLD __attribute__((format(printf, 1, 2))) void nb_warn(const char *format, ...);
+
+#define NB_WARN_ONCE(...)                                                                                    \
+    do {                                                                                                     \
+        static atomic_bool warned;                                                                           \
+        if (!NB_PEEK(warned) && !atomic_exchange(&warned, true))                                             \
+            nb_warn(__VA_ARGS__);                                                                            \
+    } while (0)
+
+/* The variable's value, or NULL if it is unset or empty. */
+const char *nb_getenv(const char *name);
+
+/* Calls work(context) on a stack of 4 MB, since the host's thread may have only 64 KB. False without memory.
+ */
+bool nb_on_big_stack(void (*work)(void *), void *context);
+
+static inline bool nb_is_kernel(unsigned kind) {
+    return kind <= NVTXBRIDGE_KERNEL;
+}
+
+#endif

@@ -1,0 +1,12 @@
+#ifndef NB_CUDA_H
+#define NB_CUDA_H
+#include "core/base.h"
+
+/* True, with one warning, while a CUDA graph is being captured: waiting for the device would abort that. */
+bool nb_cuda_is_capturing_graph(void);
+
+/* The profiler was asked to start before the program had a CUDA context. */
+extern atomic_bool nb_cuda_profiler_pending;
+NB_COLD void nb_cuda_retry_profiler(void);
+
+#endif

@@ -1,0 +1,188 @@
+/* Kokkos' kernels, fences, regions and copies: the callbacks that push and pop. */
+#include "core/stack.h"
+#include "core/text.h"
+#include "hosts/kokkos.h"
+
+typedef void (*begin_callback)(const char *label, uint32_t device, uint64_t *id);
+typedef void (*end_callback)(uint64_t id);
+
+enum { ID_ADDRESS, STACK_POSITION };
+
+/* Ends of copies that arrived on a thread where no copy was open. */
+static atomic_int stray_copy_ends;
+
+NB_INLINE bool is_kokkos(const nb_frame *frame) {
+    return frame->style.framework == NVTXBRIDGE_KOKKOS;
+}
+
+static NB_COLD bool claim_stray_copy_end(void) {
+    int count = NB_PEEK(stray_copy_ends);
+    return count > 0 && atomic_compare_exchange_strong(&stray_copy_ends, &count, count - 1);
+}
+
+/* A kernel that throws gets no end. It is over for certain when its id's variable is used for another, or
+ * when Kokkos calls from higher up the stack than it did for that kernel. */
+NB_INLINE bool is_abandoned(const nb_frame *frame, const uint64_t *id, uintptr_t position) {
+    if (NB_LIKELY(!is_kokkos(frame) || frame->style.kind == NVTXBRIDGE_REGION))
+        return false;
+    if (frame->style.kind == NVTXBRIDGE_COPY)
+        return NB_PEEK(stray_copy_ends) > 0 && claim_stray_copy_end();
+    return frame->caller[ID_ADDRESS] == (uintptr_t)id || position > frame->caller[STACK_POSITION];
+}
+
+NB_INLINE nb_thread *thread_for_begin(const uint64_t *id, uintptr_t position) {
+    nb_thread *thread = nb_this_thread();
+    while (thread && NB_UNLIKELY(is_abandoned(nb_top(thread), id, position)))
+        nb_close_down_to(thread, thread->depth - 1);
+    return thread;
+}
+
+NB_INLINE nb_choice choose(nb_thread *thread, const char *label, nvtxbridge_kind kind) {
+    return NB_LIKELY(nb_listens_to(NVTXBRIDGE_KOKKOS))
+               ? nb_choose(&thread->hints, label, nb_kokkos_style(kind))
+               : (nb_choice){NULL, NULL};
+}
+
+NB_INLINE bool must_fence(const nb_view *view) {
+    return NB_UNLIKELY(NB_PEEK(nb_bridge.sync)) && view && nb_is_kernel(view->style.kind);
+}
+
+/* With a next tool, Kokkos carries that tool's id and the bridge files its range under the same one. */
+static __attribute__((noinline)) void begin(const char *label, uint32_t device, uint64_t *id,
+                                            nvtxbridge_kind kind, begin_callback next) {
+    uintptr_t position = (uintptr_t)__builtin_frame_address(0);
+    nb_thread *thread = NB_LIKELY(id) ? thread_for_begin(id, position) : NULL;
+    if (NB_UNLIKELY(next))
+        next(label, device, id);
+    if (NB_UNLIKELY(!thread))
+        return;
+    nb_choice choice = choose(thread, label, kind);
+    if (must_fence(choice.view))
+        nb_kokkos_fence(device);
+    nb_frame *frame = choice.view || next ? nb_push(thread, choice, nb_kokkos_style(kind), 0) : NULL;
+    if (NB_LIKELY(frame)) {
+        frame->caller[ID_ADDRESS] = (uintptr_t)id;
+        frame->caller[STACK_POSITION] = position;
+    }
+    if (NB_LIKELY(!next))
+        *id = frame ? frame->handle : 0;
+    else if (frame)
+        frame->handle = *id;
+}
+
+/* The innermost Kokkos range of a kind, and with this id if one is given. */
+NB_INLINE const nb_frame *find_open(nb_thread *thread, nvtxbridge_kind kind, const uint64_t *id) {
+    for (const nb_frame *frame = nb_top(thread); frame > thread->frames; frame--)
+        if (NB_LIKELY((!id || frame->handle == *id) && frame->style.kind == kind && is_kokkos(frame)))
+            return frame;
+    return NULL;
+}
+
+static __attribute__((noinline)) void end(uint64_t id, nvtxbridge_kind kind, end_callback next) {
+    nb_thread *thread = nb_current_thread;
+    const nb_frame *frame = NB_LIKELY(thread) && (id || next) ? find_open(thread, kind, &id) : NULL;
+    if (NB_LIKELY(frame)) {
+        if (must_fence(frame->view))
+            nb_kokkos_fence(0);
+        if (NB_LIKELY(frame <= nb_top(thread))) /* the fence's own callbacks may have closed it */
+            nb_close(thread, frame);
+    }
+    if (NB_UNLIKELY(next))
+        next(id);
+}
+
+/* While nothing listens, a callback is one load and a return. */
+#define PAIR(name, kind)                                                                                     \
+    void kokkosp_begin_##name(const char *label, uint32_t device, uint64_t *id) {                            \
+        if (NB_UNLIKELY(NB_PEEK(nb_bridge.awake)))                                                           \
+            begin(label, device, id, kind, nb_next_tool.begin_##name);                                       \
+    }                                                                                                        \
+    void kokkosp_end_##name(uint64_t id) {                                                                   \
+        if (NB_UNLIKELY(NB_PEEK(nb_bridge.awake)))                                                           \
+            end(id, kind, nb_next_tool.end_##name);                                                          \
+    }
+
+PAIR(parallel_for, NVTXBRIDGE_FOR)
+PAIR(parallel_reduce, NVTXBRIDGE_REDUCE)
+PAIR(parallel_scan, NVTXBRIDGE_SCAN)
+PAIR(fence, NVTXBRIDGE_FENCE)
+
+/* Regions and copies end without an id, so even one that is not marked holds its place on the stack. */
+static __attribute__((noinline)) void push(const char *label, nvtxbridge_kind kind, uint64_t bytes) {
+    nb_thread *thread = thread_for_begin(NULL, (uintptr_t)__builtin_frame_address(0));
+    if (thread && !nb_push(thread, choose(thread, label, kind), nb_kokkos_style(kind), bytes))
+        thread->excess++;
+}
+
+static bool pop(nvtxbridge_kind kind) {
+    nb_thread *thread = nb_current_thread;
+    if (thread && thread->excess > 0) {
+        thread->excess--;
+        return true;
+    }
+    const nb_frame *frame = thread ? find_open(thread, kind, NULL) : NULL;
+    if (frame)
+        nb_close(thread, frame);
+    return frame != NULL;
+}
+
+void kokkosp_push_profile_region(const char *label) {
+    if (!NB_PEEK(nb_bridge.awake))
+        return;
+    NB_FORWARD(push_profile_region, label);
+    push(label, NVTXBRIDGE_REGION, 0);
+}
+
+void kokkosp_pop_profile_region(void) {
+    if (!NB_PEEK(nb_bridge.awake))
+        return;
+    if (!pop(NVTXBRIDGE_REGION) && !NB_PEEK(nb_bridge.woke_late))
+        NB_WARN_ONCE("ignoring a popRegion on a thread that has no open region");
+    NB_FORWARD(pop_profile_region, );
+}
+
+static void describe_view(nb_builder *out, const char *label, const kokkos_space *space) {
+    enum { VIEW_LABEL_BYTES = 200 };
+    label = label && *label ? label : "(unnamed)";
+    nb_append(out, nb_cut((nb_text){label, strnlen(label, VIEW_LABEL_BYTES + 1)}, VIEW_LABEL_BYTES));
+    nb_put(out, " [");
+    nb_append(out, (nb_text){space->name, strnlen(space->name, sizeof space->name)});
+    nb_put(out, "]");
+}
+
+void kokkosp_begin_deep_copy(kokkos_space to_space, const char *to_label, const void *to,
+                             kokkos_space from_space, const char *from_label, const void *from,
+                             uint64_t bytes) {
+    if (!NB_PEEK(nb_bridge.awake))
+        return;
+    NB_FORWARD(begin_deep_copy, to_space, to_label, to, from_space, from_label, from, bytes);
+    char buffer[576];
+    nb_builder label = NB_BUILDER(buffer);
+    nb_put(&label, "deep_copy ");
+    describe_view(&label, from_label, &from_space);
+    nb_put(&label, " -> ");
+    describe_view(&label, to_label, &to_space);
+    push(buffer, NVTXBRIDGE_COPY, bytes);
+}
+
+/* NVTX cannot pop for another thread, so the thread that began such a copy closes it at its next event. */
+void kokkosp_end_deep_copy(void) {
+    if (!NB_PEEK(nb_bridge.awake))
+        return;
+    if (!pop(NVTXBRIDGE_COPY))
+        atomic_fetch_add(&stray_copy_ends, 1);
+    NB_FORWARD(end_deep_copy, );
+}
+
+void kokkosp_profile_event(const char *label) {
+    if (nb_listens_to(NVTXBRIDGE_KOKKOS))
+        nvtxbridge_mark(label, nb_kokkos_style(NVTXBRIDGE_MARK));
+    NB_FORWARD(profile_event, label);
+}
+
+void nb_close_kokkos_ranges(void) {
+    nb_thread *thread = nb_current_thread;
+    for (uint32_t depth = 1; thread && depth <= thread->depth; depth++)
+        if (is_kokkos(&thread->frames[depth]))
+            nb_close_down_to(thread, depth - 1);
+}

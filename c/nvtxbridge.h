@@ -1,0 +1,107 @@
+/* What libnvtxbridge.so offers to the Python package. cffi reads this file too, without its # lines.
+ * Only the package built from the same source may rely on it; other hosts use the Kokkos Tools and XPTI ABIs.
+ */
+#ifndef NVTXBRIDGE_H
+#define NVTXBRIDGE_H
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+#pragma GCC visibility push(default)
+
+/* Stored in recordings and NVTX categories: append, never renumber. */
+typedef enum {
+    NVTXBRIDGE_FOR,
+    NVTXBRIDGE_REDUCE,
+    NVTXBRIDGE_SCAN,
+    NVTXBRIDGE_KERNEL,
+    NVTXBRIDGE_REGION,
+    NVTXBRIDGE_SECTION,
+    NVTXBRIDGE_FENCE,
+    NVTXBRIDGE_COPY,
+    NVTXBRIDGE_COMPILE,
+    NVTXBRIDGE_MARK,
+    NVTXBRIDGE_MEMORY,
+    NVTXBRIDGE_COUNTER,
+    NVTXBRIDGE_KIND_COUNT
+} nvtxbridge_kind;
+
+typedef enum { NVTXBRIDGE_SHORT, NVTXBRIDGE_FULL, NVTXBRIDGE_RAW } nvtxbridge_names;
+
+/* Frameworks that the library serves by itself; nvtxbridge_framework() numbers the others. */
+typedef enum { NVTXBRIDGE_PYTHON, NVTXBRIDGE_KOKKOS, NVTXBRIDGE_SYCL } nvtxbridge_host;
+
+/* Small enough to travel in one register. A colour of 0 means the kind's own. */
+typedef struct {
+    uint16_t kind;
+    uint16_t framework;
+    uint32_t argb;
+} nvtxbridge_style;
+
+typedef struct {
+    const char *name;
+    const char *argument; /* NULL for a switch */
+    const char *fallback;
+    const char *help;
+} nvtxbridge_setting;
+
+typedef struct {
+    int32_t rank; /* -1 outside a parallel job */
+    int32_t size; /* 0 if unknown */
+    char id[96];  /* empty if the job has none */
+} nvtxbridge_job;
+
+typedef struct nvtxbridge_label nvtxbridge_label;
+typedef void (*nvtxbridge_wait)(void *context);
+/* Returns a name from malloc, or NULL to keep the one given. */
+typedef char *(*nvtxbridge_rename)(const char *name, const char *label, nvtxbridge_style style);
+
+/* These need no nvtxbridge_start(). */
+const char *nvtxbridge_version(void);
+const char *nvtxbridge_library_path(void);
+const char *nvtxbridge_kind_name(uint32_t kind);
+const nvtxbridge_setting *nvtxbridge_setting_at(size_t index);             /* NULL past the last */
+const char *nvtxbridge_check_setting(const char *name, const char *value); /* NULL, or what is wrong */
+char *nvtxbridge_name(const char *label, nvtxbridge_names names);          /* NULL without memory */
+void nvtxbridge_free(char *name);
+nvtxbridge_job nvtxbridge_current_job(void);
+
+/* Reads the environment and meets the NVTX tool, once. */
+void nvtxbridge_start(void);
+/* A bad value gives a warning and changes nothing. NULL goes back to the environment's value. */
+void nvtxbridge_configure(const char *name, const char *value);
+/* Points at a flag that is set while anything listens. Read it with a relaxed atomic load. */
+const int *nvtxbridge_listening(void);
+bool nvtxbridge_has_nvtx_tool(void);
+bool nvtxbridge_shows(uint32_t kind);
+bool nvtxbridge_syncs(void);
+uint16_t nvtxbridge_framework(const char *name);
+const char *nvtxbridge_framework_name(uint16_t framework);
+void nvtxbridge_set_rename(nvtxbridge_rename rename);
+bool nvtxbridge_host_started(nvtxbridge_host host);
+void nvtxbridge_mute_host(nvtxbridge_host host, bool muted);
+
+/* Ranges on the calling thread's stack. A handle of 0 stands for no range, and may be ended.
+ * With `sync` on, a kernel that gets a range calls wait(context) first, unless wait is NULL. */
+nvtxbridge_label *nvtxbridge_intern(const char *label,
+                                    nvtxbridge_style style); /* NULL once the cache is full */
+uint64_t nvtxbridge_begin_interned(nvtxbridge_label *label, nvtxbridge_wait wait, void *context);
+uint64_t nvtxbridge_begin(const char *label, nvtxbridge_style style, nvtxbridge_wait wait, void *context);
+void nvtxbridge_end(uint64_t handle);
+
+/* Start/end ranges, which may overlap and may end on any thread. */
+uint64_t nvtxbridge_start_span(const char *label, nvtxbridge_style style);
+void nvtxbridge_end_span(uint64_t handle);
+
+void nvtxbridge_mark(const char *label, nvtxbridge_style style);
+void nvtxbridge_counter(const char *name, nvtxbridge_style style, double value);
+
+/* A second recording, beside the one that `output` asks for. False if one is running. */
+bool nvtxbridge_start_block(const char *folder, const char *run);
+void nvtxbridge_stop_block(void);
+
+/* These use the CUDA driver only if the program has loaded it. */
+void nvtxbridge_cuda_wait(void);
+void nvtxbridge_cuda_profiler(bool on);
+
+#pragma GCC visibility pop
+#endif

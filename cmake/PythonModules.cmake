@@ -1,0 +1,18 @@
+find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
+
+set(binding ${PROJECT_BINARY_DIR}/_ffi.c)
+add_custom_command(OUTPUT ${binding}
+  COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/cmake/emit_binding.py ${PROJECT_SOURCE_DIR}/c/nvtxbridge.h ${binding}
+  DEPENDS cmake/emit_binding.py c/nvtxbridge.h)
+python_add_library(_ffi MODULE WITH_SOABI ${binding})
+
+file(GLOB call_sources CONFIGURE_DEPENDS c/hosts/cpython/*.c)
+python_add_library(_calls MODULE WITH_SOABI ${call_sources})
+target_compile_options(_calls PRIVATE ${warnings} -Wno-unused-parameter -fno-plt)
+
+# Both link the one library by its SONAME, so Python and Kokkos share a state however each found it.
+foreach(module _ffi _calls)
+  target_link_libraries(${module} PRIVATE nvtxbridge)
+  set_target_properties(${module} PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
+  install(TARGETS ${module} DESTINATION nvtxbridge)
+endforeach()
