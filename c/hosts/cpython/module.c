@@ -1,0 +1,150 @@
+#include "calls.h"
+
+const int *nb_listening;
+static PyObject *rename_function;
+
+void nb_start_once(void) {
+    static bool started;
+    if (!started) {
+        started = true;
+        nvtxbridge_start();
+    }
+}
+
+PyObject *nb_region_helper(const char *name) {
+    PyObject *module = PyImport_ImportModule("nvtxbridge._region");
+    PyObject *helper = module ? PyObject_GetAttrString(module, name) : NULL;
+    Py_XDECREF(module);
+    return helper;
+}
+
+static bool read_event(PyObject *const *arguments, Py_ssize_t count, nvtxbridge_style *style) {
+    if (count != 3 || !PyUnicode_Check(arguments[0])) {
+        PyErr_Format(PyExc_TypeError, "a label must be a str");
+        return false;
+    }
+    *style =
+        (nvtxbridge_style){(uint16_t)PyLong_AsLong(arguments[1]), (uint16_t)PyLong_AsLong(arguments[2]), 0};
+    if (!PyErr_Occurred() &&
+        (!nvtxbridge_kind_name(style->kind) || !nvtxbridge_framework_name(style->framework)))
+        PyErr_Format(PyExc_ValueError, "no such kind or framework");
+    return !PyErr_Occurred();
+}
+
+/* begin(label, kind, framework) -> handle. Unlike cffi it keeps the GIL, so the rename hook can run. */
+static PyObject *begin(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+    nvtxbridge_style style;
+    if (!read_event(arguments, count, &style))
+        return NULL;
+    nb_start_once();
+    PyObject *text = Py_NewRef(arguments[0]);
+    uint64_t handle = 0;
+    if (style.kind == NVTXBRIDGE_MARK)
+        nvtxbridge_mark(nb_utf8(&text), style);
+    else if (style.kind == NVTXBRIDGE_SECTION)
+        handle = nvtxbridge_start_span(nb_utf8(&text), style);
+    else
+        handle = nvtxbridge_begin(nb_utf8(&text), style, NULL, NULL);
+    Py_DECREF(text);
+    return PyLong_FromUnsignedLongLong(handle);
+}
+
+static PyObject *end(PyObject *module, PyObject *number) {
+    uint64_t handle = PyLong_AsUnsignedLongLong(number);
+    if (PyErr_Occurred())
+        return NULL;
+    nvtxbridge_end(handle);
+    Py_RETURN_NONE;
+}
+
+/* set_attribute(type, name[, value]): sets or deletes, also on an immutable type. type.__setattr__ does the
+ * work, since it also updates the slots, the subclasses and the interpreter's caches. */
+static PyObject *set_attribute(PyObject *module, PyObject *arguments) {
+    PyTypeObject *type = NULL;
+    PyObject *name = NULL;
+    PyObject *value = NULL;
+    if (!PyArg_ParseTuple(arguments, "O!U|O", &PyType_Type, &type, &name, &value))
+        return NULL;
+    /* The interpreter calls its own types directly, and from 3.12 on keeps their attributes elsewhere. */
+    if (!type->tp_dict || (!(type->tp_flags & Py_TPFLAGS_HEAPTYPE) && !strchr(type->tp_name, '.')))
+        return PyErr_Format(PyExc_TypeError, "cannot wrap the interpreter's own type %s", type->tp_name);
+    unsigned long immutable = type->tp_flags & Py_TPFLAGS_IMMUTABLETYPE;
+    type->tp_flags &= ~immutable;
+    int status = PyType_Type.tp_setattro((PyObject *)type, name, value);
+    type->tp_flags |= immutable;
+    return status < 0 ? NULL : Py_NewRef(Py_None);
+}
+
+/* use_vectorcall(type, on) -> whether it was on. A vectorcall bypasses __call__. */
+static PyObject *use_vectorcall(PyObject *module, PyObject *arguments) {
+    PyTypeObject *type = NULL;
+    int on = 0;
+    if (!PyArg_ParseTuple(arguments, "O!p", &PyType_Type, &type, &on))
+        return NULL;
+    bool was_on = type->tp_flags & Py_TPFLAGS_HAVE_VECTORCALL;
+    if (on && type->tp_vectorcall_offset > 0)
+        type->tp_flags |= Py_TPFLAGS_HAVE_VECTORCALL;
+    else
+        type->tp_flags &= ~Py_TPFLAGS_HAVE_VECTORCALL;
+    return PyBool_FromLong(was_on);
+}
+
+static PyObject *decode(const char *text) {
+    return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace");
+}
+
+/* Python runs only where the thread has the GIL already, and never under the SYCL runtime's locks: waiting
+ * for the GIL in either place could deadlock the host. */
+static char *rename_label(const char *name, const char *label, nvtxbridge_style style) {
+    static _Thread_local bool renaming;
+    static bool warned;
+    if (renaming || style.framework == NVTXBRIDGE_SYCL || style.kind == NVTXBRIDGE_FENCE ||
+        !Py_IsInitialized() || !PyGILState_Check() || !rename_function || PyErr_Occurred())
+        return NULL;
+    renaming = true;
+    PyObject *function = Py_NewRef(rename_function);
+    PyObject *text =
+        PyObject_CallFunction(function, "NNss", decode(name), decode(label), nvtxbridge_kind_name(style.kind),
+                              nvtxbridge_framework_name(style.framework));
+    renaming = false;
+    const char *utf8 = text && PyUnicode_Check(text) ? nb_utf8(&text) : NULL;
+    char *renamed = utf8 && *utf8 ? nvtxbridge_name(utf8, NVTXBRIDGE_RAW) : NULL;
+    if (!text && !nb_forgive(&warned, "a rename hook")) {
+        bool interrupted = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
+        PyErr_Clear(); /* there is no way to raise it through the host */
+        if (interrupted)
+            PyErr_SetInterrupt();
+    }
+    Py_XDECREF(text);
+    Py_DECREF(function);
+    return renamed;
+}
+
+static PyObject *set_rename(PyObject *module, PyObject *function) {
+    Py_XSETREF(rename_function, function == Py_None ? NULL : Py_NewRef(function));
+    nvtxbridge_set_rename(rename_function ? rename_label : NULL);
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"begin", (PyCFunction)(void (*)(void))begin, METH_FASTCALL, NULL},
+    {"end", end, METH_O, NULL},
+    {"set_attribute", set_attribute, METH_VARARGS, NULL},
+    {"use_vectorcall", use_vectorcall, METH_VARARGS, NULL},
+    {"wrap_slot", nb_wrap_slot, METH_VARARGS, NULL},
+    {"set_rename", set_rename, METH_O, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "nvtxbridge._calls", .m_size = -1,
+                                 .m_methods = functions};
+
+PyMODINIT_FUNC PyInit__calls(void) { // NOLINT(bugprone-reserved-identifier)
+    nb_listening = nvtxbridge_listening();
+    PyObject *module = PyModule_Create(&definition);
+    if (module &&
+        (PyModule_AddType(module, &nb_site_type) < 0 || PyModule_AddType(module, &nb_wrapper_type) < 0 ||
+         PyModule_AddType(module, &nb_region_type) < 0))
+        Py_CLEAR(module);
+    return module;
+}

@@ -1,0 +1,213 @@
+/* nvtxbridge.region, as a context manager. */
+#include "calls.h"
+#include <frameobject.h>
+
+typedef struct {
+    uint64_t handle;
+    const void *thread;
+    const void *frame; /* only compared */
+    bool is_span;
+} entry;
+
+/* One object may be entered on several threads, in several tasks, and recursively. */
+typedef struct {
+    PyObject ob_base;
+    PyObject *name;
+    nvtxbridge_style style;
+    Py_ssize_t count, capacity;
+    entry *entries;
+    entry first;
+} region;
+
+static bool is_delegate(const PyCodeObject *code) {
+    return PyUnicode_GET_LENGTH(code->co_name) >= 9 &&
+           (PyUnicode_CompareWithASCIIString(code->co_name, "__enter__") == 0 ||
+            PyUnicode_CompareWithASCIIString(code->co_name, "enter_context") == 0);
+}
+
+/* Can other code run on this thread before the block ends? ExitStack and other context managers enter on
+ * behalf of their caller. */
+static bool can_be_suspended(PyFrameObject *frame) {
+    if (!frame)
+        return false;
+    PyCodeObject *code = PyFrame_GetCode(frame);
+    bool suspends = code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR);
+    if (!suspends && is_delegate(code)) {
+        PyFrameObject *caller = PyFrame_GetBack(frame);
+        suspends = can_be_suspended(caller);
+        Py_XDECREF(caller);
+    }
+    Py_DECREF(code);
+    return suspends;
+}
+
+static bool make_room(region *self) {
+    entry *larger = PyMem_Malloc(2 * (size_t)self->capacity * sizeof(entry));
+    if (!larger)
+        return false;
+    memcpy(larger, self->entries, (size_t)self->count * sizeof(entry));
+    if (self->entries != &self->first)
+        PyMem_Free(self->entries);
+    self->entries = larger;
+    self->capacity *= 2;
+    return true;
+}
+
+static PyObject *region_enter(PyObject *object, PyObject *unused) {
+    region *self = (region *)object;
+    if (self->name == Py_None)
+        return PyErr_Format(PyExc_TypeError, "region() needs a name, unless it decorates a function");
+    entry entered = {.thread = PyThreadState_Get()};
+    if (nb_is_listening()) {
+        PyFrameObject *frame = PyEval_GetFrame();
+        const char *label = nb_utf8(&self->name);
+        entered.frame = frame;
+        entered.is_span = can_be_suspended(frame);
+        entered.handle = entered.is_span ? nvtxbridge_start_span(label, self->style)
+                                         : nvtxbridge_begin(label, self->style, NULL, NULL);
+    }
+    if (self->count == self->capacity && !make_room(self))
+        return PyErr_NoMemory();
+    self->entries[self->count++] = entered;
+    return Py_NewRef(object);
+}
+
+/* The newest entry of the calling frame, else of the calling thread, else of all. */
+static Py_ssize_t find_entry(const region *self) {
+    if (self->count == 1)
+        return 0;
+    const void *frame = PyEval_GetFrame();
+    const void *thread = PyThreadState_Get();
+    Py_ssize_t of_thread = -1;
+    for (Py_ssize_t i = self->count - 1; i >= 0; i--) {
+        if (frame && self->entries[i].frame == frame)
+            return i;
+        if (of_thread < 0 && self->entries[i].thread == thread)
+            of_thread = i;
+    }
+    return of_thread >= 0 ? of_thread : self->count - 1;
+}
+
+static PyObject *region_exit(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
+    region *self = (region *)object;
+    Py_ssize_t index = self->count > 0 ? find_entry(self) : -1;
+    if (index >= 0) {
+        entry left = self->entries[index];
+        for (self->count--; index < self->count; index++)
+            self->entries[index] = self->entries[index + 1];
+        if (left.handle)
+            (left.is_span ? nvtxbridge_end_span : nvtxbridge_end)(left.handle);
+    }
+    Py_RETURN_NONE;
+}
+
+static PyObject *decorate(PyObject *function, PyObject *name, uint32_t argb) {
+    PyObject *helper = nb_region_helper("decorate");
+    PyObject *decorated = helper ? PyObject_CallFunction(helper, "OOI", function, name, argb) : NULL;
+    Py_XDECREF(helper);
+    return decorated;
+}
+
+static PyObject *region_call(PyObject *object, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"function", NULL};
+    PyObject *function = NULL;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O:region", names, &function))
+        return NULL;
+    return decorate(function, ((region *)object)->name, ((region *)object)->style.argb);
+}
+
+static bool read_colour(PyObject *colour, uint32_t *argb) {
+    static PyObject *to_argb;
+    to_argb = to_argb ? to_argb : nb_region_helper("to_argb");
+    PyObject *number = to_argb ? PyObject_CallOneArg(to_argb, colour) : NULL;
+    if (number)
+        *argb = (uint32_t)PyLong_AsUnsignedLongMask(number);
+    Py_XDECREF(number);
+    return number != NULL;
+}
+
+static PyObject *make_region(PyObject *name, PyObject *colour) {
+    uint32_t argb = 0;
+    if (colour != Py_None && !read_colour(colour, &argb))
+        return NULL;
+    if (name != Py_None && !PyUnicode_Check(name)) {
+        if (PyCallable_Check(name)) /* a bare @region */
+            return decorate(name, Py_None, argb);
+        return PyErr_Format(PyExc_TypeError, "a region's name must be a str, not %s", Py_TYPE(name)->tp_name);
+    }
+    nb_start_once();
+    region *self = PyObject_New(region, &nb_region_type);
+    if (self) {
+        self->name = Py_NewRef(name);
+        self->style = (nvtxbridge_style){NVTXBRIDGE_REGION, NVTXBRIDGE_PYTHON, argb};
+        self->count = 0;
+        self->capacity = 1;
+        self->entries = &self->first;
+    }
+    return (PyObject *)self;
+}
+
+static PyObject *region_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    static char *names[] = {"name", "color", NULL};
+    PyObject *name = Py_None;
+    PyObject *colour = Py_None;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|OO:region", names, &name, &colour))
+        return NULL;
+    return make_region(name, colour);
+}
+
+/* The two usual spellings need no tuple and no dict. */
+static PyObject *region_construct(PyObject *type, PyObject *const *arguments, size_t flags,
+                                  PyObject *keywords) {
+    Py_ssize_t count = PyVectorcall_NARGS(flags);
+    Py_ssize_t named = keywords ? PyTuple_GET_SIZE(keywords) : 0;
+    if (count == 1 && named == 0)
+        return make_region(arguments[0], Py_None);
+    if (count == 1 && named == 1 &&
+        PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(keywords, 0), "color") == 0)
+        return make_region(arguments[0], arguments[1]);
+    PyObject *construct = PyObject_GetAttrString((PyObject *)&PyType_Type, "__call__");
+    PyObject *bound = construct ? PyMethod_New(construct, type) : NULL;
+    PyObject *made = bound ? PyObject_Vectorcall(bound, arguments, (size_t)count, keywords) : NULL;
+    Py_XDECREF(construct);
+    Py_XDECREF(bound);
+    return made;
+}
+
+static void region_dealloc(PyObject *object) {
+    region *self = (region *)object;
+    if (self->entries != &self->first)
+        PyMem_Free(self->entries);
+    Py_DECREF(self->name);
+    PyObject_Free(object);
+}
+
+/* cloudpickle sends a decorated generator or coroutine function along with the region in its closure. */
+static PyObject *region_reduce(PyObject *object, PyObject *unused) {
+    region *self = (region *)object;
+    if (self->style.argb)
+        return Py_BuildValue("O(OI)", Py_TYPE(object), self->name, self->style.argb);
+    return Py_BuildValue("O(O)", Py_TYPE(object), self->name);
+}
+
+static PyMethodDef region_methods[] = {
+    {"__enter__", region_enter, METH_NOARGS, NULL},
+    {"__exit__", (PyCFunction)(void (*)(void))region_exit, METH_FASTCALL, NULL},
+    {"__reduce__", region_reduce, METH_NOARGS, NULL},
+    {0},
+};
+
+PyTypeObject nb_region_type = {
+    .ob_base = {PyObject_HEAD_INIT(NULL) 0},
+    .tp_name = "nvtxbridge.region",
+    .tp_doc = "region(name=None, color=None)\n--\n\n"
+              "A named range around a with block or, as a decorator, around each call.\n\n"
+              "color is one of the nvtx package's colour names, or a number such as 0xFF8800.",
+    .tp_basicsize = sizeof(region),
+    .tp_flags = Py_TPFLAGS_DEFAULT,
+    .tp_new = region_new,
+    .tp_vectorcall = region_construct,
+    .tp_call = region_call,
+    .tp_dealloc = region_dealloc,
+    .tp_methods = region_methods,
+};

@@ -1,0 +1,139 @@
+"""CuPy. It has no launch hook, so its kernel types and its ways into NVIDIA's libraries are wrapped.
+
+Every wrapper is `outermost`: a launch belongs to the first of them that the program called, and to no other.
+"""
+
+import functools
+import re
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+import nvtxbridge
+
+# These reach CUB, Thrust or cuBLAS, or launch from compiled code, past the kernel types' __call__.
+ARRAY_METHODS = """all any argmax argmin argpartition argsort cumprod cumsum dot max mean min nonzero partition prod ptp
+    sort std sum var""".split()
+FUNCTIONS = {
+    "cupy": """argsort argwhere bincount count_nonzero cumprod cumsum einsum histogram inner lexsort nanargmax nanargmin
+        nancumprod nancumsum nanmax nanmean nanmin nanprod nansum outer sort tensordot unique vdot""",
+    "cupy.linalg": "cholesky det eig eigh eigvals eigvalsh inv lstsq pinv qr slogdet solve svd",
+    "cupy.fft": "fft fft2 fftn hfft ifft ifft2 ifftn ihfft irfft irfft2 irfftn rfft rfft2 rfftn",
+    "cupyx.scipy.fft": "fft fft2 fftn hfft ifft ifft2 ifftn ihfft irfft irfft2 irfftn rfft rfft2 rfftn",
+    "cupyx.scipy.linalg": "lu lu_factor lu_solve solve_triangular",
+}
+# Modules of which every public function is a thin layer over a library call.
+THIN_MODULES = ("cupy.random", "cupy.cublas", "cupyx.cusparse", "cupyx.cusolver", "cupyx.lapack")
+# The libraries' own bindings name what came by no wrapped function, such as one imported before install().
+BINDINGS = ("cublas", "curand", "cusolver", "cusparse")
+LAUNCHES_NOTHING = re.compile(
+    r"^(_|check|create|destroy|[gs]et|reset|default_rng|seed|is_|available|Sp(Mat|Vec|MM|SM)Descr|DnMatDescr)"
+    r"|[bB]ufferSize|[cC]reate|[dD]estroy|[GS]et[A-Z]|[GS]et$"
+)
+
+
+@nvtxbridge.hookimpl
+def nvtxbridge_connectors() -> list[nvtxbridge.Connector]:
+    return [nvtxbridge.Connector(name="cupy", modules=("cupy",), attach=attach)]
+
+
+def attach(bridge: nvtxbridge.Bridge) -> None:
+    import cupy
+
+    if int(cupy.__version__.partition(".")[0]) < 13:
+        raise nvtxbridge.Error(f"CuPy {cupy.__version__} is not supported; it needs 13 or later")
+
+    def wait() -> None:
+        stream = cupy.cuda.get_current_stream()
+        if not stream.is_capturing():
+            stream.synchronize()
+
+    wrap = functools.partial(bridge.wrap, wait=wait, outermost=True)
+    _wrap_kernels(bridge, wrap, cupy)
+    _wrap_libraries(bridge, wrap, cupy)
+    wrap(cupy.ndarray, "get", name="cupy copy to host", kind="copy")
+    wrap(cupy.ndarray, "set", name="cupy copy to device", kind="copy")
+    wrap(cupy._core, "array", name="cupy copy to device", kind="copy", unless=cupy.ndarray)
+    bridge.wrap(cupy.cuda.compiler, "_compile_module_with_cache", name="compile cupy kernel", kind="compile")
+    if bridge.wants("memory"):
+        _count_memory(bridge, cupy)
+
+
+def _wrap_kernels(bridge: nvtxbridge.Bridge, wrap: Any, cupy: ModuleType) -> None:
+    core = cupy._core
+    for kernel_type in (
+        cupy.ufunc,
+        cupy.ElementwiseKernel,
+        cupy.ReductionKernel,
+        cupy.RawKernel,
+        core._reduction._SimpleReductionKernel,
+        core.fusion.Fusion,
+        core.new_fusion.Fusion,
+    ):
+        wrap(kernel_type, "__call__", name=lambda kernel: kernel.name)
+    wrap(cupy.cuda.Function, "__call__", name="cupy.cuda.Function")  # it keeps no name
+
+    def wrap_jit(module: ModuleType) -> None:
+        wrap(module._JitRawKernel, "__call__", name=lambda kernel: kernel._func.__qualname__)
+
+    bridge.when_imported("cupyx.jit._interface", wrap_jit)
+
+
+def _launching(owner: object) -> list[str]:
+    return [
+        name
+        for name, member in vars(owner).items()
+        if callable(member) and not isinstance(member, type) and not LAUNCHES_NOTHING.search(name)
+    ]
+
+
+def _wrap_libraries(bridge: nvtxbridge.Bridge, wrap: Any, cupy: ModuleType) -> None:
+    def wrap_all(owner: object, prefix: str, names: Iterable[str]) -> None:
+        for name in names:
+            if hasattr(owner, name):
+                wrap(owner, name, name=f"{prefix}.{name}")
+
+    def on_import(module: str, prefix: str, names: str | None = None) -> None:
+        bridge.when_imported(
+            module, lambda found: wrap_all(found, prefix, names.split() if names else _launching(found))
+        )
+
+    def wrap_generator(generator: type) -> None:
+        wrap_all(generator, "cupy.random", _launching(generator))
+
+    def wrap_plans(cufft: ModuleType) -> None:
+        for plan in (cufft.Plan1d, cufft.PlanNd, cufft.XtPlanNd):
+            wrap_all(plan, f"cufft.{plan.__name__}", ["fft"])
+
+    wrap_all(cupy.ndarray, "cupy", ARRAY_METHODS)
+    wrap(cupy.ndarray, "__matmul__", name="cupy.matmul")
+    wrap(type(cupy.matmul), "__call__", name=lambda gufunc: "cupy.matmul" if gufunc is cupy.matmul else None)
+    wrap_generator(cupy.random.RandomState)
+    bridge.when_imported("cupy.random._generator_api", lambda module: wrap_generator(module.Generator))
+    for module, names in FUNCTIONS.items():
+        on_import(module, module, names)
+    for module in THIN_MODULES:
+        on_import(module, module)
+    for library in BINDINGS:
+        on_import(f"cupy_backends.cuda.libs.{library}", library)
+    on_import("cupy.cuda.thrust", "thrust", "argsort lexsort sort")
+    on_import("cupy.cuda.cub", "cub", "device_histogram device_reduce device_scan device_segmented_reduce")
+    bridge.when_imported("cupy.cuda.cufft", wrap_plans)
+
+
+def _count_memory(bridge: nvtxbridge.Bridge, cupy: Any) -> None:
+    pool = cupy.get_default_memory_pool()
+
+    class Sampler(cupy.cuda.MemoryHook):
+        name = f"nvtxbridge-{id(bridge)}"
+
+        def malloc_postprocess(self, *, device_id: int, **_: object) -> None:
+            # The pool answers only for the current device.
+            if device_id == cupy.cuda.runtime.getDevice():
+                bridge.counter(f"memory cupy pool {device_id}", pool.used_bytes())
+
+        free_postprocess = malloc_postprocess
+
+    hooks = cupy.cuda.memory_hook.get_memory_hooks()  # this thread's, whichever thread uninstalls
+    hooks[Sampler.name] = Sampler()
+    bridge.on_uninstall(lambda: hooks.pop(Sampler.name, None))

@@ -1,0 +1,5 @@
+import sys
+
+from nvtxbridge.cli import main
+
+sys.exit(main())

@@ -1,0 +1,63 @@
+"""The variables that make Kokkos, the SYCL runtime and Python load the bridge. Each function returns only what
+must change, and keeps what the user has set."""
+
+import os
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+from nvtxbridge import _native
+
+LIBRARY = "libnvtxbridge.so"
+STARTUP_FOLDER = str(Path(__file__).with_name("_startup"))
+
+
+def _entries(value: str | None, separator: str) -> list[str]:
+    return [entry for entry in (value or "").split(separator) if entry]
+
+
+def _with_bridge(value: str | None, separator: str, library: str) -> str:
+    """A list that has the bridge already keeps its order: the user may have put a sampler in front."""
+    entries = _entries(value, separator)
+    if not any(os.path.basename(entry) == LIBRARY for entry in entries):
+        entries.insert(0, library)
+    return separator.join(library if entry == LIBRARY else entry for entry in entries)
+
+
+def prepended(environ: Mapping[str, str], variable: str, folder: str) -> dict[str, str]:
+    value = environ.get(variable, "")
+    if folder in value.split(os.pathsep):
+        return {variable: value}
+    return {variable: folder + os.pathsep + value if value else folder}
+
+
+def for_kokkos(environ: Mapping[str, str], *, old_kokkos: bool, library: str | None = None) -> dict[str, str]:
+    """Kokkos before 3.7 reads only KOKKOS_PROFILE_LIBRARY; later ones abort if the two variables differ."""
+    tools = environ.get("KOKKOS_TOOLS_LIBS") or environ.get("KOKKOS_PROFILE_LIBRARY")
+    changes = {"KOKKOS_TOOLS_LIBS": _with_bridge(tools, ";", library or _native.library_path())}
+    if old_kokkos or "KOKKOS_PROFILE_LIBRARY" in environ:
+        changes["KOKKOS_PROFILE_LIBRARY"] = changes["KOKKOS_TOOLS_LIBS"]
+    return changes
+
+
+def for_sycl(environ: Mapping[str, str]) -> dict[str, str]:
+    layers = _entries(environ.get("UR_ENABLE_LAYERS"), ",")
+    return {
+        "XPTI_TRACE_ENABLE": "1",
+        # A bare name makes each SYCL runtime load the dispatcher that lies beside it.
+        "XPTI_FRAMEWORK_DISPATCHER": environ.get("XPTI_FRAMEWORK_DISPATCHER") or "libxptifw.so",
+        "XPTI_SUBSCRIBERS": _with_bridge(environ.get("XPTI_SUBSCRIBERS"), ",", _native.library_path()),
+        "UR_ENABLE_LAYERS": ",".join(dict.fromkeys([*layers, "UR_LAYER_TRACING"])),
+    }
+
+
+def for_python(environ: Mapping[str, str]) -> dict[str, str]:
+    return prepended(environ, "PYTHONPATH", STARTUP_FOLDER)
+
+
+def for_launch(environ: Mapping[str, str]) -> dict[str, str]:
+    return for_kokkos(environ, old_kokkos=True) | for_sycl(environ) | for_python(environ)
+
+
+def new_run_id() -> str:
+    return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"

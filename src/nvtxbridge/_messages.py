@@ -1,0 +1,28 @@
+"""How faults and other people's text reach the user."""
+
+import contextlib
+import re
+import sys
+
+# Control characters, the marks that reorder or break a line, and the surrogates of undecodable bytes.
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class Error(Exception):
+    """A fault that the user can mend. Its message names the cause."""
+
+
+def printable(text: str) -> str:
+    """The text on one line, with nothing that a terminal would act on."""
+    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def decode(label: bytes) -> str:
+    return label.decode("utf-8", "backslashreplace")
+
+
+def warn(message: str) -> None:
+    # Not warnings.warn, which the host may have turned into an exception.
+    with contextlib.suppress(OSError, ValueError, AttributeError):
+        sys.stderr.write(f"nvtxbridge: {printable(message)}\n")
+        sys.stderr.flush()

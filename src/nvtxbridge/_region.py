@@ -1,0 +1,95 @@
+"""The user's own ranges. The context manager is native; what it needs only now and then is here."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import AsyncGenerator, Callable, Generator
+from typing import TYPE_CHECKING, Any
+
+from nvtxbridge import _native
+from nvtxbridge._native import KINDS, calls
+
+_PYTHON = 0
+_MARK = KINDS.index("mark")
+
+
+class _UnmarkedRegion(contextlib.nullcontext):  # type: ignore[type-arg]
+    """Keeps an annotated program running where the library could not be built."""
+
+    def __new__(cls, name: object = None, color: object = None) -> Any:
+        return name if callable(name) else super().__new__(cls)
+
+    def __init__(self, name: object = None, color: object = None) -> None:
+        super().__init__(self)
+
+    def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        return function
+
+
+if TYPE_CHECKING:
+    from nvtxbridge._calls import region as region
+else:
+    region = _UnmarkedRegion if _native.missing else calls.region
+
+
+def mark(name: str) -> None:
+    """Note a moment on the timeline."""
+    if not _native.missing:
+        calls.begin(name, _MARK, _PYTHON)
+
+
+@functools.lru_cache(maxsize=256)
+def to_argb(color: str | int) -> int:
+    if not isinstance(color, int):
+        from nvtx.colors import color_to_hex  # imported late, since nvtx imports NumPy
+
+        try:
+            color = int(color_to_hex(color))
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"unknown color {color!r}: give a name that nvtx knows, or 0xRRGGBB") from error
+    return color if color >> 24 else color | 0xFF000000
+
+
+def _around_async_generator(function: Callable[..., Any], marked: region) -> Callable[..., Any]:
+    async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
+        with marked:
+            async with contextlib.aclosing(function(*args, **kwargs)) as inner:
+                step = inner.asend(None)
+                while True:
+                    try:
+                        item = await step
+                    except StopAsyncIteration:
+                        return
+                    try:
+                        step = inner.asend((yield item))
+                    except GeneratorExit:
+                        raise
+                    except BaseException as error:
+                        step = inner.athrow(error)
+
+    return wrapper
+
+
+def decorate(function: Callable[..., Any], name: str | None, argb: int) -> Any:
+    if isinstance(function, (staticmethod, classmethod)):
+        return type(function)(decorate(function.__func__, name, argb))
+    if not callable(function) or isinstance(function, type):
+        raise TypeError(f"region() decorates functions, not {function!r}")
+    label = str(getattr(function, "__qualname__", type(function).__name__)) if name is None else name
+    marked = region(label, color=argb or None)
+
+    def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
+        with marked:
+            return (yield from function(*args, **kwargs))
+
+    async def coroutine(*args: Any, **kwargs: Any) -> Any:
+        with marked:
+            return await function(*args, **kwargs)
+
+    if inspect.isgeneratorfunction(function):
+        return functools.wraps(function)(generator)
+    if inspect.iscoroutinefunction(function):
+        return functools.wraps(function)(coroutine)
+    if inspect.isasyncgenfunction(function):
+        return functools.wraps(function)(_around_async_generator(function, marked))
+    return calls.Wrapper(function, calls.Site(label, KINDS.index("region"), _PYTHON, argb))
