@@ -1,0 +1,44 @@
+"""Whether a program has a Kokkos that loads tools. It is read, never run."""
+
+import mmap
+import os
+import re
+import shutil
+from pathlib import Path
+from typing import NamedTuple
+
+from nvtxbridge._messages import Error
+from nvtxbridge.nsight import helper
+
+# A message of the loading code. The compiler may have split the callbacks' own names into pieces.
+_LOADS_TOOLS = b"Unable to load KokkosP library"
+_VARIABLES = (b"KOKKOS_TOOLS_LIBS", b"KOKKOS_PROFILE_LIBRARY")
+_KOKKOS = (b"Kokkos::initialize", b"_ZN6Kokkos10initialize", b"_ZN6Kokkos4Impl")
+
+
+class Kokkos(NamedTuple):
+    is_binary: bool
+    present: bool = False
+    loads_tools: bool = False
+    variable: str = ""
+
+
+def _strings_in(file: Path) -> set[bytes]:
+    with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content:
+        return {text for text in (_LOADS_TOOLS, *_VARIABLES, *_KOKKOS) if content.find(text) >= 0}
+
+
+def inspect(program: str) -> Kokkos:
+    file = Path(program if os.path.isfile(program) else shutil.which(program) or program)
+    try:
+        with file.open("rb") as opened:
+            if opened.read(4) != b"\x7fELF":
+                return Kokkos(is_binary=False)
+        libraries = re.findall(r"=> (/.*) \(0x", helper.run(["ldd", file.absolute()], timeout=30).output)
+        # A tool that is linked in may have the variables' names too, but no Kokkos.
+        found = [texts for texts in map(_strings_in, (file, *map(Path, libraries))) if texts & set(_KOKKOS)]
+    except OSError as error:
+        raise Error(f"cannot read {error.filename or program}: {error.strerror}") from error
+    texts = set().union(*found)
+    variable = next((name.decode() for name in _VARIABLES if name in texts), "")
+    return Kokkos(True, bool(found), _LOADS_TOOLS in texts and bool(variable), variable)
