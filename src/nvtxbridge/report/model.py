@@ -1,0 +1,233 @@
+"""The one model that all readers fill and all writers print."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from nvtxbridge import _native
+from nvtxbridge._messages import decode
+from nvtxbridge.report.process import OUTSIDE, Counter, Key, Process, Source, Totals
+
+
+class Balance(NamedTuple):
+    """One name's time on each rank. A rank without the name counts as 0."""
+
+    clock: str  # "gpu" or "host"
+    by_rank: dict[int, int]
+
+    @property
+    def min_ns(self) -> int:
+        return min(self.by_rank.values())
+
+    @property
+    def max_ns(self) -> int:
+        return max(self.by_rank.values())
+
+    @property
+    def mean_ns(self) -> float:
+        return sum(self.by_rank.values()) / len(self.by_rank)
+
+    @property
+    def imbalance(self) -> float:
+        """max / mean - 1: what the slowest rank adds to an even split."""
+        return self.max_ns / self.mean_ns - 1 if self.max_ns else 0.0
+
+    @property
+    def slowest_rank(self) -> int:
+        return max(self.by_rank, key=self.by_rank.__getitem__)
+
+
+@dataclass(slots=True, kw_only=True)
+class Row(Totals):
+    """One name and kind, over all inputs."""
+
+    name: str
+    kind: str
+    framework: str = ""
+    balance: Balance | None = None
+    """Only with several ranks."""
+    metrics: dict[str, float] = field(default_factory=dict)
+    """From Nsight Compute: compute_percent, memory_percent and occupancy_percent."""
+    _label: bytes | None = field(default=None, repr=False)
+
+    @property
+    def full_name(self) -> str:
+        if self._label is None:
+            return self.name
+        return decode(self._label if _native.missing else _native.name_of(self._label, "full"))
+
+
+@dataclass(slots=True, kw_only=True)
+class Node(Totals):
+    """One name under one chain of parents."""
+
+    key: Key
+    children: dict[Key, "Node"] = field(default_factory=dict)
+    _inner_ns: int = 0
+
+    @property
+    def extent_ns(self) -> int:
+        """Its host time or, for a range that never ended, that of the ranges inside it."""
+        return max(self.total_ns or 0, self._inner_ns)
+
+
+@dataclass
+class Report:
+    rows: list[Row]
+    """Costliest first."""
+    notes: list[str]
+    """What a reader of the figures should know, such as a killed process or a missing rank."""
+    ranks: list[int]
+    missing_ranks: list[int]
+    counters: dict[str, Counter]
+    metadata: dict[str, str]
+    _tree: Node = field(repr=False)
+    _sources: list[Source] = field(repr=False)
+    _from_bridge: bool = field(repr=False)
+
+    @property
+    def has_gpu_times(self) -> bool:
+        return any(row.gpu_ns is not None for row in self.rows)
+
+    @property
+    def has_host_times(self) -> bool:
+        return any(row.total_ns is not None for row in self.rows)
+
+    @property
+    def named_share(self) -> float | None:
+        """The part of the GPU's time that was launched inside some range."""
+        everything = sum(node.device_ns for node in self._tree.children.values())
+        outside = self._tree.children.get(OUTSIDE)
+        return 1 - (outside.device_ns if outside else 0) / everything if everything else None
+
+    @property
+    def kernel_balance(self) -> Balance | None:
+        """Over all kernels, or all regions where there are none. Waiting in a fence is not work."""
+        balanced = [(row.kind, row.balance) for row in self.rows if row.balance]
+        for kinds in (_native.KERNEL_KINDS, ("region",)):
+            for clock in ("gpu", "host"):
+                parts = [balance for kind, balance in balanced if kind in kinds and balance.clock == clock]
+                if parts:
+                    return Balance(clock, {rank: sum(part.by_rank[rank] for part in parts) for rank in self.ranks})
+        return None
+
+    def _walk(self) -> Iterator[tuple[int, Node]]:
+        """The call tree, depth first and costliest first."""
+        stack = [(-1, self._tree)]
+        while stack:
+            depth, node = stack.pop()
+            if depth >= 0:
+                yield depth, node
+            children = sorted(node.children.values(), key=lambda child: (child.device_ns, child.extent_ns))
+            stack += [(depth + 1, child) for child in children]
+
+    def __str__(self) -> str:
+        from nvtxbridge.report.writers import as_text
+
+        return as_text(self, "table").rstrip("\n")
+
+    def _repr_html_(self) -> str:
+        from nvtxbridge.report.writers.table import as_html
+
+        return as_html(self)
+
+
+def spell_ranks(ranks: list[int]) -> str:
+    """[0, 1, 2, 5] gives "0-2, 5"."""
+    runs: list[list[int]] = []
+    for rank in ranks:
+        if runs and runs[-1][1] == rank - 1:
+            runs[-1][1] = rank
+        else:
+            runs.append([rank, rank])
+    return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+class Builder:
+    """Takes processes one at a time, so that memory grows with names and ranks but not with events."""
+
+    def __init__(self) -> None:
+        self._rows: dict[Key, Row] = {}
+        self._by_rank: dict[Key, dict[int, list[int]]] = {}
+        self._metrics: dict[tuple[Key, str], tuple[float, int]] = {}
+        self._tree = Node(key=Key("", ""))
+        self._counters: dict[str, Counter] = {}
+        self._metadata: dict[str, str] = {}
+        self._notes: dict[str, list[str]] = {}
+        self._sources: list[Source] = []
+        self._from_bridge = False
+
+    def add(self, process: Process) -> None:
+        source = process.source
+        self._sources.append(source)
+        self._from_bridge |= process.from_bridge and any(path.key != OUTSIDE for path in process.paths)
+        nodes: list[Node] = []
+        for parent, key, totals in process.paths:
+            siblings = (nodes[parent] if parent >= 0 else self._tree).children
+            node = siblings.get(key) or siblings.setdefault(key, Node(key=key))
+            node.add(totals)
+            nodes.append(node)
+            if totals.count or totals.device_ns:
+                self._add_to_row(process, key, totals)
+        for key, metrics in process.weighted_metrics.items():
+            for metric, (weighted, weight) in metrics.items():
+                before = self._metrics.get((key, metric), (0.0, 0))
+                self._metrics[key, metric] = (before[0] + weighted, before[1] + weight)
+        for name, new in process.counters.items():
+            old = self._counters.get(name, new._replace(samples=0))
+            self._counters[name] = Counter(old.samples + new.samples, min(old.min, new.min), max(old.max, new.max))
+        self._metadata = process.metadata | self._metadata
+        for note in process.notes:
+            self._notes.setdefault(note, []).append(source.file)
+
+    def _add_to_row(self, process: Process, key: Key, totals: Totals) -> None:
+        if key not in self._rows:
+            framework = process.frameworks.get(key, "")
+            self._rows[key] = Row(name=key.name, kind=key.kind, framework=framework, _label=process.labels.get(key))
+        self._rows[key].add(totals)
+        if process.source.rank is not None:
+            times = self._by_rank.setdefault(key, {}).setdefault(process.source.rank, [0, 0])
+            times[0] += totals.total_ns or 0
+            times[1] += totals.device_ns
+
+    def _measure_open_ranges(self) -> None:
+        order = [self._tree]
+        for node in order:
+            order += node.children.values()
+        for node in reversed(order):
+            node._inner_ns = sum(child.extent_ns for child in node.children.values() if child.key.kind != "section")
+
+    def _notes_on_inputs(self, missing: list[int]) -> Iterator[str]:
+        for note, files in self._notes.items():
+            others = len(set(files)) - 1
+            yield f"{files[0]}{f' and {others} more' if others else ''}: {note}"
+        if missing:
+            yield f"No data from rank {spell_ranks(missing)}: not profiled, no range marked, or the file is missing."
+        runs = {source.run for source in self._sources if source.run}
+        formats = {source.format for source in self._sources}
+        if len(runs) > 1:
+            yield f"The figures add up {len(runs)} runs."
+        if len(formats) > 1:
+            yield f"The figures add up inputs of different sorts: {', '.join(sorted(formats))}."
+
+    def finish(self, notes: list[str]) -> Report:
+        ranks = sorted({source.rank for source in self._sources if source.rank is not None})
+        missing = sorted(set(range(max((source.ranks for source in self._sources), default=0))) - set(ranks))
+        for (key, metric), (weighted, weight) in self._metrics.items():
+            if weight:
+                self._rows[key].metrics[metric] = weighted / weight
+        for key, times in self._by_rank.items() if len(ranks) > 1 else ():
+            on_gpu = self._rows[key].device_ns > 0
+            by_rank = {rank: times[rank][on_gpu] if rank in times else 0 for rank in ranks}
+            self._rows[key].balance = Balance("gpu" if on_gpu else "host", by_rank)
+        self._measure_open_ranges()
+        rows = sorted(self._rows.values(), key=lambda row: (-row.device_ns, -(row.total_ns or 0), row.name))
+        notes = [*notes, *self._notes_on_inputs(missing)]
+        if any(row.kind in _native.KERNEL_KINDS for row in rows) and not any(row.gpu_ns is not None for row in rows):
+            notes.append(
+                "Host times only: for a kernel that runs asynchronously on a GPU, that is the time of its launch. "
+                "For the kernel's own, use `nvtxbridge nsys` on the GPU, or --sync."
+            )
+        return Report(
+            rows, notes, ranks, missing, self._counters, self._metadata, self._tree, self._sources, self._from_bridge
+        )

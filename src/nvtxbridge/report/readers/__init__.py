@@ -1,0 +1,1 @@
+"""A module per input format. Each yields the file's processes."""

@@ -1,0 +1,27 @@
+"""A module per output format."""
+
+import importlib
+import io
+from typing import TYPE_CHECKING, Any, TextIO
+
+if TYPE_CHECKING:
+    from nvtxbridge.report.model import Report
+
+FORMATS = ("table", "tree", "json", "csv", "html", "trace")
+
+
+def write(report: "Report", out: TextIO, format: str = "table", **options: Any) -> None:
+    """Write a report as table, tree, json, csv, html or trace.
+
+    table, json and csv take `sort`, `top` and `filter`; table and tree take `full_names`; trace takes `merge`
+    and `at`. They mean what the command line's flags mean.
+    """
+    if format not in FORMATS:
+        raise ValueError(f"unknown format {format!r}; use one of {', '.join(FORMATS)}")
+    importlib.import_module(f"{__name__}.{format}").write(report, out, **options)
+
+
+def as_text(report: "Report", format: str) -> str:
+    out = io.StringIO()
+    write(report, out, format)
+    return out.getvalue()

@@ -1,0 +1,23 @@
+import csv
+from typing import Any, TextIO
+
+from nvtxbridge._messages import printable
+from nvtxbridge.report.model import Report, Row
+from nvtxbridge.report.writers import rows
+
+
+def _cell(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    if not isinstance(value, str):
+        return value
+    text = printable(value)
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def write(report: Report, out: TextIO, **selection: Any) -> None:
+    records = [rows.fields(row) for row in rows.select(report, **selection)]
+    columns = dict.fromkeys(column for record in (rows.fields(Row(name="", kind="")), *records) for column in record)
+    # Quoted, since some locales' spreadsheets also split at the semicolons inside a name.
+    writer = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
+    csv.writer(out, lineterminator="\n").writerow(columns)
+    writer.writerows([_cell(record.get(column)) for column in columns] for record in records)
