@@ -1,0 +1,154 @@
+"""What several verbs share: the settings' flags, reading with a progress bar, and writing."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import math
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, TextIO, TypeAlias
+
+from nvtxbridge import _environment, _native
+from nvtxbridge._messages import Error, warn
+
+if TYPE_CHECKING:
+    from nvtxbridge.report import Report
+
+Verbs: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
+DEFAULT_FOLDER = "nvtxbridge-out"
+TABLE_ROWS = 40
+
+
+def add_verb(
+    verbs: Verbs, name: str, run: Callable[[argparse.Namespace], int], purpose: str
+) -> argparse.ArgumentParser:
+    parser = verbs.add_parser(name, help=purpose, description=f"{purpose[0].upper()}{purpose[1:]}.", allow_abbrev=False)
+    parser.set_defaults(run=run)
+    return parser
+
+
+def at_least(least: int) -> Callable[[str], int]:
+    def whole_number(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise argparse.ArgumentTypeError(f"{text} is not a whole number of at least {least}")
+        return int(text)
+
+    return whole_number
+
+
+def percentage(text: str) -> float:
+    value = float(text.removesuffix("%"))
+    if value < 0 or not math.isfinite(value):
+        raise ValueError(text)
+    return value
+
+
+def add_settings(parser: argparse.ArgumentParser, without: Sequence[str] = ()) -> None:
+    group = parser.add_argument_group("settings (also NVTXBRIDGE_<NAME>)")
+    for setting in _native.settings():
+        if setting.name in without:
+            continue
+        default = f" (default: {setting.default.replace(',', ', ')})" if setting.default else ""
+        shape = (
+            {"metavar": setting.argument} if setting.argument else {"nargs": "?", "const": "on", "metavar": "on|off"}
+        )
+        group.add_argument(f"--{setting.name}", dest=setting.variable, help=setting.help + default, **shape)  # type: ignore[arg-type]
+
+
+def chosen_settings(options: argparse.Namespace) -> dict[str, str]:
+    """The flags that were given, as variables. A bad one stops the launch, before the program has cost anything."""
+    chosen = {}
+    for setting in _native.settings():
+        if (value := getattr(options, setting.variable, None)) is not None:
+            if fault := _native.fault_in_setting(setting.name, value):
+                raise Error(f"--{setting.name} {value}: {fault}")
+            chosen[setting.variable] = value
+    return chosen
+
+
+def launch_environment(options: argparse.Namespace, job: _native.Job | None) -> dict[str, str]:
+    if os.environ.get("NVTX_DISABLE"):
+        warn("NVTX_DISABLE is set, so the bridge marks nothing")
+    run = (os.environ.get("NVTXBRIDGE_RUN") or job.id) if job else _environment.new_run_id()
+    return _environment.for_launch(os.environ) | chosen_settings(options) | {"NVTXBRIDGE_RUN": run}
+
+
+def prepare_folder(folder: Path) -> None:
+    import tempfile
+
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        reason = "it is a file, not a folder" if isinstance(error, FileExistsError) else error.strerror
+        raise Error(f"cannot write in {folder}: {reason}") from error
+
+
+@contextlib.contextmanager
+def progress_bar(task: str) -> Iterator[Callable[[int, int], None]]:
+    """On a terminal, and only once the work has taken a moment."""
+    if not (sys.stderr and sys.stderr.isatty()):
+        yield lambda done, total: None
+        return
+    import threading
+
+    from rich.console import Console
+    from rich.progress import BarColumn, Progress, TimeElapsedColumn
+
+    bar = Progress(
+        task, BarColumn(), TimeElapsedColumn(), console=Console(stderr=True), transient=True, redirect_stdout=False
+    )
+    identity = bar.add_task(task, total=None)
+    delay = threading.Timer(0.5, bar.start)
+    delay.start()
+    try:
+        yield lambda done, total: bar.update(identity, completed=done, total=total if total > 1 else None)
+    finally:
+        delay.cancel()
+        delay.join()
+        if bar.live.is_started:
+            bar.stop()
+
+
+def read(paths: Sequence[str | Path], run: str | None = None) -> Report:
+    from nvtxbridge.report import load
+
+    with progress_bar("Reading") as progress:
+        return load(*paths, run=run, progress=progress)
+
+
+def print_table(report: Report, path: Path) -> None:
+    """A launcher's closing table. It goes to stderr, since stdout is the program's."""
+    import shlex
+
+    from nvtxbridge.report import write
+
+    with contextlib.suppress(OSError):
+        print(file=sys.stderr)
+        write(report, sys.stderr, "table", top=TABLE_ROWS)
+    warn(f"more with: nvtxbridge report {shlex.quote(str(path))}")
+
+
+@contextlib.contextmanager
+def output_file(name: str | None) -> Iterator[TextIO]:
+    """Replaces the file only once the new one is whole."""
+    if name in (None, "-"):
+        yield sys.stdout
+        return
+    target = Path(os.path.realpath(str(name)))
+    is_special = os.path.exists(str(name)) and not target.is_file()  # such as /dev/stdout
+    draft = Path(str(name)) if is_special else target.with_name(f".{target.name}.{os.getpid()}")
+    try:
+        with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as out:
+            yield out
+        if not is_special:
+            draft.replace(target)
+    except OSError as error:
+        raise Error(f"cannot write {name}: {error.strerror}") from error
+    finally:
+        if not is_special:
+            with contextlib.suppress(OSError):
+                draft.unlink()

@@ -1,0 +1,39 @@
+import argparse
+import json
+import sys
+
+from nvtxbridge._messages import printable
+from nvtxbridge.cli import common
+
+_STYLES = {"ok": "green", "fault": "bold red", "missing": "yellow", "skipped": "dim"}
+
+
+def add_parser(verbs: common.Verbs) -> None:
+    parser = common.add_verb(verbs, "doctor", run, "say what works here, and how to mend the rest")
+    parser.add_argument("program", nargs="?", metavar="PROGRAM", help="also tell whether its Kokkos loads tools")
+    parser.add_argument("--json", action="store_true", help="print JSON")
+
+
+def run(options: argparse.Namespace) -> int:
+    from rich.table import Table
+    from rich.text import Text
+
+    from nvtxbridge.nsight import doctor
+    from nvtxbridge.report.writers import text
+
+    parts = [doctor.program_part(options.program)] if options.program else []
+    with common.progress_bar("Examining"):
+        parts = [*doctor.examine(), *parts]
+    if options.json:
+        print(json.dumps({"version": 1, "parts": [part._asdict() for part in parts]}, indent=1))
+    else:
+        table = Table("part", "state", "version", "needed by", box=None, pad_edge=False)
+        for part in parts:
+            is_harmless = part.optional and part.status == "missing"
+            state = Text(part.status, "dim" if is_harmless else _STYLES[part.status])
+            needed_by = part.needed_by + " (optional)" * part.optional
+            table.add_row(Text(printable(part.name)), state, Text(printable(part.version)), Text(needed_by))
+        console = text.console_on(sys.stdout)
+        console.print(table)
+        text.print_notes(console, [f"{part.name}: {part.remedy}." for part in parts if part.remedy])
+    return 1 if any(part.status == "fault" for part in parts) else 0

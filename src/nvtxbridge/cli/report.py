@@ -1,0 +1,54 @@
+import argparse
+import os
+
+from nvtxbridge._messages import Error, warn
+from nvtxbridge.cli import common
+
+_FORMAT_OPTIONS = {
+    "table": ("sort", "top", "filter", "full_names"),
+    "tree": ("full_names",),
+    "json": ("sort", "top", "filter"),
+    "csv": ("sort", "top", "filter"),
+    "html": (),
+    "trace": ("merge", "at"),
+}
+_SUFFIX_FORMATS = {".json": "json", ".csv": "csv", ".html": "html"}
+_SORTS = ("total", "self", "gpu", "count", "mean", "min", "max", "imbalance", "name")
+
+
+def add_parser(verbs: common.Verbs) -> None:
+    parser = common.add_verb(verbs, "report", run, "show where the time went, from recordings and Nsight reports")
+    add = parser.add_argument
+    add("paths", nargs="+", metavar="PATH", help="recordings, .nsys-rep, .sqlite, .ncu-rep, or folders of them")
+    add("--format", choices=_FORMAT_OPTIONS, help="default: table, or what -o's suffix says")
+    add("-o", "--output", metavar="FILE", help="default: stdout")
+    add("--run", dest="run_id", metavar="ID", help="which of a folder's runs, or all (default: the newest)")
+    add("--sort", choices=_SORTS, help="default: GPU time, then host time")
+    add("--top", metavar="N", type=common.at_least(1), help="only the first N rows")
+    add("--filter", metavar="REGEX", help="only the rows whose name matches")
+    add("--full-names", action="store_const", const=True, help="show whole C++ names")
+    add("--merge", metavar="FILE", help="with --format trace: lay this Chrome-format trace into the timeline")
+    add("--at", metavar="KERNEL", help="with --merge: at this kernel's first launch")
+
+
+def run(options: argparse.Namespace) -> int:
+    from nvtxbridge.report import loading, write
+
+    chosen = options.format or _SUFFIX_FORMATS.get(os.path.splitext(options.output or "")[1], "table")
+    every_option = {name for names in _FORMAT_OPTIONS.values() for name in names}
+    given = {name: value for name in sorted(every_option) if (value := getattr(options, name)) is not None}
+    for name in given:
+        if name not in _FORMAT_OPTIONS[chosen]:
+            raise Error(f"--{name.replace('_', '-')} does not apply to --format {chosen}")
+    if options.output and loading.is_profile(options.output):
+        raise Error(f"{options.output} is a profile, and is not overwritten; choose another -o")
+    report = common.read(options.paths, options.run_id)
+    with common.output_file(options.output) as out:
+        if options.output:
+            with common.progress_bar("Writing"):
+                write(report, out, chosen, **given)
+        else:
+            write(report, out, chosen, **given)
+    for note in report.notes if chosen in ("csv", "trace") else ():  # these have no place for them
+        warn(note)
+    return 0
