@@ -1,0 +1,123 @@
+import json
+import sys
+
+import pytest
+
+from nvtxbridge.report import load
+from support import EXAMPLES, PROGRAMS, cli, counts, need_module, python, row, script, tree
+from support.nsys_stats import assert_kernel_times_agree
+
+pytestmark = pytest.mark.gpu
+
+OWN_KERNELS = [
+    "cupy_sin",
+    "squared",
+    "sum_of_squares",
+    "fill",
+    "void scale<float>(float*)",
+    "fused",
+    "fused_reduction",
+    "jitted",
+]
+LIBRARIES = [
+    "cupy.sum",
+    "cupy.sort",
+    "cupy.cumsum",
+    "cupy.matmul",
+    "cupy.linalg.solve",
+    "cupy.fft.fft",
+    "cupy.random.rand",
+]
+
+
+@pytest.fixture(autouse=True)
+def _cupy():
+    need_module("cupy")
+
+
+def test_a_mixed_workload_is_named_once(under_ncu):
+    done, report = under_ncu(sys.executable, PROGRAMS / "cupy_mixed.py")
+    kernels = counts(report)
+    outside = kernels.get("(outside any range)", 0)
+    print(f"{outside} of {sum(kernels.values())} kernels are outside any range")
+    assert outside <= 0.02 * sum(kernels.values()) and done.stdout == "result: 3.0 True\n"
+    assert set(OWN_KERNELS + LIBRARIES) <= set(kernels) and any(name.startswith("cupyx.cusparse.") for name in kernels)
+    assert not [path for path in tree(report) if " > " in path]
+
+
+def test_kernel_times_copies_and_memory_under_nsys(nsys, under_nsys):
+    done, report = under_nsys("--events", "all", sys.executable, PROGRAMS / "cupy_mixed.py")
+    assert_kernel_times_agree(nsys, "out.sqlite", report)
+    assert row(report, "cupy copy to device").gpu_copy_ns > 0 and row(report, "cupy copy to host").gpu_copy_ns > 0
+    assert counts(report, "compile") and [kernels for name, kernels in counts(report).items() if name == "fill"] == [1]
+    assert "nvtxbridge: the cupy" not in done.stderr
+
+
+def test_numba_cuda_and_triton_carry_their_python_names(under_ncu):
+    need_module("numba_cuda"), need_module("triton")
+    _, report = under_ncu(sys.executable, EXAMPLES / "three_frameworks.py")
+    assert {name: counts(report)[name] for name in ("smooth", "clamp", "cupy_sqrt")} == {
+        "smooth": 10,
+        "clamp": 10,
+        "cupy_sqrt": 10,
+    }
+
+
+def test_an_awkward_name_under_a_users_own_range(under_ncu):
+    app = script("""
+        import cupy, nvtx, nvtxbridge
+
+        class Plugin:
+            @nvtxbridge.hookimpl
+            def nvtxbridge_rename(self, name):
+                return "a/b, c@d [x]" if name == "cupy_sin" else None
+
+        nvtxbridge.register(Plugin())
+        with nvtx.annotate("the user's own"):
+            values = cupy.ones(100)
+            for _ in range(3):
+                cupy.cos(cupy.sin(values))
+    """)
+    assert counts(under_ncu("-t", "nvtx", "--kernel", "a/b, c@d [x]", sys.executable, app)[1]) == {"a/b, c@d [x]": 3}
+
+
+def test_sync_spans_the_kernel_and_spares_a_capture():
+    done = python("""
+        import cupy, nvtxbridge
+        source = 'extern "C" __global__ void spin() { for (auto start = clock64(); clock64() - start < 100000000;); }'
+        spin, values = cupy.RawKernel(source, "spin"), cupy.ones(8)
+        spin((1,), (1,), ()), values + 1
+        nvtxbridge.install("cupy", output="out", sync=True, events="all")
+        spin((1,), (1,), ())
+        with cupy.cuda.Stream(non_blocking=True) as stream:
+            stream.begin_capture()
+            values += 1
+            stream.end_capture().launch()
+            stream.synchronize()
+        print(float((values * cupy.ones((1000, 1)))[0, 0]))
+    """)
+    report = load("out")
+    assert (
+        done.stdout == "2.0\n"
+        and row(report, "spin").total_ns > 20e6
+        and report.counters["memory cupy pool 0"].max > 64000
+    )
+
+
+def test_a_block_under_a_waiting_profiler(under_nsys):
+    app = script("""
+        import cupy, nvtxbridge
+        values = cupy.sin(cupy.ones(8))
+        with nvtxbridge.profile():
+            cupy.cos(values).get()
+        cupy.tan(values)
+    """)
+    assert counts(under_nsys("-c", "cudaProfilerApi", sys.executable, app)[1], "kernel") == {"cupy_cos": 1}
+
+
+def test_the_doctor_runs_a_kernel(ncu, nsys, gpu):
+    parts = {part["name"]: part for part in json.loads(cli("doctor", "--json").stdout)["parts"]}
+    assert {parts[name]["status"] for name in ("driver", "a kernel through ncu", "a range through nsys")} == {"ok"}
+    assert gpu in parts["GPU"]["version"]
+    hidden = json.loads(cli("doctor", "--json", env={"CUDA_VISIBLE_DEVICES": ""}, status=1).stdout)
+    assert [part["name"] for part in hidden["parts"] if part["status"] == "fault"] == ["GPU"]

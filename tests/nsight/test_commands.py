@@ -1,0 +1,136 @@
+"""What the launchers hand to the profilers, and what they make of ncu's answers. ncu needs a GPU, so a script
+stands in for it here; tests/gpu runs the real one."""
+
+import shlex
+from pathlib import Path
+
+import pytest
+
+from support import assert_one_line, cli, complaints, executable, run
+
+
+def stand_in(name, body="true"):
+    source = f'[ "$1" = --version ] && echo Version 2025.3.1 && exit\n{body}'
+    return {f"NVTXBRIDGE_{name.upper()}": executable(f"tools/{name}", source)}
+
+
+def command_for(line, env=None):
+    name, *words = shlex.split(line)
+    words[words[0] == "profile" : words[0] == "profile"] = ["--dry-run", "-o", "out"]
+    text = cli(name, *words, env=stand_in(name) | (env or {})).stdout
+    return " ".join(shlex.split(text.splitlines()[-1])[1:])
+
+
+NSYS = "--output=out.nsys-rep"
+RENAME = "--nvtx --print-nvtx-rename kernel"
+NCU = "--export out.ncu-rep"
+
+
+@pytest.mark.parametrize(
+    ("line", "expected"),
+    [
+        ("nsys true -o x --region y", f"profile --trace=cuda,nvtx {NSYS} true -o x --region y"),
+        ("nsys profile -t cuda,mpi --stats true -f true true", f"profile -t cuda,mpi,nvtx --stats true {NSYS} --force-overwrite=true true"),
+        ("nsys -tnvtx --novel=1 --sync true", f"profile -tnvtx --novel=1 {NSYS} true"),
+        ("nsys --trace=none --novel 1 -f -- true --", f"profile --trace=nvtx --novel 1 {NSYS} --force-overwrite=true true --"),
+        ("nsys -t nvtx --region a@b true", rf"profile -t nvtx {NSYS} --capture-range=nvtx --nvtx-capture=a\@b@nvtxbridge --capture-range-end=stop true"),
+        ("nsys -t nvtx --domain default --region -r --capture-range-end=repeat true", f"profile -t nvtx --capture-range-end=repeat {NSYS} --capture-range=nvtx --nvtx-capture=-r true"),
+        ("nsys -t nvtx --capture solve true", f"profile -t nvtx --capture-range=cudaProfilerApi {NSYS} --capture-range-end=stop true"),
+        ("ncu -t nvtx true", f"{RENAME} {NCU} true"),
+        ("ncu --set full --nvtx -c3 -f true", f"--print-nvtx-rename kernel --set full --nvtx -c3 {NCU} --force-overwrite true"),
+        ("ncu --region 'a+b' true", rf"{RENAME} --nvtx-include nvtxbridge@a\+b/ {NCU} true"),
+        ("ncu --kernel 'a/b, c@d [x]' --skip 0 --count 2 true", rf"{RENAME} --nvtx-include nvtxbridge@a\/b\, c\@d \[x\]] --launch-skip 0 --launch-count 2 {NCU} true"),
+        ("ncu --domain=default --region r --kernel 'k<T*>' true", rf"{RENAME} --nvtx-include r/*/k<T\*>] {NCU} true"),
+    ],
+)  # fmt: skip
+def test_the_profilers_arguments(line, expected):
+    assert command_for(line) == expected
+
+
+def test_a_dry_run_is_quoted_for_a_shell_and_writes_nothing():
+    env = stand_in("nsys", 'printf "%s\\n" "$NVTXBRIDGE_INCLUDE" "$KOKKOS_TOOLS_LIBS" "$5"')
+    text = cli(
+        "nsys", "--dry-run", "--include", "'a b;c", "echo", "$(touch hacked)", env=env | {"KOKKOS_TOOLS_LIBS": "my.so"}
+    ).stdout
+    include, tools, argument = run("sh", "-c", text).stdout.splitlines()
+    assert (include, argument) == ("'a b;c", "$(touch hacked)") and tools.endswith("libnvtxbridge.so;my.so")
+    assert [path.name for path in Path().iterdir()] == ["tools"]
+
+
+def test_ranks_get_reports_of_their_own():
+    rank = {"OMPI_COMM_WORLD_RANK": 5, "OMPI_COMM_WORLD_SIZE": 8}
+    assert "out.rank5.nsys-rep" in command_for("nsys --ranks '0, 4-6' true", rank)
+    assert (
+        cli("nsys", "--ranks=0", "sh", "-c", 'echo "[$KOKKOS_TOOLS_LIBS]"; exit 4', env=rank, status=4).stdout == "[]\n"
+    )
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        (["no-such-program"], 127, "no such program"),
+        (["app.py"], 127, "try python app.py"),
+        (["./app.py"], 126, "not executable"),
+        ([], 2, "no program"),
+        (["--novel", "1", "true"], 2, "put -- before the program"),
+        (["-o", "/proc/none/out", "true"], 2, "cannot write in /proc/none"),
+        (["-o", "old", "true"], 2, "old.nsys-rep exists"),
+        (["--every", "0", "true"], 2, "--every 0: expected a whole number"),
+        (["--ranks", "0", "true"], 2, "inside the job"),
+        (["--region", "r", "-c", "nvtx", "true"], 2, "cannot go with"),
+    ],
+)
+def test_bad_input_is_one_line(words, status, message):
+    Path("app.py").touch(), Path("old.nsys-rep").write_text("kept")
+    assert_one_line(cli("nsys", *words, env=stand_in("nsys"), status=status), message)
+    assert Path("old.nsys-rep").read_text() == "kept"
+
+
+def test_a_missing_profiler_points_to_record(monkeypatch, capsys):
+    from nvtxbridge.cli import main
+    from nvtxbridge.nsight import discovery
+
+    monkeypatch.setattr(discovery.Search, "installs", lambda search: iter(()))
+    assert main(["ncu", "true"]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "ncu was not found" in line and "nvtxbridge record" in line
+
+
+@pytest.mark.parametrize(
+    ("error", "remedy"),
+    [
+        ("ERR_NVGPUCTRPERM - The user does not have permission", "NVreg_RestrictProfilingToAdminUsers=0"),
+        ("Profiling failed because a driver resource was unavailable.", "dcgmi profile --pause"),
+        ("Cuda driver is not compatible with Nsight Compute.", "newer than the driver"),
+        ("Failed to open/create lock file /tmp/nsight-compute-lock", "TMPDIR"),
+        ("Failed to prepare kernel for profiling", "nvtxbridge doctor"),
+    ],
+)
+def test_ncus_failures_are_explained(error, remedy):
+    done = cli("ncu", "true", env=stand_in("ncu", f'echo "==ERROR== {error}" > "$2"; exit 9'), status=9)
+    (line,) = complaints(done.stderr)
+    assert remedy in line and error in done.stderr and done.stdout == ""
+
+
+def test_a_filter_that_matched_nothing():
+    assert_one_line(
+        cli("ncu", "--kernel=k", "--skip=5", "true", env=stand_in("ncu"), status=1), 'no kernel "k"', "5 skipped"
+    )
+
+
+def test_the_real_ncu_accepts_the_arguments(ncu):
+    done = cli(
+        "ncu",
+        "-t",
+        "nvtx",
+        "--clock-control",
+        "none",
+        "--region=r",
+        "--kernel",
+        "a/b, c@d [x]",
+        "--count=1",
+        "echo",
+        "ran",
+        status=1,
+    )
+    assert done.stdout == "ran\n" and "==ERROR==" not in done.stderr and "no kernel" in done.stderr

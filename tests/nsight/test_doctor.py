@@ -1,0 +1,62 @@
+import json
+
+import pytest
+
+from nvtxbridge.nsight import doctor
+from support import assert_one_line, cli, executable, need_module, run, script
+
+
+def parts(*arguments, **options):
+    return {part["name"]: part for part in json.loads(cli("doctor", "--json", *arguments, **options).stdout)["parts"]}
+
+
+def test_it_proves_the_chain_whatever_the_users_settings(nsys, kokkos_34):
+    found = parts(kokkos_34 / "heat", env={"NVTXBRIDGE_EVENTS": "for"})
+    assert {found[name]["status"] for name in ("nsys", "nsys importer", "a range through nsys", "C++ compiler")} == {
+        "ok"
+    }
+    assert found["Kokkos in heat"]["version"] == "reads KOKKOS_PROFILE_LIBRARY"
+    optional = {"CUDA toolkit", "nvcc", "CUPTI", "NVBit", "CMake", "cupy", "numba", "dpctl", "triton"}
+    assert optional <= {name for name, part in found.items() if part["optional"]} and not found["driver"]["optional"]
+
+
+def test_each_fault_has_its_remedy():
+    old = executable("install/target-linux-x64/nsys", "echo version 2022.1.3")
+    executable("install/host-linux-x64/QdstrmImporter", "echo x: libdw.so.1: cannot open shared object file; exit 127")
+    text = " ".join(cli("doctor", env={"NVTXBRIDGE_NSYS": old, "NVTXBRIDGE_NCU": "absent"}, status=1).stdout.split())
+    for remedy in (
+        "2023.4 or later",
+        "lacks libdw.so.1",
+        "nsys made no report",
+        "NVTXBRIDGE_NCU=absent does not exist",
+    ):
+        assert remedy in text
+
+
+@pytest.mark.parametrize(
+    ("setting", "capabilities", "status"),
+    [(0, "0000", "ok"), (1, "0000", "fault"), (1, "000001ffffffffff", "ok"), (None, "0000", "skipped")],
+)
+def test_counter_permission(setting, capabilities, status):
+    assert doctor.counter_permission(f"RmProfilingAdminOnly: {setting}", f"CapEff:\t{capabilities}").status == status
+
+
+@pytest.mark.parametrize(
+    ("ncu", "driver", "status"), [("2025.3.1", 12080, "fault"), ("2025.3.1", 13000, "ok"), ("2024.1", 13000, "ok")]
+)
+def test_whether_ncu_suits_the_driver(ncu, driver, status):
+    assert doctor.ncu_suits_driver(ncu, driver).status == status
+
+
+def test_what_it_says_of_programs():
+    need_module("peclet")
+    import importlib.metadata
+
+    (module,) = (file.locate() for file in importlib.metadata.files("peclet-dem") if file.name.startswith("_dem."))
+    assert doctor.program_part(str(module)).version == "reads KOKKOS_TOOLS_LIBS"
+    assert doctor.program_part("true").status == "missing"
+    assert "script" in doctor.program_part(str(script("pass"))).remedy
+    script('#include <cstdio>\nint main() { puts("Raised by Kokkos::initialize()"); }', "static.cpp")
+    run("g++", "static.cpp", "-o", "static")
+    assert "Kokkos_ENABLE_LIBDL" in doctor.program_part("static").remedy
+    assert_one_line(cli("doctor", "absent", status=2), "absent")

@@ -1,0 +1,189 @@
+"""The launchers around real programs, and the real nsys."""
+
+import os
+import pty
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from nvtxbridge.report import load
+from support import CLI, as_json, cli, complaints, counts, executable, row, run, script, tree
+
+QUICK = ["-s", "none", "--cpuctxsw=none"]
+APP = """
+    import os, sys, time, nvtxbridge
+    for name in ("setup", "a/b, c@d [x]", "output"):
+        with nvtxbridge.region(name), nvtxbridge.region("work"):
+            time.sleep(0.3 if os.environ.get("OMPI_COMM_WORLD_RANK") == "2" else 0.01)
+    print("the end")
+    sys.exit(int(sys.argv[1]) if sys.argv[1:] else 0)
+"""
+
+
+@pytest.fixture(params=["record", "nsys"])
+def launcher(request):
+    if request.param == "nsys":
+        request.getfixturevalue("nsys")
+    return [*CLI, request.param, *QUICK * (request.param == "nsys")]
+
+
+def test_stdin_stdout_the_status_and_the_table(launcher):
+    app = script("import sys, nvtxbridge\nwith nvtxbridge.region('[red]r'): print(input().upper())\nsys.exit(7)")
+    done = run(*launcher, sys.executable, app, input="hello\n", status=7)
+    assert "HELLO\n" in done.stdout and "[red]r  region" in done.stderr and "region" not in done.stdout
+    assert counts(load("nvtxbridge-out")) == {"[red]r": 1}
+
+
+WAITS = """
+    import signal, sys, time, nvtxbridge
+    nvtxbridge.mark("started")
+    seen = []
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda number, frame: seen.append(number))
+    open("ready", "w").close()
+    while not seen:
+        time.sleep(0.01)
+    time.sleep(0.3)
+    open("seen", "w").write(str(seen))
+    sys.exit(5)
+"""
+
+
+def wait_until_ready():
+    deadline = time.monotonic() + 120
+    while not Path("ready").exists():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def test_ctrl_c_on_a_terminal_arrives_once(launcher):
+    app = script(WAITS)
+    master, terminal = pty.openpty()
+    child = subprocess.Popen(
+        ["setsid", "--ctty", *launcher, sys.executable, app], stdin=terminal, stdout=subprocess.DEVNULL
+    )
+    wait_until_ready()
+    os.write(master, b"\x03")
+    status = child.wait()
+    os.close(master), os.close(terminal)
+    assert counts(load("nvtxbridge-out")) == {"started": 1}
+    if "record" in launcher:
+        assert (status, Path("seen").read_text()) == (5, "[2]")
+    else:  # nsys takes Ctrl-C as the order to stop, and ends the program itself
+        assert status != 0
+
+
+def test_a_signal_to_the_launcher_reaches_the_program():
+    child = subprocess.Popen([*CLI, "record", sys.executable, script(WAITS)])
+    wait_until_ready()
+    child.terminate()
+    assert (child.wait(), Path("seen").read_text()) == (5, "[15]")
+
+
+def test_a_killed_program_still_gets_its_table_and_the_launcher_dies_alike():
+    app = script("import os, nvtxbridge\nnvtxbridge.mark('last words')\nos.kill(os.getpid(), 9)")
+    assert "last words" in cli("record", sys.executable, app, status=-signal.SIGKILL).stderr
+
+
+def test_the_program_inherits_files_and_default_signals():
+    reading, writing = os.pipe()
+    # The standard signals only: posix_spawn treats libc's two internal ones apart.
+    show = f"grep 'SigIgn\\|SigBlk' /proc/self/status | cut -c1-6,18-; echo passed > /dev/fd/{writing}"
+    assert (
+        cli("record", "sh", "-c", show, pass_fds=[writing]).stdout == run("sh", "-c", show, pass_fds=[writing]).stdout
+    )
+    assert os.read(reading, 100) == b"passed\n" * 2
+    os.close(reading), os.close(writing)
+
+
+def test_an_unwritable_folder_does_not_stop_the_program():
+    done = cli("record", "-o", "/proc/none", sys.executable, script(APP), 3, status=3)
+    assert done.stdout == "the end\n" and len(done.stderr.splitlines()) == 1 and "/proc/none" in done.stderr
+
+
+def test_runs_in_one_folder_stay_apart():
+    for name in ("first", "second"):
+        done = cli("record", "-o", "out", sys.executable, "-c", f"import nvtxbridge; nvtxbridge.mark('{name}')")
+    assert "first" not in done.stderr
+    newest = load("out")
+    first = sorted({name.partition(".")[0] for name in os.listdir("out")} - {newest._sources[0].run})[0]
+    assert counts(newest) == {"second": 1} and "2 runs" in newest.notes[0]
+    assert [entry["name"] for entry in as_json("out", "--run", first)["ranges"]] == ["first"]
+    assert counts(load("out", run="all")) == {"first": 1, "second": 1}
+
+
+def test_a_region_is_captured_and_the_program_runs_to_its_end(nsys):
+    done = cli("nsys", *QUICK, "-o", "out", "--region", "a/b, c@d [x]", sys.executable, script(APP), 3, status=3)
+    assert tree(load("out.nsys-rep")) == {"a/b, c@d [x]": 1, "a/b, c@d [x] > work": 1} and "the end" in done.stdout
+
+
+def test_a_region_that_never_runs(nsys):
+    (line,) = complaints(cli("nsys", *QUICK, "--region", "absent", sys.executable, script(APP), status=1).stderr)
+    assert 'no region "absent" ran' in line
+
+
+def test_a_report_without_ranges_then_overwritten_and_opened(nsys, monkeypatch, tmp_path):
+    assert "has no range of the bridge" in cli("nsys", *QUICK, "-o", "out", "true").stderr
+    executable("bin/nsys-ui", 'echo "$@" > opening && mv opening opened')
+    monkeypatch.setenv("PATH", f"{tmp_path}/bin:{os.environ['PATH']}")
+    cli("nsys", *QUICK, "-o", "out.nsys-rep", "-f", "--open", sys.executable, script(APP))
+    assert row(load("out.nsys-rep"), "work").count == 3
+    while not Path("opened").exists():
+        time.sleep(0.02)
+    assert Path("opened").read_text() == f"{tmp_path}/out.nsys-rep\n"
+
+
+def test_only_a_raw_stream():
+    body = '[ "$1" = --version ] && echo version 2025.3.1 && exit; touch out.qdstrm'
+    env = {"NVTXBRIDGE_NSYS": executable("install/target-linux-x64/nsys", body)}
+    executable("install/host-linux-x64/QdstrmImporter", "echo x: libdw.so.1: cannot open shared object file; exit 127")
+    (line,) = complaints(cli("nsys", "-o", "out", "true", env=env, status=1).stderr)
+    assert "out.qdstrm" in line and "libdw1" in line
+
+
+def test_profile_blocks_inside_nsys_launch(nsys):
+    app = script("""
+        import nvtxbridge
+        with nvtxbridge.region("outside"):
+            pass
+        for name in ("first", "second"):
+            with nvtxbridge.profile(output="sub/block") as block, nvtxbridge.region(name):
+                pass
+        print(block)
+    """)
+    other = executable("other/nsys", "echo version 2099.1")  # not the one that runs the session
+    done = run(nsys, "launch", "-t", "nvtx", "sh", "-c", f"NVTXBRIDGE_NSYS={other} {sys.executable} {app}")
+    assert [counts(load(f"sub/{name}.nsys-rep")) for name in ("block", "block.2")] == [{"first": 1}, {"second": 1}]
+    assert "second  region" in done.stdout
+
+
+@pytest.mark.parametrize(("ranks", "expected"), [([], [0, 1]), (["--ranks", "1"], [1])])
+def test_mpi_ranks_under_nsys(nsys, mpirun, ranks, expected):
+    done = run(*mpirun, "-n", 2, *CLI, "nsys", *QUICK, "-o", "out/app", *ranks, sys.executable, script(APP))
+    report = load("out")
+    assert sorted(os.listdir("out")) == [f"app.rank{rank}.nsys-rep" for rank in expected]
+    assert (report.ranks, report.missing_ranks) == (expected, sorted({0, 1} - set(expected)))
+    assert (
+        row(report, "work").count == 3 * len(expected)
+        and done.stdout.count("the end") == 2
+        and "work" not in done.stderr
+    )
+
+
+def test_mpirun_inside_nsys_keeps_the_ranks_apart(nsys, mpirun):
+    cli("nsys", *QUICK, "-o", "out", *mpirun, "-n", 3, sys.executable, script(APP))
+    assert row(load("out.nsys-rep"), "work").balance.slowest_rank == 2
+
+
+def test_four_ranks_share_a_folder_and_the_slow_one_is_named(mpirun):
+    for _ in range(2):
+        done = run(*mpirun, "-n", 4, *CLI, "record", "-o", "out/deep", "--", sys.executable, script(APP))
+    assert done.stdout == "the end\n" * 4 and "work" not in done.stderr and len(os.listdir("out/deep")) == 8
+    report = as_json("out/deep")
+    (work,) = (entry for entry in report["ranges"] if entry["name"] == "work")
+    assert (work["count"], work["slowest_rank"], report["slowest_rank"]) == (12, 2, 2) and work["imbalance"] > 1
+    assert "Slowest of 4 ranks: rank 2" in cli("report", "out/deep").stdout

@@ -1,0 +1,189 @@
+import os
+import re
+import sys
+from pathlib import Path
+
+import pytest
+
+import nvtxbridge
+from support import CLI, EXAMPLES, as_json, cli, complaints, counts, python, row, run, script, tree
+
+
+def test_importing_is_light():
+    loaded = python("import sys, nvtxbridge; nvtxbridge.install(); print(*sys.modules)").stdout.split()
+    assert not {"numpy", "rich", "argparse", "nvtx", "numba", "cupy", "triton", "dpctl", "shtab"} & set(loaded)
+
+
+def test_connectors_use_only_public_names():
+    import nvtxbridge.connectors
+
+    sources = [file.read_text() for file in Path(nvtxbridge.connectors.__file__).parent.glob("*.py")]
+    assert len(sources) == 6
+    for source in sources:
+        assert set(re.findall(r"\bnvtxbridge\.(\w+)", source)) <= set(nvtxbridge.__all__)
+        assert "from nvtxbridge" not in source and "bridge._" not in source
+
+
+def test_mistakes_in_the_call_name_what_is_known(plug):
+    name = plug(lambda bridge: pytest.fail("attached"))
+    with pytest.raises(ValueError, match=r"'cuppy'.*cupy, dpctl, dpnp, kokkos, numba, sycl, toy, triton"):
+        nvtxbridge.install(name, "cuppy")
+    with pytest.raises(TypeError, match=r"'snyc'.*sync"):
+        nvtxbridge.install(name, snyc=True)
+
+
+def test_a_missing_framework_and_a_failing_connector_do_not_stop_the_others(plug, capsys):
+    original = os.getcwd
+
+    def fail_halfway(bridge):
+        bridge.wrap(os, "getcwd")
+        raise RuntimeError("half way")
+
+    names = plug(print, ("not_a_module",), "absent"), plug(fail_halfway, name="broken"), plug(id, name="good")
+    assert nvtxbridge.install(*names) == ("good",) and os.getcwd is original
+    absent, broken = complaints(capsys.readouterr().err)
+    assert "not_a_module is not installed" in absent and "RuntimeError: half way" in broken
+
+
+@pytest.mark.parametrize(("name", "source"), [("cupy", "__version__ = '9.6'"), ("triton", "__version__ = '2.1'")])
+def test_an_unsupported_version_says_so(name, source):
+    script(source, f"{name}.py")
+    done = python(f"import nvtxbridge; print(nvtxbridge.install('{name}'))")
+    assert done.stdout == "()\n" and "is not supported" in done.stderr
+
+
+def test_installing_twice_changes_nothing(plug):
+    attached = []
+    name = plug(attached.append)
+    nvtxbridge.install(name), nvtxbridge.install(name), nvtxbridge.install(), nvtxbridge.install()
+    assert len(attached) == 1
+
+
+def test_without_a_name_connectors_wait_for_their_import(plug, monkeypatch, tmp_path):
+    for name in ("frame_one", "frame_two", "frame_part"):
+        script("done = True", f"{name}.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    finders, environment, seen = list(sys.meta_path), dict(os.environ), []
+
+    def attach(bridge):
+        seen.append(sys.modules["frame_one"].done)
+        bridge.when_imported("frame_part", lambda module: seen.append(module.__name__))
+
+    plug(attach, ("frame_one",), "one")
+    nvtxbridge.install()
+    plug(lambda bridge: seen.append("two"), ("frame_two",), "two")
+    assert seen == []
+    import frame_one
+    import frame_part  # noqa: F401
+
+    assert seen == [True, "frame_part"] and type(frame_one.__loader__).__name__ == "SourceFileLoader"
+    nvtxbridge.uninstall()
+    import frame_two  # noqa: F401
+
+    assert (len(seen), sys.meta_path, dict(os.environ)) == (2, finders, environment)
+
+
+def test_settings_apply_and_are_taken_back(bridge, capfd):
+    def launch(*labels):
+        for label in labels:
+            bridge.end(bridge.begin(label))
+
+    nvtxbridge.install(
+        "toy", output=Path("out"), every=2, events=["kernel"], include=re.compile("^a"), names="nonsense"
+    )
+    launch("a", "a", "a", "b")
+    nvtxbridge.mark("left out")
+    nvtxbridge.uninstall()
+    assert [(found["name"], found["count"]) for found in as_json("out")["ranges"]] == [("a", 2)]
+    with nvtxbridge.profile() as block:
+        nvtxbridge.mark("back")
+    assert counts(block.report) == {"back": 1} and len(complaints(capfd.readouterr().err)) == 1
+
+
+def test_begin_end_and_counter(bridge):
+    with nvtxbridge.profile() as block:
+        section = bridge.begin("phase", "section")
+        outer = bridge.begin("7Advance", "region")
+        bridge.begin("left open \udc80", "copy")
+        bridge.end(section), bridge.end(outer), bridge.end(outer), bridge.end(0), bridge.end(section)
+        bridge.counter("residual", 0.5), bridge.counter("residual", -2)
+    assert tree(block.report) == {"phase": 1, "Advance": 1, "Advance > left open \\udc80": 1}
+    assert block.report.counters == {"residual": (2, -2, 0.5)}
+
+
+def test_the_rename_hook_runs_once_per_label(plug, capsys):
+    asked = []
+
+    def rename(name, label, kind):
+        asked.append((name, label, kind))
+        return {"Advance": "step"}.get(name) if name != "bad" else 1 / 0
+
+    handed = []
+    nvtxbridge.install(plug(handed.append, nvtxbridge_rename=rename))
+    with nvtxbridge.profile() as block:
+        for label in ("7Advance", "kept", "bad") * 3:
+            nvtxbridge.install("toy")
+            handed[0].end(handed[0].begin(label))
+    assert asked == [("Advance", "7Advance", "kernel"), ("kept", "kept", "kernel"), ("bad", "bad", "kernel")]
+    assert counts(block.report) == {"step": 3, "kept": 3, "bad": 3} and row(block.report, "step").full_name == "Advance"
+    assert len(complaints(capsys.readouterr().err)) == 1
+
+
+@pytest.fixture(scope="module")
+def plugin_site(tmp_path_factory):
+    import shutil
+
+    site = tmp_path_factory.mktemp("site")
+    source = shutil.copytree(EXAMPLES / "connector_plugin", tmp_path_factory.mktemp("source") / "plugin")
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--target", site, source)
+    return site
+
+
+APP = """
+    import multiprocessing, subprocess, sys
+    import toylib
+
+    def work(name):
+        toylib.Kernel(name)(toylib.upload([1.0, 2.0]))
+
+    if __name__ == "__main__":
+        work("toy_parent")
+        for method in ("fork", "spawn"):
+            child = multiprocessing.get_context(method).Process(target=work, args=[method])
+            child.start()
+            child.join()
+        subprocess.run([sys.executable, "-c", "import toylib; toylib.Kernel('subprocess')([])"], check=True)
+        print(sys.modules["sitecustomize"].mine)
+"""
+
+
+def test_an_installed_plugin_attaches_to_an_unchanged_script_and_its_children(plugin_site, tmp_path):
+    (tmp_path / "own").mkdir()
+    script("mine = 'my sitecustomize ran'", "own/sitecustomize.py")
+    done = cli(
+        "record", "-o", "out", sys.executable, script(APP), env={"PYTHONPATH": f"{plugin_site}:{tmp_path / 'own'}"}
+    )
+    report = as_json("out")
+    assert done.stdout == "my sitecustomize ran\n" and len(os.listdir("out")) == 4
+    found = {entry["name"]: entry["count"] for entry in report["ranges"]}
+    assert found == {"parent": 1, "fork": 1, "spawn": 1, "subprocess": 1, "toylib.upload": 3}
+    assert report["counters"] == [{"name": "toylib bytes", "samples": 3, "min": 16, "max": 16}]
+
+
+def test_a_broken_plugin_is_skipped(tmp_path):
+    (tmp_path / "bad-1.dist-info").mkdir()
+    script("Name: bad\nVersion: 1", "bad-1.dist-info/METADATA")
+    script("[nvtxbridge]\nbad = no_such_module", "bad-1.dist-info/entry_points.txt")
+    done = python("import nvtxbridge; print(nvtxbridge.install('kokkos'))")
+    assert done.stdout == "('kokkos',)\n" and len(complaints(done.stderr)) == 1
+
+
+def test_a_python_without_nvtxbridge_is_unharmed():
+    run(sys.executable, "-m", "venv", "--without-pip", "bare")
+    show = ["bare/bin/python", "-c", "import sys; print(sys.path)"]
+    done = run(*CLI, "record", *show)
+    assert (
+        done.stdout == run(*show).stdout
+        and "nothing was recorded" in done.stderr
+        and len(done.stderr.splitlines()) == 1
+    )

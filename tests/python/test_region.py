@@ -1,0 +1,197 @@
+import asyncio
+import contextlib
+import inspect
+import os
+import pickle
+import threading
+
+import pytest
+
+import nvtxbridge
+from nvtxbridge import region
+from support import complaints, counts, python, tree
+from support.native import Nvtx, probe_environment
+
+
+@region("decorated")
+def recurse(depth: int = 2) -> int:
+    """Recurses."""
+    return depth and recurse(depth - 1) + 1
+
+
+class Solver:
+    @region
+    def step(self):
+        return self
+
+    @region()
+    @classmethod
+    def make(cls):
+        return cls()
+
+
+def test_blocks_decorators_and_marks():
+    with nvtxbridge.profile() as run:
+        with pytest.raises(KeyError), region(name="outer", color=0xFF8800):
+            assert recurse(1) == 1
+            nvtxbridge.mark("converged")
+            raise KeyError
+        assert isinstance(Solver.make().step(), Solver)
+    inside = {"outer > decorated": 1, "outer > decorated > decorated": 1, "outer > converged": 1}
+    assert tree(run.report) == {"outer": 1, **inside, "Solver.make": 1, "Solver.step": 1}
+    assert pickle.loads(pickle.dumps(recurse)) is recurse and recurse.__doc__ == "Recurses."
+    assert str(inspect.signature(recurse)) == "(depth: int = 2) -> int"
+
+
+def test_one_object_on_threads_that_leave_in_another_order():
+    shared, entered, left = region("shared"), threading.Event(), threading.Event()
+
+    def work():
+        with shared:
+            entered.set()
+            left.wait()
+            nvtxbridge.mark("still inside")
+
+    with nvtxbridge.profile() as run:
+        thread = threading.Thread(target=work)
+        with shared, shared:
+            thread.start()
+            entered.wait()
+        nvtxbridge.mark("outside")
+        left.set()
+        thread.join()
+    assert tree(run.report) == {"shared": 2, "shared > shared": 1, "shared > still inside": 1, "outside": 1}
+
+
+def test_interleaved_tasks_never_close_each_others_regions():
+    shared = region("shared")
+
+    @region("task")
+    async def task(name, delay):
+        with contextlib.ExitStack() as stack, shared:
+            stack.enter_context(region(name))
+            await asyncio.sleep(delay)
+        return name
+
+    async def main():
+        return await asyncio.gather(task("quick", 0.01), task("slow", 0.1))
+
+    with nvtxbridge.profile() as run:
+        assert asyncio.run(main()) == ["quick", "slow"] and inspect.iscoroutinefunction(task)
+    times = {row.name: row for row in run.report.rows}
+    assert counts(run.report, "region") == {"task": 2, "shared": 2, "quick": 1, "slow": 1}
+    assert times["slow"].total_ns > 0.099e9 and times["shared"].max_ns > 0.099e9
+    assert times["quick"].total_ns < times["slow"].total_ns
+
+
+def test_generators_count_once_and_keep_their_protocol():
+    @region("generator")
+    def echo():
+        try:
+            yield (yield 1)
+        except KeyError:
+            return "caught"
+
+    @region("async generator")
+    async def stream():
+        try:
+            yield (yield 1)
+        except KeyError:
+            yield "caught"
+
+    async def consume():
+        items = stream()
+        found = [await anext(items), await items.asend(2), await items.athrow(KeyError())]
+        await items.aclose()
+        return found
+
+    with nvtxbridge.profile() as run:
+        items = echo()
+        assert [next(items), items.send(2)] == [1, 2]
+        with region("between"), pytest.raises(StopIteration, match="caught"):
+            items.throw(KeyError())
+        assert asyncio.run(consume()) == [1, 2, "caught"]
+    assert tree(run.report) == {"generator": 1, "between": 1, "async generator": 1}
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (lambda: region(5), "must be a str"),
+        (lambda: region().__enter__(), "needs a name"),
+        (lambda: region("r", color="no colour"), "unknown color"),
+        (lambda: region("r", colour="red"), "colour"),
+        (lambda: region("r")(Solver), "decorates functions"),
+        (lambda: nvtxbridge.mark(None), "must be a str"),
+    ],
+)
+def test_mistakes_name_their_cause(mistake, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        mistake()
+
+
+PROGRAM = """
+    import nvtx, nvtxbridge
+    def numbers():
+        with nvtxbridge.region("suspended"):
+            yield
+    with nvtx.annotate("theirs"), nvtxbridge.region("ours", color="red"):
+        list(numbers())
+"""
+
+
+def test_nvtx_sees_colours_start_end_ranges_and_the_users_own(tmp_path):
+    python(PROGRAM, env=probe_environment(tmp_path / "log"))
+    nvtx = Nvtx(tmp_path / "log")
+    assert [(call.domain, call.name) for call in nvtx.of("push")] == [("default", "theirs"), ("nvtxbridge", "ours")]
+    assert nvtx.of("push")[1].color == 0xFFFF0000 and nvtx.names("start") == ["suspended"]
+
+
+def test_nvtx_disable(tmp_path):
+    python(PROGRAM, env=probe_environment(tmp_path / "log") | {"NVTX_DISABLE": 1})
+    assert not Nvtx(tmp_path / "log").calls
+
+
+class TestProfile:
+    def test_it_holds_only_its_block_and_prints(self):
+        for name in ("first", "<b>second</b>"):
+            with region("around"), nvtxbridge.profile(output="run") as run, region(name):
+                pass
+            assert counts(run.report) == {name: 1} and name in str(run)
+        assert "&lt;b&gt;second" in run._repr_html_() and len(os.listdir("run")) == 2
+
+    def test_the_run_that_is_recorded_around_it_loses_nothing(self, bridge):
+        nvtxbridge.install("toy", output="whole")
+        with region("around"), nvtxbridge.profile() as run, region("inside"):
+            pass
+        assert tree(run.report) == {"inside": 1}
+        assert tree(nvtxbridge.report.load("whole")) == {"around": 1, "around > inside": 1}
+
+    def test_an_empty_a_nested_and_an_unwritable_block_say_so(self, capfd):
+        with nvtxbridge.profile() as empty, nvtxbridge.profile() as nested:
+            pass
+        with nvtxbridge.profile(output="/proc/none") as unwritable, region("r"):
+            pass
+        assert "no ranges" in str(empty) and "no result" in str(nested) and "nvtxbridge: " in str(unwritable)
+        assert len(complaints(capfd.readouterr().err)) == 2
+
+    def test_blocks_leave_no_mapping_behind(self):
+        def mappings():
+            with open("/proc/self/maps") as maps:
+                return maps.read().count(".nvtxrec")
+
+        before = mappings()
+        for _ in range(50):
+            with nvtxbridge.profile(), region("r"):
+                pass
+        assert mappings() <= before
+
+    def test_under_a_waiting_profiler_it_calls_the_cuda_profiler_api(self, plain_host):
+        program = f"""
+            import ctypes, nvtxbridge
+            ctypes.CDLL("{plain_host.folder}/libcuda.so.1")
+            with nvtxbridge.profile():
+                print("block", flush=True)
+        """
+        done = python(program, env={"NV_COMPUTE_PROFILER_PERFWORKS_DIR": "/opt/ncu"})
+        assert done.stdout.split() == ["cuProfilerStart", "block", "cuProfilerStop"]

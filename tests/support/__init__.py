@@ -1,0 +1,101 @@
+"""What the tests and the benchmarks share."""
+
+import importlib.util
+import json
+import os
+import shutil
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+PROGRAMS = ROOT / "tests/programs"
+DATA = ROOT / "tests/data"
+EXAMPLES = ROOT / "examples"
+CLI = [sys.executable, "-m", "nvtxbridge"]
+
+
+def run(*command, env=None, status=0, **options):
+    """Runs a command and checks its exit status, unless that is None."""
+    environment = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
+    if "input" not in options:
+        options.setdefault("stdin", subprocess.DEVNULL)
+    arguments = [word if isinstance(word, bytes) else str(word) for word in command]
+    done = subprocess.run(
+        arguments, env=environment, capture_output=True, text=True, errors="surrogateescape", **options
+    )
+    assert status is None or done.returncode == status, f"status {done.returncode}\n{done.stdout}\n{done.stderr}"
+    return done
+
+
+def cli(*arguments, **options):
+    return run(*CLI, *arguments, **options)
+
+
+def script(source, name="app.py"):
+    Path(name).write_text(textwrap.dedent(source))
+    return Path(name).absolute()
+
+
+def python(source, **options):
+    return run(sys.executable, script(source), **options)
+
+
+def executable(path, source):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(f"#!/bin/sh\n{textwrap.dedent(source)}\n")
+    path.chmod(0o755)
+    return path.absolute()
+
+
+def as_json(*arguments):
+    return json.loads(cli("report", *arguments, "--format", "json").stdout)
+
+
+def counts(report, *kinds):
+    return {row.name: row.count for row in report.rows if not kinds or row.kind in kinds}
+
+
+def row(report, name):
+    (found,) = (row for row in report.rows if row.name == name)
+    return found
+
+
+def stems(names):
+    """Names without their hashes."""
+    return {name.partition(" ~")[0] for name in names}
+
+
+def complaints(stderr):
+    return [line for line in stderr.splitlines() if line.startswith("nvtxbridge: ")]
+
+
+def assert_one_line(done, *parts):
+    assert len(done.stderr.splitlines()) == 1 and done.stderr.startswith("nvtxbridge: "), done.stderr
+    assert all(str(part) in done.stderr for part in parts), done.stderr
+
+
+def need_program(name):
+    return shutil.which(name) or pytest.skip(f"{name} is not installed")
+
+
+def need_module(name):
+    if not importlib.util.find_spec(name):
+        pytest.skip(f"{name} is not installed")
+
+
+def need_path(variable):
+    return Path(os.environ.get(variable) or pytest.skip(f"{variable} is not set"))
+
+
+def tree(report):
+    """{"outer > inner": count}"""
+    found, stack = {}, []
+    for depth, node in report._walk():
+        stack[depth:] = [node.key.name]
+        found[" > ".join(stack)] = node.count
+    return found

@@ -1,0 +1,30 @@
+"""nsys's own summaries, to hold the reports against."""
+
+import csv
+import io
+from collections import Counter
+
+from support import run
+
+
+def stats(nsys, report, export):
+    text = run(nsys, "stats", "--quiet", "--format=csv", f"--report={report}", export).stdout
+    return list(csv.DictReader(io.StringIO(text)))
+
+
+def assert_kernel_times_agree(nsys, export, report):
+    """nsys prints range/kernel, and both may hold a slash."""
+    theirs = Counter()
+    names = sorted((row.name for row in report.rows), key=len, reverse=True)
+    for line in stats(nsys, "cuda_gpu_kern_sum:nvtx-name", export):
+        owner = next((name for name in names if line["Name"].startswith(f"{name}/")), "(outside any range)")
+        theirs[owner] += int(line["Total Time (ns)"])
+    ours = Counter()
+    for row in report.rows:
+        ours[row.name] += row.gpu_self_ns
+    for source in report._sources:  # nsys leaves graphs out of this summary
+        for batch in source.timeline():
+            if getattr(batch, "category", None) == "graph":
+                for key, duration in zip(batch.key, batch.duration, strict=True):
+                    ours[batch.keys[key].name] -= duration
+    assert len(theirs) > 5 and +ours == theirs
