@@ -1,0 +1,89 @@
+"""Whole commands, from start to exit."""
+
+import os
+import shutil
+import statistics
+import struct
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+from support import CLI, run
+from support.native import Host, as_script
+
+
+def cost(*command):
+    """Seconds, and the peak resident memory in MB."""
+    started = time.perf_counter()
+    child = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
+    _, child.returncode, usage = os.wait4(child.pid, 0)
+    assert child.returncode == 0
+    return time.perf_counter() - started, usage.ru_maxrss / 1000
+
+
+def compare(measure, *commands):
+    rounds = measure(lambda: [[cost(*command) for command in commands] for _ in range(3)])
+    return [tuple(map(statistics.median, zip(*costs, strict=True))) for costs in zip(*rounds, strict=True)]
+
+
+def emit(ranges, *profiler, env=None):
+    """Regions of 20 names, each around a thousand kernels of 50 names."""
+    step = [("repeat", f"kernel {index}", 20) for index in range(50)]
+    steps = [
+        command
+        for index in range(ranges // 1001 + 1)
+        for command in (("push", f"region {index % 20}"), *step, ("pop",))
+    ]
+    run(*profiler, *Host().command(), input=as_script([("init",), *steps]), env=env)
+
+
+@pytest.fixture(scope="module")
+def profiles(nsys, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("profiles")
+    for name, ranges in (("1m", 10**6), ("10m", 10**7)):
+        options = ["-t", "nvtx", "-s", "none", "--cpuctxsw=none", "--export=sqlite", "-o", folder / name]
+        emit(ranges, nsys, "profile", *options, env={"NVTXBRIDGE_OUTPUT": folder / name})
+    yield folder
+    shutil.rmtree(folder)
+
+
+def test_a_million_ranges(nsys, profiles, measure, record_ratio):
+    theirs = [nsys, "stats", "-r", "nvtx_sum", profiles / "1m.sqlite"]
+    stats, export, recording = compare(
+        measure, theirs, [*CLI, "report", profiles / "1m.sqlite"], [*CLI, "report", profiles / "1m"]
+    )
+    record_ratio("Table from an nsys export of 1M ranges: against nsys stats", export[0], stats[0], "s", 1)
+    record_ratio("Table from a recording of 1M ranges: against nsys stats", recording[0], stats[0], "s", 0.2)
+
+
+@pytest.mark.parametrize(("sort", "suffix"), [("nsys export", ".sqlite"), ("recording", "")])
+def test_ten_million_ranges(profiles, measure, record_ratio, sort, suffix):
+    small, large = compare(measure, *([*CLI, "report", profiles / f"{name}{suffix}"] for name in ("1m", "10m")))
+    record_ratio(f"10M ranges against 1M, {sort}", large[0], small[0], "s", 11)
+    record_ratio(f"10M ranges, {sort}: memory against 1 GB", large[1], 1000, "MB", 1)
+
+
+def copies_as_ranks(recording, folder, ranks):
+    data = bytearray(next(Path(recording).iterdir()).read_bytes())
+    Path(folder).mkdir()
+    for rank in range(ranks):
+        struct.pack_into("<ii", data, 60, rank, ranks)
+        Path(folder, f"{rank}.nvtxrec").write_bytes(data)
+    return [*CLI, "report", folder]
+
+
+def test_many_ranks(measure, record_ratio):
+    for name, ranges in (("brief", 1000), ("long", 50_000)):
+        step = [("repeat", f"kernel {index}", ranges // 50) for index in range(50)]
+        run(*Host().command(), input=as_script([("init",), ("push", "step"), *step]), env={"NVTXBRIDGE_OUTPUT": name})
+    commands = (
+        copies_as_ranks("brief", "few", 128),
+        copies_as_ranks("brief", "many", 1024),
+        copies_as_ranks("long", "busy", 1024),
+    )
+    few, many, busy = compare(measure, *commands)
+    shutil.rmtree("busy")
+    record_ratio("1,024 ranks against 128", many[0], few[0], "s", 9)
+    record_ratio("1,024 ranks: memory with 50 times the events", busy[1], many[1], "MB", 1.05)
