@@ -35,14 +35,16 @@ def table(entries):
 
 def chart(entries):
     height = ROW * (len(entries) + 2)
-    yield f'<svg xmlns="http://www.w3.org/2000/svg" width="{LEFT + 440}" height="{height}" font-family="sans-serif" font-size="12">'
+    yield f'<svg xmlns="http://www.w3.org/2000/svg" width="{LEFT + 440}" height="{height}" font-size="12"'
+    yield ' font-family="sans-serif">'
     yield '<rect width="100%" height="100%" fill="white"/>'
     for row, entry in enumerate(entries, 1):
         width = SCALE * min(max(entry["ratio"] / entry["target"], 0), FURTHEST)
         colour, top = "#76b900" if is_met(entry) else "#d9534f", ROW * row + 6
         yield f'<text x="{LEFT - 8}" y="{top + 12}" text-anchor="end">{html.escape(entry["case"], quote=False)}</text>'
         yield f'<rect x="{LEFT}" y="{top}" width="{width:.1f}" height="16" fill="{colour}"/>'
-        yield f'<text x="{LEFT + max(width, SCALE) + 6:.0f}" y="{top + 12}">{entry["ratio"]:.2f} (target {entry["target"]:g})</text>'
+        figures = f"{entry['ratio']:.2f} (target {entry['target']:g})"
+        yield f'<text x="{LEFT + max(width, SCALE) + 6:.0f}" y="{top + 12}">{figures}</text>'
     yield f'<path d="M{LEFT + SCALE} {ROW}V{height - ROW // 2}" stroke="black"/>'
     yield f'<text x="{LEFT + SCALE}" y="16" text-anchor="middle">target (shorter is better)</text></svg>\n'
 

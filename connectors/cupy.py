@@ -27,7 +27,7 @@ THIN_MODULES = ("cupy.random", "cupy.cublas", "cupyx.cusparse", "cupyx.cusolver"
 # The libraries' own bindings name what came by no wrapped function, such as one imported before install().
 BINDINGS = ("cublas", "curand", "cusolver", "cusparse")
 LAUNCHES_NOTHING = re.compile(
-    r"^(_|check|create|destroy|[gs]et|reset|default_rng|seed|is_|available|Sp(Mat|Vec|MM|SM)Descr|DnMatDescr)"
+    r"^(_|check|create|destroy|[gs]et|reset|seed|is_|available|Sp(Mat|Vec|MM|SM)Descr|DnMatDescr)"
     r"|[bB]ufferSize|[cC]reate|[dD]estroy|[GS]et[A-Z]|[GS]et$"
 )
 

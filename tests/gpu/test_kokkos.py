@@ -7,7 +7,7 @@ import pytest
 from nvtxbridge import _native
 from nvtxbridge.report import load
 from support import PROGRAMS, cli, complaints, counts, need_module, need_path, row, run, stems
-from support.nsys_stats import assert_kernel_times_agree
+from support.nsys_stats import ONLY_THE_BRIDGE, assert_kernel_times_agree
 
 pytestmark = pytest.mark.gpu
 
@@ -35,9 +35,9 @@ def test_plain_ncu_names_the_kernels(ncu, peclet):
 
 
 def test_kernel_times_agree_with_nsys(nsys, under_nsys, peclet):
-    _, report = under_nsys(*peclet)
+    _, report = under_nsys(ONLY_THE_BRIDGE, *peclet)
     assert_kernel_times_agree(nsys, "out.sqlite", report)
-    assert report.named_share > 0.3 and any(entry.gpu_copy_ns for entry in report.rows)
+    assert report.named_share > 0.9 and any(entry.gpu_copy_ns for entry in report.rows)
 
 
 def test_sync_spares_a_graph_capture(peclet):

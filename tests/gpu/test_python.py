@@ -5,7 +5,7 @@ import pytest
 
 from nvtxbridge.report import load
 from support import EXAMPLES, PROGRAMS, cli, counts, need_module, python, row, script, tree
-from support.nsys_stats import assert_kernel_times_agree
+from support.nsys_stats import ONLY_THE_BRIDGE, assert_kernel_times_agree
 
 pytestmark = pytest.mark.gpu
 
@@ -46,7 +46,7 @@ def test_a_mixed_workload_is_named_once(under_ncu):
 
 
 def test_kernel_times_copies_and_memory_under_nsys(nsys, under_nsys):
-    done, report = under_nsys("--events", "all", sys.executable, PROGRAMS / "cupy_mixed.py")
+    done, report = under_nsys(ONLY_THE_BRIDGE, "--events", "all", sys.executable, PROGRAMS / "cupy_mixed.py")
     assert_kernel_times_agree(nsys, "out.sqlite", report)
     assert row(report, "cupy copy to device").gpu_copy_ns > 0 and row(report, "cupy copy to host").gpu_copy_ns > 0
     assert counts(report, "compile") and [kernels for name, kernels in counts(report).items() if name == "fill"] == [1]

@@ -119,18 +119,8 @@ def test_a_filter_that_matched_nothing():
 
 
 def test_the_real_ncu_accepts_the_arguments(ncu):
-    done = cli(
-        "ncu",
-        "-t",
-        "nvtx",
-        "--clock-control",
-        "none",
-        "--region=r",
-        "--kernel",
-        "a/b, c@d [x]",
-        "--count=1",
-        "echo",
-        "ran",
-        status=1,
-    )
-    assert done.stdout == "ran\n" and "==ERROR==" not in done.stderr and "no kernel" in done.stderr
+    words = ["-t", "nvtx", "--clock-control", "none", "--region=r", "--kernel", "a/b, c@d [x]", "--count=1", "true"]
+    done = cli("ncu", *words, status=1)
+    (line,) = complaints(done.stderr)
+    assert "unrecognised option" not in done.stdout + done.stderr
+    assert "no kernel" in line or "no NVIDIA driver" in line

@@ -51,6 +51,6 @@ def plain_host():
 
 @pytest.fixture(scope="session")
 def gpu():
-    from nvtxbridge.nsight.doctor import _describe_gpu
+    from nvtxbridge.nsight.doctor import describe_gpu
 
-    return _describe_gpu().get("gpu") or pytest.skip("no NVIDIA GPU")
+    return describe_gpu().get("gpu") or pytest.skip("no NVIDIA GPU")

@@ -6,6 +6,9 @@ from collections import Counter
 
 from support import run
 
+# nsys names a kernel by the innermost range of any domain, and CUB and Thrust push ranges of their own.
+ONLY_THE_BRIDGE = "--nvtx-domain-include=nvtxbridge"
+
 
 def stats(nsys, report, export):
     text = run(nsys, "stats", "--quiet", "--format=csv", f"--report={report}", export).stdout

@@ -51,6 +51,8 @@ class Profiling:
         return status
 
     def _why_no_report(self, status: int) -> str:
+        from nvtxbridge.nsight import doctor
+
         request = self._request
         wanted = [
             f'{sort} "{name}"'
@@ -59,6 +61,8 @@ class Profiling:
         ]
         if cause := failures.explain_ncu(self._log):
             return cause
+        if status != 0 and self._install.tool == "ncu" and "cuda" not in doctor.describe_gpu():
+            return failures.NO_DRIVER  # ncu says so only on the program's own stderr
         if status != 0:
             return f"the program or {self._install.tool} ended with status {status} before anything was profiled"
         if wanted:

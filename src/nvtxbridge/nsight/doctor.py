@@ -48,7 +48,7 @@ def _library() -> Part:
     )
 
 
-def _describe_gpu() -> dict[str, Any]:
+def describe_gpu() -> dict[str, Any]:
     outcome = helper.run([*_PROBE, "describe"], _TIMEOUT)
     with contextlib.suppress(ValueError):
         return dict(json.loads(outcome.last_line))
@@ -233,7 +233,7 @@ def program_part(program: str) -> Part:
 
 def examine() -> Iterator[Part]:
     yield _library()
-    gpu = _describe_gpu()
+    gpu = describe_gpu()
     yield from _driver_parts(gpu)
     yield counter_permission(_read("/proc/driver/nvidia/params"), _read("/proc/self/status"))
 

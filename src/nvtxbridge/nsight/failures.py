@@ -7,6 +7,8 @@ PERMISSION_REMEDY = (
     "NVreg_RestrictProfilingToAdminUsers=0. `nvtxbridge nsys` needs no counters"
 )
 
+NO_DRIVER = "ncu finds no NVIDIA driver or GPU here. `nvtxbridge record` works without one"
+
 _KNOWN = {
     "ERR_NVGPUCTRPERM": f"the GPU's counters are for administrators only. {PERMISSION_REMEDY}",
     "driver resource (was|is) unavailable|resource unavailable": (
@@ -17,9 +19,7 @@ _KNOWN = {
         "or update the driver"
     ),
     "lock file|InterprocessLockFailed": ("ncu's lock file belongs to another user. Set TMPDIR to a folder of your own"),
-    r"libcuda\.so|no CUDA.capable device|failed to connect to the CUDA driver": (
-        "ncu finds no NVIDIA driver or GPU here. `nvtxbridge record` works without one"
-    ),
+    r"libcuda\.so|no CUDA.capable device|failed to connect to the CUDA driver": NO_DRIVER,
     "LibraryNotLoaded|not supported on (this )?device": (
         "ncu cannot reach the counters of this GPU, as in some sandboxes and virtual machines. `nvtxbridge nsys` "
         "needs no counters"
