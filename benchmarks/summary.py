@@ -9,16 +9,21 @@ from pathlib import Path
 ROW, LEFT, SCALE, FURTHEST = 22, 470, 200, 1.6
 
 
+def ratio_of(entry):
+    """None where the yardstick is too small to measure: without a tool, nvtx.annotate adds nothing at all."""
+    return None if entry["unit"] == "ns" and entry["yardstick"] < 1 else entry["ours"] / entry["yardstick"]
+
+
 def ratios_in(files):
     documents = [json.loads(Path(file).read_text()) for file in files]
     entries = [
         entry for document in documents for test in document["benchmarks"] for entry in test["extra_info"]["ratios"]
     ]
-    return [entry | {"ratio": entry["ours"] / entry["yardstick"]} for entry in entries]
+    return [entry | {"ratio": ratio_of(entry)} for entry in entries]
 
 
 def is_met(entry):
-    return round(entry["ratio"], 2) <= entry["target"]
+    return entry["ratio"] is not None and round(entry["ratio"], 2) <= entry["target"]
 
 
 def table(entries):
@@ -30,7 +35,8 @@ def table(entries):
             for value in (entry["ours"], entry["yardstick"])
         )
         verdict = f"{entry['target']:g}, {'met' if is_met(entry) else '**missed**'}" if entry["target"] else ""
-        yield f"| {entry['case']} | {' | '.join(times)} | {entry['ratio']:.2f} | {verdict} |"
+        ratio = "none" if entry["ratio"] is None else f"{entry['ratio']:.2f}"
+        yield f"| {entry['case']} | {' | '.join(times)} | {ratio} | {verdict} |"
 
 
 def chart(entries):
@@ -52,4 +58,6 @@ def chart(entries):
 if __name__ == "__main__":
     found = ratios_in(sys.argv[2:])
     print("\n".join(table(found)))
-    Path(sys.argv[1]).write_text("\n".join(chart([entry for entry in found if entry["target"]])))
+    Path(sys.argv[1]).write_text(
+        "\n".join(chart([entry for entry in found if entry["target"] and entry["ratio"] is not None]))
+    )

@@ -15,6 +15,12 @@ LONG = "solver::Stencil<" + "Kokkos::View<double**>, " * 10 + "solver::advance_a
 TAKING_TURNS = "\n".join(f"kernel number {index:02}" for index in range(8))
 
 
+def middle_mean(values):
+    """Of the middle half. A shared machine runs at two speeds, and a median would jump between them."""
+    quarter = len(values) // 4
+    return statistics.mean(sorted(values)[quarter:-quarter])
+
+
 @pytest.fixture
 def tools(plain_host):
     """The control is a copy of the baseline, and shows what the method can resolve."""
@@ -26,7 +32,7 @@ def tools(plain_host):
 
 @pytest.fixture
 def time_pairs(plain_host, measure):
-    def time(tools, labels, batches, pairs, profiler=(), env=None, average=statistics.median):
+    def time(tools, labels, batches, pairs, profiler=(), env=None, average=middle_mean):
         command = [plain_host.folder / "pairs", batches * len(tools), pairs, labels, *tools.values()]
         lines = measure(lambda: run(*profiler, *command, env=env)).stdout.splitlines()
         times = defaultdict(list)
@@ -67,7 +73,7 @@ def test_no_profiler(tools, time_pairs, record_ratio):
 )
 def test_under_nsys(tools, time_pairs, under_nsys, record_ratio, case, labels, targets):
     assert (len(SHORT), len(LONG)) == (16, 300)
-    report(record_ratio, case, time_pairs(tools, labels, 300, 1000, under_nsys), *targets)
+    report(record_ratio, case, time_pairs(tools, labels, 4000, 100, under_nsys), *targets)
 
 
 def test_recording(tools, time_pairs, under_nsys, record_ratio):

@@ -39,6 +39,8 @@ def test_numba(time_calls, record_ratio, listener, target):
     ns = time_calls("numba", listener)
     added = ns["bridge"] - ns["bare"], ns["annotate"] - ns["bare"]
     record_ratio(f"Added to a numba call, {listener}: against nvtx.annotate", *added, target=target)
+    if listener == "no profiler":
+        record_ratio("A whole numba call, no profiler: against no bridge", ns["bridge"], ns["bare"])
 
 
 @pytest.mark.parametrize("listener", LISTENERS)

@@ -1,11 +1,9 @@
 """Whole commands, from start to exit."""
 
-import os
 import shutil
 import statistics
 import struct
-import subprocess
-import time
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,18 +11,23 @@ import pytest
 from support import CLI, run
 from support.native import Host, as_script
 
+STOPWATCH = """
+import resource, subprocess, sys, time
+started = time.perf_counter()
+subprocess.run(sys.argv[1:], stdout=subprocess.DEVNULL, check=True)
+print(time.perf_counter() - started, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024 / 1e6)
+"""
+
 
 def cost(*command):
     """Seconds, and the peak resident memory in MB."""
-    started = time.perf_counter()
-    child = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL)
-    _, child.returncode, usage = os.wait4(child.pid, 0)
-    assert child.returncode == 0
-    return time.perf_counter() - started, usage.ru_maxrss / 1000
+    # From a small process, since a child's peak starts at its parent's; and with bytecode cached, as installed.
+    done = run(sys.executable, "-S", "-c", STOPWATCH, *command, env={"PYTHONDONTWRITEBYTECODE": ""})
+    return tuple(map(float, done.stdout.split()))
 
 
 def compare(measure, *commands):
-    rounds = measure(lambda: [[cost(*command) for command in commands] for _ in range(3)])
+    rounds = measure(lambda: [[cost(*command) for command in commands] for _ in range(5)])
     return [tuple(map(statistics.median, zip(*costs, strict=True))) for costs in zip(*rounds, strict=True)]
 
 

@@ -8,7 +8,7 @@ import time
 import pytest
 
 from nvtxbridge.report import load
-from nvtxbridge.report.process import Ranges
+from nvtxbridge.report.timeline import Ranges
 from support import complaints, counts, need_program, row, run
 from support.native import as_script, kernel, on
 

@@ -1,5 +1,6 @@
 """Turns files and folders into one report. Files are told apart by their content."""
 
+import functools
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -7,15 +8,22 @@ from pathlib import Path
 from nvtxbridge._messages import Error
 from nvtxbridge.report.model import Builder, Report
 from nvtxbridge.report.process import Process
-from nvtxbridge.report.readers import ncu, nsys, recording
+from nvtxbridge.report.readers import ncu, recording
 
 Reader = Callable[[Path], Iterator[Process]]
 Progress = Callable[[int, int], None]
 
+
+def _read_nsys(file: Path, is_export: bool) -> Iterator[Process]:
+    from nvtxbridge.report.readers import nsys  # late: NumPy takes longer to import than a recording to read
+
+    return nsys.read_sqlite(file) if is_export else nsys.read_report(file)
+
+
 _READERS: dict[bytes, Reader] = {
     recording.MAGIC: recording.read,
-    b"SQLite format 3\0": nsys.read_sqlite,
-    b"NVIDIA Tegra Profiler Report": nsys.read_report,
+    b"SQLite format 3\0": functools.partial(_read_nsys, is_export=True),
+    b"NVIDIA Tegra Profiler Report": functools.partial(_read_nsys, is_export=False),
     b"NVR\0": ncu.read,
 }
 _SUFFIXES = (recording.SUFFIX, ".nsys-rep", ".ncu-rep")

@@ -2,12 +2,10 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
-
-Integers = NDArray[np.int64]
+if TYPE_CHECKING:
+    from nvtxbridge.report.timeline import Batch
 
 
 class Key(NamedTuple):
@@ -66,42 +64,6 @@ class Counter(NamedTuple):
     max: float
 
 
-class Ranges(NamedTuple):
-    """A batch of one thread's ranges and marks. Times are in ns from the process's origin."""
-
-    thread: int
-    keys: list[Key]
-    key: Integers
-    start: Integers
-    duration: Integers
-    bytes: Integers
-    overlapping: bool = False  # start/end ranges, which need not nest
-
-
-class DeviceWork(NamedTuple):
-    """A batch of kernels, graphs, copies or fills, each with the name of its range and its own."""
-
-    category: str
-    keys: list[Key]
-    key: Integers
-    symbols: dict[int, str]
-    symbol: Integers
-    start: Integers
-    duration: Integers
-    device: Integers
-    stream: Integers
-    bytes: Integers
-
-
-class Samples(NamedTuple):
-    name: str
-    time: Integers
-    value: NDArray[np.float64]
-
-
-Batch = Ranges | DeviceWork | Samples
-
-
 @dataclass(kw_only=True)
 class Source:
     """A process, without its totals."""
@@ -116,7 +78,7 @@ class Source:
     ranks: int = 0
     origin_ns: int = 0
     """Since 1970."""
-    timeline: Callable[[], Iterator[Batch]] = field(default=lambda: iter(()), repr=False)
+    timeline: Callable[[], Iterator["Batch"]] = field(default=lambda: iter(()), repr=False)
 
 
 @dataclass

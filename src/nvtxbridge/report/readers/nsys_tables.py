@@ -4,15 +4,16 @@ import contextlib
 import re
 import sqlite3
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nvtxbridge._messages import Error, decode
-from nvtxbridge.report.process import Integers, Samples
 from nvtxbridge.report.readers import categories
 from nvtxbridge.report.readers.nesting import Intervals
+from nvtxbridge.report.timeline import Integers, Samples
 
 MARK, PUSH_POP, START_END, CATEGORY_NAME = 34, 59, 60, 33
 NEWEST_SCHEMA = 3
@@ -61,13 +62,17 @@ class Export:
     def _batches(self, table: str, columns: list[str], where: str = "1") -> Iterator[list[Integers]]:
         """SQLite joins each column into text that NumPy parses: several times faster than a tuple per row."""
         joined = ", ".join(f"group_concat({column})" for column in columns)
-        for (last,) in self.rows(table, f"SELECT coalesce(max(rowid), -1) FROM {table}"):
-            first = self.rows(table, f"SELECT coalesce(min(rowid), 0) FROM {table}")[0][0]
-            for row in range(first, last + 1, _ROWS_AT_ONCE):
-                query = f"SELECT {joined} FROM {table} WHERE rowid >= ? AND rowid < ? AND {where}"
-                texts = self.rows(table, query, row, row + _ROWS_AT_ONCE)[0]
+        query = f"SELECT {joined} FROM {table} WHERE rowid >= ?1 AND rowid < ?1 + {_ROWS_AT_ONCE} AND {where}"
+        extent = self.rows(table, f"SELECT (SELECT min(rowid) FROM {table}), (SELECT max(rowid) FROM {table})")
+        firsts = [row for low, high in extent if high is not None for row in range(low, high + 1, _ROWS_AT_ONCE)]
+        # SQLite works on the next batch, without the GIL, while NumPy parses this one.
+        reader = ThreadPoolExecutor(1)
+        try:
+            for texts in reader.map(lambda first: self.rows(table, query, first)[0], firsts):
                 if texts[0] is not None:
                     yield [np.fromstring(text, np.int64, sep=",") for text in texts]
+        finally:
+            reader.shutdown(cancel_futures=True)
 
     def _columns(self, table: str, columns: list[str]) -> list[Integers]:
         batches = [
@@ -116,19 +121,23 @@ class Export:
         where = (
             f"{ours if from_bridge else 'coalesce(domainId, 0) = 0'} AND eventType IN ({PUSH_POP}, {MARK}, {START_END})"
         )
+        # Thread ids have 15 digits, and their differences few.
+        base = sum(
+            int(first or 0) for (first,) in self.rows("NVTX_EVENTS", "SELECT globalTid FROM NVTX_EVENTS LIMIT 1")
+        )
         columns = [
             "start",
             'max(coalesce("end" - start, 0), 0)',
             code,
             "coalesce(uint64Value, 0)",
-            "coalesce(globalTid, 0)",
+            f"coalesce(globalTid, 0) - {base}",
         ]
         threads: dict[int, list[Intervals]] = {}
         for start, duration, codes, payload, thread in self._batches("NVTX_EVENTS", columns, where):
             batch = Intervals(start, start + duration, codes, payload if from_bridge else payload * 0)
             order = np.argsort(thread, kind="stable")
             for rows in np.split(order, np.flatnonzero(np.diff(thread[order])) + 1):
-                threads.setdefault(int(thread[rows[0]]), []).append(batch.pick(rows))
+                threads.setdefault(base + int(thread[rows[0]]), []).append(batch.pick(rows))
         return threads
 
     def gpu_work(self) -> dict[str, GpuWork]:
@@ -176,7 +185,7 @@ def opened(file: Path, shown_as: Path) -> Iterator[Export]:
     try:
         # immutable: no lock and no journal, so that a read-only folder serves too.
         address = f"{file.resolve().as_uri()}?mode=ro&immutable=1"
-        with contextlib.closing(sqlite3.connect(address, uri=True)) as database:
+        with contextlib.closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as database:
             export = Export(database)
             export.check(shown_as)
             yield export

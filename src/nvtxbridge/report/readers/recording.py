@@ -7,14 +7,14 @@ import os
 import struct
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
-
-import numpy as np
-from numpy.typing import NDArray
+from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from nvtxbridge._messages import Error, decode
 from nvtxbridge._native import ALL_KINDS, COUNTER_KINDS
-from nvtxbridge.report.process import Batch, CallPath, Counter, Key, Process, Ranges, Samples, Source, Totals
+from nvtxbridge.report.process import CallPath, Counter, Key, Process, Source, Totals
+
+if TYPE_CHECKING:
+    from nvtxbridge.report.timeline import Batch
 
 MAGIC = b"NVTXBREC"
 SUFFIX = ".nvtxrec"
@@ -24,9 +24,8 @@ _HEADER = struct.Struct("<8sIIQQQQdIii4x96s64s64s")
 _CHUNK = struct.Struct("<III116x")
 _TEXT = struct.Struct("<IIIII")
 _NODE = struct.Struct("<IIIIQQQQQQQQQ40x")
-_EVENT = np.dtype([("value", "<u8"), ("node", "<u4"), ("duration", "<u4")])
-_TEXT_CHUNK, _NODE_CHUNK, _EVENT_CHUNK = 1, 2, 3
-_THREAD_RECORD, _DURATION_RECORD, _VALUE_RECORD, _FIRST_NODE = 0, 1, 2, 16
+_TEXT_CHUNK, _NODE_CHUNK, EVENT_CHUNK = 1, 2, 3
+FIRST_NODE = 16
 _FINISHED = 1
 _MOST_RANKS = 1 << 24
 _FLAG_NOTES = {
@@ -36,7 +35,7 @@ _FLAG_NOTES = {
 }
 
 
-class _Header(NamedTuple):
+class Header(NamedTuple):
     magic: bytes
     version: int
     flags: int
@@ -53,7 +52,7 @@ class _Header(NamedTuple):
     program: bytes
 
 
-class _Node(NamedTuple):
+class Node(NamedTuple):
     key: Key
     shared: bool
 
@@ -62,21 +61,27 @@ def _damaged(file: Path, what: str) -> Error:
     return Error(f"{file} is damaged: {what}")
 
 
-def _read_header(file: Path, opened: BinaryIO) -> _Header:
+def read_header(file: Path, opened: BinaryIO) -> Header:
     data = opened.read(_HEADER.size)
     version = int.from_bytes(data[8:12], "little")
     if len(data) >= 12 and version > VERSION:
         raise Error(f"{file} has format version {version}, and this nvtxbridge reads up to {VERSION}: upgrade it")
     if len(data) < _HEADER.size:
         raise Error(f"{file} is cut off inside its header")
-    header = _Header(*_HEADER.unpack(data))
+    header = Header(*_HEADER.unpack(data))
     sensible = version > 0 and 0 < header.ns_per_tick < 1e4 and max(header.rank, header.ranks) < _MOST_RANKS
     if not sensible or not _HEADER.size <= header.first_chunk <= header.size:
         raise _damaged(file, "its header makes no sense")
     return header
 
 
-def _source(file: Path, header: _Header) -> Source:
+def _timeline(file: Path) -> Iterator["Batch"]:
+    from nvtxbridge.report.readers import recording_timeline
+
+    return recording_timeline.read(file)
+
+
+def _source(file: Path, header: Header) -> Source:
     run, host, program = (decode(text.partition(b"\0")[0]) for text in header[-3:])
     return Source(
         file=str(file),
@@ -94,10 +99,10 @@ def _source(file: Path, header: _Header) -> Source:
 
 def describe(file: Path) -> Source:
     with file.open("rb") as opened:
-        return _source(file, _read_header(file, opened))
+        return _source(file, read_header(file, opened))
 
 
-def _chunks(file: Path, opened: BinaryIO, header: _Header, wanted: int) -> Iterator[bytes]:
+def read_chunks(file: Path, opened: BinaryIO, header: Header, wanted: int) -> Iterator[bytes]:
     present = os.fstat(opened.fileno()).st_size
     if present < header.size:
         raise Error(f"{file} is cut off: it has {present} of its {header.size} bytes")
@@ -133,12 +138,12 @@ def _as_double(bits: int) -> float:
     return value if math.isfinite(value) else 0.0
 
 
-def _read_tree(file: Path, opened: BinaryIO, header: _Header) -> tuple[Process, list[_Node]]:
+def read_tree(file: Path, opened: BinaryIO, header: Header) -> tuple[Process, list[Node]]:
     process = Process(_source(file, header))
     # Nodes before names: a program that still runs writes each name before the first node that uses it.
-    chunks = list(_chunks(file, opened, header, _NODE_CHUNK))
+    chunks = list(read_chunks(file, opened, header, _NODE_CHUNK))
     keys = {}
-    for number, kind, (name, label, framework) in _texts(file, _chunks(file, opened, header, _TEXT_CHUNK)):
+    for number, kind, (name, label, framework) in _texts(file, read_chunks(file, opened, header, _TEXT_CHUNK)):
         if number == 0:
             process.metadata[decode(name)] = decode(label)
             continue
@@ -147,16 +152,16 @@ def _read_tree(file: Path, opened: BinaryIO, header: _Header) -> tuple[Process, 
         if label:
             process.labels[key] = label
 
-    nodes: list[_Node] = []
+    nodes: list[Node] = []
     places = {0: -1}
     records = b"".join(chunk[: len(chunk) - len(chunk) % _NODE.size] for chunk in chunks)
     for number, parent, name_id, shared, count, least, most, *sums in _NODE.iter_unpack(records):
         if name_id not in keys and not header.flags & _FINISHED:
             break  # its name is in a chunk that was added after the header was read
-        if number != _FIRST_NODE + len(nodes) or parent not in places or name_id not in keys:
+        if number != FIRST_NODE + len(nodes) or parent not in places or name_id not in keys:
             raise _damaged(file, "its call tree makes no sense")
         key = keys[name_id]
-        nodes.append(_Node(key, bool(shared)))
+        nodes.append(Node(key, bool(shared)))
         if key.kind in COUNTER_KINDS:
             process.counters[key.name] = Counter(count, _as_double(least), _as_double(most))
             continue
@@ -172,51 +177,11 @@ def _read_tree(file: Path, opened: BinaryIO, header: _Header) -> tuple[Process, 
 
 def read(file: Path) -> Iterator[Process]:
     with file.open("rb") as opened:
-        header = _read_header(file, opened)
-        process, _ = _read_tree(file, opened, header)
+        header = read_header(file, opened)
+        process, _ = read_tree(file, opened, header)
     if not header.flags & _FINISHED:
         process.notes.append(
             "the process was killed, left by _exit, or still runs; it is read up to its last whole range."
         )
     process.notes += [note for flag, note in _FLAG_NOTES.items() if header.flags & flag]
     yield process
-
-
-def _batches(records: NDArray[Any], header: _Header, nodes: list[_Node], keys: list[Key]) -> Iterator[Batch]:
-    """Takes a thread record and the records up to the next one."""
-    node = records["node"].astype(np.int64)
-    ticks, value = records["duration"].astype(np.uint64), np.zeros(len(records), np.uint64)
-    is_event = node >= _FIRST_NODE
-    owner = np.maximum.accumulate(np.where(is_event, np.arange(len(node)), 0))
-    for marker, column in ((_DURATION_RECORD, ticks), (_VALUE_RECORD, value)):
-        column[owner[node == marker]] = records["value"][node == marker]
-    keep = is_event & (node < _FIRST_NODE + len(nodes))
-    node, value = node[keep] - _FIRST_NODE, value[keep]
-    since_origin = (records["value"][keep] - np.uint64(header.origin_ticks)).astype(np.int64)
-    # Both ends are rounded, rather than the duration, so that a child never sticks out of its parent.
-    start, end = (
-        np.clip(np.rint(time * header.ns_per_tick), -(2.0**61), 2.0**61).astype(np.int64)
-        for time in (since_origin, since_origin + ticks[keep].astype(np.float64))
-    )
-    present = np.unique(node).tolist()
-    counters = [index for index in present if keys[index].kind in COUNTER_KINDS]
-    for index in counters:
-        samples = np.nan_to_num(value[node == index].view(np.float64), posinf=0, neginf=0)
-        yield Samples(keys[index].name, start[node == index], samples)
-    is_range, is_span = ~np.isin(node, counters), np.isin(node, [index for index in present if nodes[index].shared])
-    for overlapping in (False, True):
-        if (chosen := is_range & (is_span == overlapping)).any():
-            columns = (node, start, end - start, value.astype(np.int64))
-            key, first, duration, copied = (column[chosen] for column in columns)
-            yield Ranges(int(records["value"][0]), keys, key, first, duration, copied, overlapping)
-
-
-def _timeline(file: Path) -> Iterator[Batch]:
-    with file.open("rb") as opened:
-        header = _read_header(file, opened)
-        _, nodes = _read_tree(file, opened, header)
-        keys = [node.key for node in nodes]
-        for chunk in _chunks(file, opened, header, _EVENT_CHUNK):
-            records = np.frombuffer(chunk, _EVENT, len(chunk) // _EVENT.itemsize)
-            for of_thread in np.split(records, np.flatnonzero(records["node"] == _THREAD_RECORD))[1:]:
-                yield from _batches(of_thread, header, nodes, keys)

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nvtxbridge.report.model import Report
-from nvtxbridge.report.process import DeviceWork, Integers, Ranges, Samples, Source
+from nvtxbridge.report.process import Source
+from nvtxbridge.report.timeline import DeviceWork, Integers, Ranges, Samples
 from nvtxbridge.report.writers import table
 from nvtxbridge.report.writers.json import document
 

@@ -12,7 +12,8 @@ import numpy as np
 
 from nvtxbridge._messages import Error
 from nvtxbridge.report.model import Report
-from nvtxbridge.report.process import OUTSIDE, DeviceWork, Ranges, Samples, Source
+from nvtxbridge.report.process import OUTSIDE, Source
+from nvtxbridge.report.timeline import DeviceWork, Ranges, Samples
 
 
 def _microseconds(ns: int) -> str:
