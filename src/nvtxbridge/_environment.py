@@ -55,9 +55,5 @@ def for_python(environ: Mapping[str, str]) -> dict[str, str]:
     return prepended(environ, "PYTHONPATH", STARTUP_FOLDER)
 
 
-def for_launch(environ: Mapping[str, str]) -> dict[str, str]:
-    return for_kokkos(environ, old_kokkos=True) | for_sycl(environ) | for_python(environ)
-
-
 def new_run_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"

@@ -49,6 +49,7 @@ def test_sync_spares_a_graph_capture(peclet):
 def test_ncu_profiles_exactly_the_chosen_launches(under_ncu, events):
     done, report = under_ncu("--set", "basic", "--kernel", "a/b, c@d [x]", "--skip", "1", "--count", "1", events)
     assert counts(report) == {"step": 1, "a/b, c@d [x]": 1} and done.stdout == "sum 5050\n"
+    assert len(complaints(done.stderr)) == 1 and "deprecated" not in done.stderr
     assert set(row(report, "a/b, c@d [x]").metrics) == {"compute_percent", "memory_percent", "occupancy_percent"}
     tagged = "physics::Axpy<Kokkos::View<double*> >/physics::TagForce"
     assert counts(under_ncu("--region", "step", "--kernel", tagged, events)[1], "for") == {tagged: 3}

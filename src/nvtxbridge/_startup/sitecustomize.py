@@ -22,9 +22,10 @@ def _run_users_sitecustomize():
 def _attach_connectors():
     # type: () -> None
     try:
-        from nvtxbridge import install
+        from nvtxbridge import _native, install
 
-        install()
+        if not _native.missing:  # as in the Python inside ncu, which cannot load extension modules
+            install()
     except (ImportError, SyntaxError):
         pass
     except Exception as error:

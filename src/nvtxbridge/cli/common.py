@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TextIO, TypeAlias
 
 from nvtxbridge import _environment, _native
 from nvtxbridge._messages import Error, warn
+from nvtxbridge.nsight import programs
 
 if TYPE_CHECKING:
     from nvtxbridge.report import Report
@@ -73,7 +74,10 @@ def launch_environment(options: argparse.Namespace, job: _native.Job | None) -> 
     if os.environ.get("NVTX_DISABLE"):
         warn("NVTX_DISABLE is set, so the bridge marks nothing")
     run = (os.environ.get("NVTXBRIDGE_RUN") or job.id) if job else _environment.new_run_id()
-    return _environment.for_launch(os.environ) | chosen_settings(options) | {"NVTXBRIDGE_RUN": run}
+    # A newer Kokkos warns of the old variable, so that is left out where the program is known not to need it.
+    changes = _environment.for_kokkos(os.environ, old_kokkos=not programs.has_new_kokkos(options.command[0]))
+    changes |= _environment.for_sycl(os.environ) | _environment.for_python(os.environ)
+    return changes | chosen_settings(options) | {"NVTXBRIDGE_RUN": run}
 
 
 def prepare_folder(folder: Path) -> None:

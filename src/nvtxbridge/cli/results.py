@@ -41,7 +41,7 @@ class Profiling:
             def relay() -> None:
                 with contextlib.suppress(OSError), log.open(encoding="latin-1", newline="") as opened:
                     opened.seek(len(self._log))
-                    news = opened.read()
+                    news = "".join(opened.read().rpartition("\n")[:2])  # whole lines, to mix with the program's
                     self._log += news
                     sys.stderr.buffer.write(news.encode("latin-1"))
                     sys.stderr.flush()

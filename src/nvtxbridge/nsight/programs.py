@@ -1,5 +1,6 @@
 """Whether a program has a Kokkos that loads tools. It is read, never run."""
 
+import contextlib
 import mmap
 import os
 import re
@@ -23,9 +24,19 @@ class Kokkos(NamedTuple):
     variable: str = ""
 
 
-def _strings_in(file: Path) -> set[bytes]:
+def _strings_in(file: Path, wanted: tuple[bytes, ...] = (_LOADS_TOOLS, *_VARIABLES, *_KOKKOS)) -> set[bytes]:
     with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content:
-        return {text for text in (_LOADS_TOOLS, *_VARIABLES, *_KOKKOS) if content.find(text) >= 0}
+        return {text for text in wanted if content.find(text) >= 0}
+
+
+def has_new_kokkos(program: str) -> bool:
+    """Quick, and so blind to libraries: true only if the executable itself holds Kokkos 3.7 or later."""
+    with contextlib.suppress(OSError, ValueError):
+        return _strings_in(Path(shutil.which(program) or program), (_LOADS_TOOLS, _VARIABLES[0])) == {
+            _LOADS_TOOLS,
+            _VARIABLES[0],
+        }
+    return False
 
 
 def inspect(program: str) -> Kokkos:

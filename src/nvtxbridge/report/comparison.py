@@ -49,7 +49,7 @@ class _Run:
 
 
 def diff(old: Report, new: Report) -> list[Change]:
-    """The change of each name, the greatest slow-down first."""
+    """The change of each name, the greatest first."""
     both_gpu = old.has_gpu_times and new.has_gpu_times
     both_host = old.has_host_times and new.has_host_times
     if old.rows and new.rows and not both_gpu and not both_host:
@@ -62,4 +62,4 @@ def diff(old: Report, new: Report) -> list[Change]:
         clock = "gpu" if on_gpu else "host"
         (old_ns, old_share), (new_ns, new_share) = before.measure(rows[0], clock), after.measure(rows[1], clock)
         changes.append(Change(name, kind, clock, old_ns, new_ns, max(old_share, new_share)))
-    return sorted(changes, key=lambda change: ((change.old_ns or 0) - (change.new_ns or 0), change.name))
+    return sorted(changes, key=lambda change: (-abs((change.old_ns or 0) - (change.new_ns or 0)), change.name))

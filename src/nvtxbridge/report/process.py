@@ -78,6 +78,8 @@ class Source:
     ranks: int = 0
     origin_ns: int = 0
     """Since 1970."""
+    idle_ns: int = 0
+    """From the origin to the first range."""
     timeline: Callable[[], Iterator["Batch"]] = field(default=lambda: iter(()), repr=False)
 
 

@@ -29,6 +29,7 @@ class _Profile:
         self.categories, has_plain_text = export.read_names()
         self.from_bridge = any(category != categories.RANK for _, category in self.categories)
         self.threads = export.ranges_by_thread(self.from_bridge, has_plain_text)
+        self.idle_ns = min((int(part.start.min()) for parts in self.threads.values() for part in parts), default=0)
         self.work = export.gpu_work()
         self.calls = export.api_calls() if self.work else []
         self.samples = export.samples()
@@ -147,6 +148,7 @@ def _read(file: Path, open_export: Opener) -> Iterator[Process]:
         for number in profile.processes:
             source = Source(file=str(file), format="nsys", pid=number & _LOW_BITS, program=export.program(number))
             source.origin_ns, source.timeline = export.origin_ns(), functools.partial(_timeline, open_export, number)
+            source.idle_ns = profile.idle_ns
             told = profile.categories.get((number, categories.RANK), "")
             if rank := re.fullmatch(r"rank (\d{1,7}) of (\d{1,7})", told):
                 source.rank, source.ranks = int(rank[1]), int(rank[2])

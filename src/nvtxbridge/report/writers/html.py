@@ -80,7 +80,7 @@ def _over_time(report: Report) -> dict[str, Any]:
     levels: list[tuple[str, _Level]] = []
     has_any = report.counters or any(row.bytes or row.gpu_copy_ns for row in report.rows)
     sources: list[Source] = [source for source in report._sources if has_any and source.format != "ncu"]
-    origin = min((source.origin_ns for source in sources), default=0)
+    origin = min((source.origin_ns + source.idle_ns for source in sources), default=0)
     end = 0
     for source in sources:
         shift = min(source.origin_ns - origin, 1 << 61)

@@ -4,6 +4,7 @@ from typing import Any, TextIO
 
 from nvtxbridge._messages import printable
 from nvtxbridge.report.model import Report, Row
+from nvtxbridge.report.process import OUTSIDE
 from nvtxbridge.report.writers import rows, text
 from nvtxbridge.report.writers.text import duration
 
@@ -18,16 +19,19 @@ def _time(name: str) -> Column:
     return lambda row: "-" if row.kind == "mark" else duration(getattr(row, name))
 
 
+def _gpu_mean(row: Row) -> str:
+    return duration(row.gpu_ns / row.count if row.gpu_ns and row.count and row.kind != OUTSIDE.kind else None)
+
+
 def _columns(report: Report) -> dict[str, Column]:
-    gpu_mean: Column = lambda row: duration(row.gpu_ns / row.count if row.gpu_ns and row.count else None)  # noqa: E731
     if not report.has_gpu_times:
         times = {heading: _time(f"{heading}_ns") for heading in ("total", "self", "mean", "min", "max")}
         return {"count": lambda row: str(row.count), **times}
     if report.has_host_times:
-        on_gpu = {"gpu": _time("gpu_ns"), "gpu/call": gpu_mean, "copies": _time("gpu_copy_ns")}
+        on_gpu = {"gpu": _time("gpu_ns"), "gpu/call": _gpu_mean, "copies": _time("gpu_copy_ns")}
         return {"count": lambda row: str(row.count), **on_gpu, "host": _time("total_ns"), "self": _time("self_ns")}
     metrics = {name: _metric(f"{name}_percent") for name in ("compute", "memory", "occupancy")}
-    return {"kernels": lambda row: str(row.count), "gpu": _time("gpu_ns"), "mean": gpu_mean, **metrics}
+    return {"kernels": lambda row: str(row.count), "gpu": _time("gpu_ns"), "mean": _gpu_mean, **metrics}
 
 
 def _lines(report: Report, chosen: list[Row], full_names: bool) -> list[list[str]]:

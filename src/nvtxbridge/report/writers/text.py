@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 from typing import TextIO
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
@@ -38,6 +38,10 @@ def percent(share: float | None) -> str:
     return "-" if share is None else f"{100 * share:.1f}%"
 
 
+def _wrapped(console: Console, line: str) -> list[str]:
+    return [piece.plain.rstrip() for piece in Text(line).wrap(console, console.width, overflow="fold")]
+
+
 def print_table(console: Console, headings: Sequence[str], lines: Sequence[Sequence[str]]) -> None:
     """The first cell of each line is a name, and the second its kind."""
     cells = [[printable(cell) for cell in line] for line in (headings, *lines)]
@@ -49,7 +53,7 @@ def print_table(console: Console, headings: Sequence[str], lines: Sequence[Seque
     for index, (name, kind, *numbers) in enumerate(cells):
         style = "" if index else "bold"
         if cell_len(name) > room:
-            output.append("".join(f"{piece}\n" for piece in chop_cells(name, console.width)), style)
+            output.append("".join(f"{line}\n" for line in _wrapped(console, name)), style)
             name = ""
         output.append(name + " " * (room - cell_len(name)) + gap, style)
         output.append(kind.ljust(widths[1]), style or _KIND_STYLES.get(kind, "green"))
@@ -62,6 +66,5 @@ def print_notes(console: Console, notes: Sequence[str]) -> None:
     if notes:
         console.print()
     for note in notes:
-        for line in Text(printable(note)).wrap(console, console.width):
-            line.rstrip()
+        for line in _wrapped(console, printable(note)):
             console.print(line, style="dim", soft_wrap=True)

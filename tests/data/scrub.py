@@ -1,0 +1,40 @@
+"""Makes a fixture of an nsys export: `scrub.py EXPORT.sqlite FIXTURE.sqlite`.
+
+An export holds the run's environment, command lines and the machine's processes. Only the tables named here
+are copied, with only the strings that they use."""
+
+import sqlite3
+import sys
+
+PREFIXES = (
+    "NVTX_EVENTS",
+    "CUPTI_ACTIVITY_KIND_",
+    "GENERIC_EVENT",
+    "ENUM_CUDA_MEMCPY_OPER",
+    "TARGET_INFO_SESSION_START",
+)
+STRING_COLUMNS = ("textId", "nameId", "fieldNameId", "shortName", "demangledName", "mangledName")
+
+
+def main(export, fixture):
+    database = sqlite3.connect(fixture)
+    database.execute("ATTACH ? AS export", [export])
+    used = []
+    for table, definition in database.execute(
+        "SELECT name, sql FROM export.sqlite_master WHERE type = 'table'"
+    ).fetchall():
+        if table.startswith(PREFIXES) or table in ("StringIds", "META_DATA_EXPORT"):
+            database.execute(definition)
+        if table.startswith(PREFIXES):
+            database.execute(f"INSERT INTO {table} SELECT * FROM export.{table}")
+            columns = [column[1] for column in database.execute(f"PRAGMA table_info({table})")]
+            used += [f"SELECT {column} FROM {table}" for column in columns if column in STRING_COLUMNS]
+    wanted = f"id IN ({' UNION '.join(used)}) OR value LIKE 'nvtxbridge.label%'"
+    database.execute(f"INSERT INTO StringIds SELECT * FROM export.StringIds WHERE {wanted}")
+    database.execute("INSERT INTO META_DATA_EXPORT SELECT * FROM export.META_DATA_EXPORT WHERE name LIKE '%VERSION%'")
+    database.commit()
+    database.execute("VACUUM")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

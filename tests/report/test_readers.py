@@ -1,0 +1,273 @@
+import contextlib
+import os
+import random
+import shutil
+import sqlite3
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from fuzz.recording import read_in_every_way
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import nvtxbridge
+from nvtxbridge.report import load
+from nvtxbridge.report.process import Key
+from nvtxbridge.report.readers import nesting
+from nvtxbridge.report.writers import FORMATS
+from support import DATA, as_json, assert_one_line, cli, counts, executable, need_module, row, run, tree
+from support.native import Host, as_script, kernel, on
+from support.nsys_stats import assert_kernel_times_agree, stats
+
+SECRET = "s3cr3t-t0ken"
+VERSION_1 = DATA / "version1.nvtxrec"
+
+
+@pytest.fixture(scope="module")
+def profile(nsys, tmp_path_factory):
+    """One run, as a report, its export and a recording."""
+    folder = tmp_path_factory.mktemp("profile")
+    step = [
+        ("push", "step"),
+        ("repeat", "Z4mainEUliE0_", 50),
+        ("push", "inner"),
+        *kernel("norm", kind="reduce"),
+        ("pop",),
+        ("pop",),
+    ]
+    others = [
+        ("section", "phase", 1),
+        ("start", 1),
+        ("mark", "m"),
+        ("stop", 1),
+        *kernel(b"\xff"),
+        ("metadata", "key", "value"),
+    ]
+    steps = as_script([("init",), *step * 3, *on(1, *step), *others, ("allocate", "Host", 8)])
+    env = {
+        "NVTXBRIDGE_OUTPUT": folder / "recording",
+        "NVTXBRIDGE_EVENTS": "all",
+        "NVTXBRIDGE_DOMAIN": "mine",
+        "TOKEN": SECRET,
+    }
+    options = ["-t", "nvtx", "-s", "none", "--cpuctxsw=none", "--export=sqlite", "-o", folder / "out"]
+    run(nsys, "profile", *options, *Host().command(), input=steps, env=env)
+    return folder
+
+
+def test_counts_and_host_times_agree_with_nsys_stats(nsys, profile):
+    columns = ("Instances", "Total Time (ns)", "Min (ns)", "Max (ns)")
+    lines = stats(nsys, "nvtx_sum", shutil.copy(profile / "out.sqlite", "."))
+    theirs = {line["Range"].removeprefix("mine:"): [int(line[column]) for column in columns] for line in lines}
+    ours = {
+        entry.name: [entry.count, entry.total_ns, entry.min_ns, entry.max_ns]
+        for entry in load(profile / "out.sqlite").rows
+    }
+    assert len(theirs) >= 5 and theirs == {name: ours[name] for name in theirs}
+
+
+def test_the_three_forms_of_one_run_agree(profile):
+    reports = [load(profile / name) for name in ("recording", "out.sqlite", "out.nsys-rep")]
+    for report in reports:
+        assert tree(report) == tree(reports[0]) and tree(report)["step > inner > norm"] == 4
+        assert {(entry.name, entry.kind, entry.framework) for entry in report.rows} >= {
+            ("norm", "reduce", "kokkos"),
+            ("\\xff", "for", "kokkos"),
+        }
+        assert row(report, "main::lambda#2 ~ul87w5").full_name == "main::{lambda(int)#2}"
+        assert report.counters == {"memory Host": (1, 8, 8)} and report.metadata == {"key": "value"}
+        inner, step = row(report, "inner"), row(report, "step")
+        assert (
+            inner.self_ns == pytest.approx(inner.total_ns - row(report, "norm").total_ns, abs=4)
+            and 0 < step.self_ns < step.total_ns
+        )
+
+
+def test_inputs_are_told_apart_by_content_counted_once_and_left_alone(profile):
+    folder = Path(shutil.copytree(profile, "odd name?#%", ignore=shutil.ignore_patterns("recording")))
+    (folder / "notes.txt").write_text("not a profile")
+    before = {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in folder.iterdir()}
+    assert row(load(folder, folder / "out.sqlite"), "step").count == 4
+    assert {file: (file.read_bytes(), file.stat().st_mtime_ns) for file in folder.iterdir()} == before
+    for name in ("out.sqlite", "out.nsys-rep"):
+        assert row(load(shutil.copy(folder / name, "renamed.bin")), "step").count == 4
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_the_stored_environment_reaches_no_output(profile, name):
+    assert SECRET.encode() in (profile / "out.sqlite").read_bytes()
+    done = cli("report", profile / "out.sqlite", "--format", name)
+    assert "step" in done.stdout and SECRET not in done.stdout + done.stderr
+
+
+def test_an_nsys_that_is_too_old_gives_way_to_a_newer(nsys, profile, monkeypatch):
+    old = executable("old/nsys", '[ "$1" = --version ] && echo version 2023.4 || exit 1')
+    monkeypatch.setenv("NVTXBRIDGE_NSYS", str(old))
+    monkeypatch.setenv("PATH", f"{nsys.parent}:{os.environ['PATH']}")
+    assert row(load(profile / "out.nsys-rep"), "step").count == 4
+
+
+@pytest.mark.parametrize("name", ["kokkos", "cupy"])
+def test_kernel_times_of_real_gpu_runs_agree_with_nsys(nsys, name):
+    export = shutil.copy(DATA / f"{name}.sqlite", ".")
+    assert_kernel_times_agree(nsys, export, load(export))
+
+
+def test_gpu_time_is_rolled_up_and_none_is_lost():
+    report = load(DATA / "kokkos.sqlite")
+    with contextlib.closing(sqlite3.connect(f"file:{DATA}/kokkos.sqlite?immutable=1", uri=True)) as database:
+        kernels, graphs, copies, fills = (
+            database.execute(f"SELECT sum(end - start) FROM CUPTI_ACTIVITY_KIND_{table}").fetchone()[0]
+            for table in ("KERNEL", "GRAPH_TRACE", "MEMCPY", "MEMSET")
+        )
+    tops = [node for depth, node in report._walk() if depth == 0]
+    assert sum(node.gpu_ns for node in tops) == sum(entry.gpu_self_ns for entry in report.rows) == kernels + graphs
+    assert sum(node.gpu_copy_ns for node in tops) == copies + fills
+    assert all(
+        node.gpu_ns == node.gpu_self_ns + sum(child.gpu_ns for child in node.children.values())
+        for _, node in report._walk()
+    )
+    outside = row(report, "(outside any range)")
+    assert report.named_share == pytest.approx(1 - outside.device_ns / (kernels + graphs + copies + fills))
+    assert not any("Host times only" in note for note in report.notes)
+
+
+def test_the_upstream_connectors_report_gets_the_name_rules():
+    report = load(DATA / "upstream.sqlite")
+    found = tree(report)
+    assert found["solve > heat::Diffuse"] == 20 and found["heat::total_heat::lambda#1 ~0e9rk8"] == 1
+    assert (row(report, "solve").kind, row(report, "heat::Diffuse").kind) == ("region", "kernel")
+    assert row(report, "heat::Diffuse").gpu_ns > 0 and "default domain" in report.notes[0]
+
+
+def test_ncu_under_the_bridges_names_though_a_users_range_is_outermost():
+    need_module("ncu_report")
+    report = load(DATA / "cupy.ncu-rep")
+    assert tree(report) == {"step": 3, "step > scale": 2, "step > fill": 1, "(outside any range)": 1}
+    scale = row(report, "scale")
+    assert scale.total_ns is None and row(report, "step").gpu_ns == scale.gpu_ns + row(report, "fill").gpu_ns
+    assert scale.metrics == pytest.approx(
+        {"compute_percent": 24.4, "memory_percent": 39.9, "occupancy_percent": 68.3}, abs=0.05
+    )
+    assert "occupancy" in str(report) and "scale" in cli("report", DATA / "cupy.ncu-rep", "--format", "html").stdout
+    assert_one_line(cli("report", DATA / "cupy.ncu-rep", "--format", "trace", status=2), "no timeline")
+
+
+def test_without_ncu_report_it_says_what_to_install(monkeypatch):
+    monkeypatch.setitem(sys.modules, "ncu_report", None)
+    with pytest.raises(nvtxbridge.Error, match="pip install ncu-report"):
+        load(DATA / "cupy.ncu-rep")
+
+
+def test_a_recording_of_version_1_opens_whole():
+    report = as_json(VERSION_1)
+    (lambda_row,) = (entry for entry in report["ranges"] if entry["kind"] == "for")
+    assert lambda_row == {
+        **{
+            "name": "main::lambda#2 ~ul87w5",
+            "kind": "for",
+            "framework": "kokkos",
+            "full_name": "main::{lambda(int)#2}",
+        },
+        **{"count": 3, "total_ns": 591, "self_ns": 591, "mean_ns": 197, "min_ns": 100, "max_ns": 330, "bytes": 0},
+    }
+    assert (report["version"], len(report["ranges"]), report["ranks"], report["missing_ranks"]) == (1, 7, [1], [0])
+    assert report["counters"] == [{"name": "memory Host", "samples": 2, "min": 0, "max": 4096}]
+    assert cli("report", VERSION_1, "--format", "trace").stdout.count('"ph":"X"') == 7
+
+
+def newer_schema(data):
+    Path("newer").write_bytes(data)
+    with contextlib.closing(sqlite3.connect("newer")) as database, database:
+        database.execute("UPDATE META_DATA_EXPORT SET value = '9' WHERE name LIKE '%MAJOR'")
+    return Path("newer").read_bytes()
+
+
+def other_database(data):
+    with contextlib.closing(sqlite3.connect("other")) as database:
+        database.execute("CREATE TABLE recipes (name)")
+    return Path("other").read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("source", "spoil", "cause"),
+    [
+        ("version1.nvtxrec", lambda data: b"", "is empty"),
+        ("version1.nvtxrec", lambda data: b"name,count\n", "is neither"),
+        ("version1.nvtxrec", lambda data: data[:100], "cut off"),
+        ("version1.nvtxrec", lambda data: data[:30000], "cut off"),
+        ("version1.nvtxrec", lambda data: data[:8] + b"\2" + data[9:], "format version 2"),
+        ("version1.nvtxrec", lambda data: data[:4100] + bytes(4) + data[4104:], "damaged"),
+        ("cupy.sqlite", lambda data: data[: len(data) // 2], "cut off"),
+        ("cupy.sqlite", newer_schema, "schema 9"),
+        ("cupy.sqlite", other_database, "not an export"),
+        ("cupy.ncu-rep", lambda data: data[:-1000], "cut off"),
+        ("cupy.ncu-rep", lambda data: data[:6], "cut off"),
+    ],
+)
+def test_a_bad_file_is_named_with_its_cause(source, spoil, cause):
+    Path("input").write_bytes(spoil((DATA / source).read_bytes()))
+    assert_one_line(cli("report", "input", status=2), "input", cause)
+
+
+def test_a_cut_off_report_a_missing_path_and_an_empty_folder(profile):
+    Path("cut.nsys-rep").write_bytes((profile / "out.nsys-rep").read_bytes()[:5000])
+    Path("empty").mkdir()
+    for name, cause in (("cut.nsys-rep", "cut off"), ("absent", "No such file"), ("empty", "holds no recording")):
+        assert_one_line(cli("report", name, status=2), name, cause)
+
+
+def test_a_rank_that_died_before_its_header_is_left_out_with_a_note():
+    Path("out").mkdir()
+    shutil.copy(VERSION_1, "out"), Path("out/rank0.nvtxrec").touch()
+    report = load("out")
+    assert counts(report)["step"] == 1 and "rank0.nvtxrec is empty" in report.notes[0]
+
+
+def test_a_short_seeded_fuzz_of_the_recording_reader():
+    original, chance = VERSION_1.read_bytes(), random.Random(1)
+    used = [index for index in range(8, len(original)) if any(original[index - 4 : index + 4])]
+    readable = 0
+    for _ in range(600):
+        data = bytearray(original)
+        for index in chance.sample(used, chance.randint(1, 4)):
+            data[index] = chance.choice([0, 1, 2, 0x7F, 0x80, 0xFF, chance.randrange(256)])
+        readable += read_in_every_way(bytes(data))
+    assert 100 < readable < 600
+
+
+@settings(max_examples=150)
+@given(
+    moves=st.lists(st.sampled_from(["a", "b", "pop", "launch"]), max_size=80),
+    block=st.integers(1, 20),
+    seed=st.integers(0, 9),
+)
+def test_nesting_in_blocks_matches_a_plain_stack(moves, block, seed):
+    stack, ranges, expected, launches = [], [], {}, {}
+    for time, move in enumerate([*moves, *["pop"] * len(moves)]):
+        path = tuple(name for name, _ in stack)
+        if move == "launch":
+            launches[time] = path
+        elif move != "pop":
+            stack.append((move, time))
+        elif stack:
+            name, start = stack.pop()
+            ranges.append((start, time, ord(name), 0))
+            count, total = expected.get(path, (0, 0))
+            expected[path] = (count + 1, total + time - start)
+    random.Random(seed).shuffle(ranges)
+    table = nesting.PathTable(lambda code: Key(chr(code), "region"))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(nesting, "BLOCK", block)
+        columns = np.array(ranges, np.int64).reshape(-1, 4).T.copy()
+        owners = nesting.nest(nesting.Intervals(*columns), np.array(list(launches), np.int64), table)
+
+    def spelled(index):
+        return () if index < 0 else (*spelled(table.paths[index].parent), table.paths[index].key.name)
+
+    assert {
+        spelled(index): (path.totals.count, path.totals.total_ns) for index, path in enumerate(table.paths)
+    } == expected
+    assert list(map(spelled, owners)) == list(launches.values())
