@@ -12,7 +12,7 @@ from support import need_path, run
 
 @pytest.mark.gpu
 def test_launch_bound_program(gpu, nsys, measure, record_ratio):
-    program = need_path("NVTXBRIDGE_TEST_LAUNCH_BOUND")
+    program = need_path("NVTXBRIDGE_TEST_KOKKOS_CUDA") / "launch_bound"
     bridge, upstream = (
         {"KOKKOS_TOOLS_LIBS": path} for path in (_native.library_path(), need_path("NVTXBRIDGE_TEST_UPSTREAM"))
     )

@@ -4,6 +4,7 @@ Coverage-guided, with atheris installed: `python tests/fuzz/recording.py -max_to
 """
 
 import io
+import struct
 import sys
 import tempfile
 import warnings
@@ -30,10 +31,27 @@ def read_in_every_way(data):
     return True
 
 
+def compact_seed():
+    """The fixture without its padding, so that mutations land on bytes that mean something."""
+    data = Path(__file__).parents[1].joinpath("data/version1.nvtxrec").read_bytes()
+    (offset,), chunks = struct.unpack_from("<Q", data, 16), b""
+    while offset < len(data):
+        sort, size, used = struct.unpack_from("<III", data, offset)
+        chunks += struct.pack("<III116x", sort, 128 + used, used) + data[offset + 128 : offset + 128 + used]
+        offset += size
+    return data[:16] + struct.pack("<QQ", 296, 296 + len(chunks)) + data[32:296] + chunks
+
+
 if __name__ == "__main__":
+    import gc
+    import types
+
     import atheris
 
-    with atheris.instrument_imports(include=["nvtxbridge.report"]):
-        read_in_every_way(Path(__file__).parents[1].joinpath("data/version1.nvtxrec").read_bytes())
+    assert read_in_every_way(compact_seed())
+    Path(sys.argv[-1], "seed").write_bytes(compact_seed())
+    for found in gc.get_objects():
+        if type(found) is types.FunctionType and (found.__module__ or "").startswith("nvtxbridge.report"):
+            atheris.instrument_func(found)
     atheris.Setup(sys.argv, read_in_every_way)
     atheris.Fuzz()

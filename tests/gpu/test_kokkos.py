@@ -21,7 +21,7 @@ def peclet():
 @pytest.fixture
 def events():
     """tests/programs/kokkos_events.cpp, built against a Kokkos with CUDA."""
-    return need_path("NVTXBRIDGE_TEST_KOKKOS_CUDA")
+    return need_path("NVTXBRIDGE_TEST_KOKKOS_CUDA") / "kokkos_events"
 
 
 def test_plain_ncu_names_the_kernels(ncu, peclet):

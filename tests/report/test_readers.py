@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fuzz.recording import read_in_every_way
+from fuzz.recording import compact_seed, read_in_every_way
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -227,7 +227,7 @@ def test_a_rank_that_died_before_its_header_is_left_out_with_a_note():
 
 
 def test_a_short_seeded_fuzz_of_the_recording_reader():
-    original, chance = VERSION_1.read_bytes(), random.Random(1)
+    original, chance = compact_seed(), random.Random(1)
     used = [index for index in range(8, len(original)) if any(original[index - 4 : index + 4])]
     readable = 0
     for _ in range(600):

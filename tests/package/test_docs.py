@@ -1,0 +1,65 @@
+"""Runs the docs' examples, a page at a time and in order. After its language, a block may say `gpu` (it runs only
+on one) or `skip` (it installs, or needs a cluster or a GUI)."""
+
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from nvtxbridge import _native
+from support import EXAMPLES, PROGRAMS, ROOT, cli, need_module, need_path, run, script
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def blocks(page):
+    return re.findall(r"^```(sh|python)( \w+)?\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def pages_with(mark):
+    return [pytest.param(page, id=page.name) for page in PAGES if any(block[1] == mark for block in blocks(page))]
+
+
+def run_page(page, mark, heat):
+    shutil.copy(heat, "heat")
+    shutil.copy(PROGRAMS / "numba_app.py", "numba_app.py")
+    shutil.copytree(EXAMPLES, "examples")
+    for language, _, code in (block for block in blocks(page) if block[1] == mark):
+        if language == "python":
+            done = run(sys.executable, script(code, "example.py"), env={"PYTHONPATH": "examples/connector_plugin"})
+        else:
+            done = run("bash", "-ec", re.sub(r"\bncu (?=-)", "ncu --clock-control none ", code))
+        assert not re.search("nvtxbridge: (?!more with)", done.stderr), done.stderr
+
+
+@pytest.mark.parametrize("page", pages_with(""))
+def test_examples(page, nsys, ncu, kokkos_34, mpirun, monkeypatch):
+    need_module("numba")
+    for name, value in (("rmaps_base_oversubscribe", "1"), ("oob_tcp_if_include", "lo")):
+        monkeypatch.setenv(f"OMPI_MCA_{name}", value)
+    run_page(page, "", kokkos_34 / "heat")
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("page", pages_with(" gpu"))
+def test_gpu_examples(page, gpu, nsys, ncu):
+    run_page(page, " gpu", need_path("NVTXBRIDGE_TEST_KOKKOS_CUDA") / "heat")
+
+
+def test_the_names_in_the_docs_are_the_real_ones():
+    text = (ROOT / "README.md").read_text() + (ROOT / "docs/names.md").read_text()
+    pairs = [pair for pair in re.findall(r"^\| `([^`]+)` \| `([^`]+)` \|", text, re.MULTILINE) if "…" not in pair[0]]
+    assert len(pairs) > 10 and cli("demangle", *dict(pairs)).stdout.splitlines() == list(dict(pairs).values())
+
+
+def test_every_setting_is_documented_and_every_link_leads_somewhere():
+    documented = re.findall(
+        r"^\| `(\w+)` \|", (ROOT / "docs/settings.md").read_text().partition("## Kinds")[0], re.MULTILINE
+    )
+    assert documented == [setting.name for setting in _native.settings()]
+    for page in PAGES:
+        assert all(Path(page.parent, link).exists() for link in re.findall(r"\]\(([\w./-]+)[)#]", page.read_text())), (
+            page
+        )
