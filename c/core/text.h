@@ -83,7 +83,7 @@ static inline void nb_append(nb_builder *out, nb_text text) {
     if (fitting.length > 0)
         memcpy(out->at + out->length, fitting.at, fitting.length);
     out->length += fitting.length;
-    out->at[out->length] = '\0';
+    out->at[out->length] = '\0'; // NOLINT(clang-analyzer-security.ArrayBound): nb_cut kept it within capacity
 }
 
 static inline void nb_put(nb_builder *out, const char *string) {

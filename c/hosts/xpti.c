@@ -70,7 +70,10 @@ static void on_launch(uint16_t point, const traced_call *call) {
     if (point == CALL_BEGINS) {
         if (launch.depth++ == 0 && nb_listens_to(NVTXBRIDGE_SYCL))
             launch.handle = begin_launch(*call->arguments[1]);
-    } else if (launch.depth > 0 && --launch.depth == 0 && launch.handle) {
+        return;
+    }
+    launch.depth -= launch.depth > 0;
+    if (launch.depth == 0 && launch.handle) {
         if (nvtxbridge_syncs())
             wait_for_device(NULL);
         nvtxbridge_end(launch.handle);

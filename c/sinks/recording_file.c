@@ -124,7 +124,7 @@ static int create(nb_file *file) {
 /* No descriptor is kept: a host that closes descriptors it does not know would get the number again, and the
  * bridge would write into the host's file. */
 static int grow(nb_file *file, size_t size, void **mapping) {
-    int descriptor = open(file->path, O_RDWR | O_CLOEXEC);
+    int descriptor = file->path ? open(file->path, O_RDWR | O_CLOEXEC) : -1;
     if (descriptor < 0)
         return errno;
     struct stat status;

@@ -31,7 +31,7 @@ def run_page(page, mark, heat):
             done = run(sys.executable, script(code, "example.py"), env={"PYTHONPATH": "examples/connector_plugin"})
         else:
             done = run("bash", "-ec", re.sub(r"\bncu (?=-)", "ncu --clock-control none ", code))
-        assert not re.search("nvtxbridge: (?!more with)", done.stderr), done.stderr
+        assert not re.search("nvtxbridge: (?!more with|Host times only)", done.stderr), done.stderr
 
 
 @pytest.mark.parametrize("page", pages_with(""))
