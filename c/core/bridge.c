@@ -47,8 +47,9 @@ static void after_fork_in_child(void) {
 }
 
 static void at_exit(void) {
-    if (nb_current_thread)
-        nb_close_down_to(nb_current_thread, 0);
+    nb_thread *thread = nb_exiting_thread();
+    if (thread)
+        nb_close_down_to(thread, 0);
     nb_end_all_spans();
     nb_finish_recordings();
 }

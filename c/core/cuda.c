@@ -2,6 +2,7 @@
  * that would open a context on a device that the program may not own. */
 #include "core/cuda.h"
 #include <dlfcn.h>
+#include <link.h>
 
 enum { CUDA_SUCCESS = 0, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906 };
 enum { STREAM_LEGACY = 1, STREAM_PER_THREAD = 2 };
@@ -16,13 +17,31 @@ typedef struct {
 atomic_bool nb_cuda_profiler_pending;
 static atomic_int profiler_users;
 
+static int count_loads(struct dl_phdr_info *first, size_t size, void *count) {
+    (void)size;
+    *(unsigned long long *)count = first->dlpi_adds;
+    return 1;
+}
+
+/* Asking for a library that is not loaded searches the file system, so it is asked only after another load.
+ */
+static void *open_driver(void) {
+    static _Atomic unsigned long long loads_at_last_miss;
+    unsigned long long loads = 0;
+    dl_iterate_phdr(count_loads, &loads);
+    void *library = loads == loads_at_last_miss ? NULL : dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    if (!library)
+        loads_at_last_miss = loads;
+    return library;
+}
+
 static const driver_calls *driver(void) {
     static driver_calls calls;
     static atomic_bool found;
     if (atomic_load(&found))
         return &calls;
     /* The loader's lock is never taken inside the bridge's: a library's constructor may take them in turn. */
-    void *library = dlopen("libcuda.so.1", RTLD_LAZY | RTLD_NOLOAD);
+    void *library = open_driver();
     if (!library)
         return NULL;
     driver_calls loaded;

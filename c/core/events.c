@@ -43,6 +43,8 @@ uint64_t nvtxbridge_start_span(const char *label, nvtxbridge_style style) {
         return 0;
     if (choice.view->captures)
         nvtxbridge_cuda_profiler(true);
+    if (nb_is_recorded(nb_current_thread))
+        nb_prepare_span(nb_current_thread->recorders, choice.view);
     uint64_t handle = 0;
     nb_lock();
     uint32_t slot = take_slot();

@@ -26,10 +26,9 @@ static void release_thread(void *state) {
     nb_unlock();
 }
 
-static nb_thread *new_thread(void) {
-    enum { CACHE_LINE = 128, HANDLE_BITS = 48 };
+static nb_thread *enlist(nb_thread *thread) {
+    enum { HANDLE_BITS = 48 };
     static uint64_t thread_count;
-    nb_thread *thread = aligned_alloc(CACHE_LINE, (sizeof *thread / CACHE_LINE + 1) * CACHE_LINE);
     if (thread) {
         memset(thread, 0, sizeof *thread);
         /* Handles differ between threads, so that an end on the wrong thread matches nothing. */
@@ -38,6 +37,21 @@ static nb_thread *new_thread(void) {
         newest_thread = thread;
     }
     return thread;
+}
+
+static nb_thread *new_thread(void) {
+    enum { CACHE_LINE = 128 };
+    return enlist(aligned_alloc(CACHE_LINE, (sizeof(nb_thread) / CACHE_LINE + 1) * CACHE_LINE));
+}
+
+/* Without malloc, which the signal whose handler called exit() may have interrupted. */
+nb_thread *nb_exiting_thread(void) {
+    static nb_thread reserve;
+    nb_lock();
+    if (!nb_current_thread && !reserve.last_handle)
+        nb_current_thread = enlist(&reserve);
+    nb_unlock();
+    return nb_this_thread();
 }
 
 nb_thread *nb_adopt_thread(void) {

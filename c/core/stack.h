@@ -29,6 +29,7 @@ typedef struct nb_thread {
 extern _Thread_local nb_thread *nb_current_thread;
 
 NB_COLD nb_thread *nb_adopt_thread(void);
+NB_COLD nb_thread *nb_exiting_thread(void);
 NB_COLD void nb_follow_recordings(nb_thread *thread);
 NB_COLD void nb_warn_of_depth(void);
 NB_COLD void nb_push_unusual(nb_choice choice, uint64_t bytes);
@@ -78,6 +79,8 @@ NB_INLINE nb_frame *nb_push(nb_thread *thread, nb_choice choice, nvtxbridge_styl
     }
     if (recorded)
         nb_record_begin(thread->recorders, &frame->timing, &frame[-1].timing, choice.view, bytes);
+    else /* a recording may start inside this range, and must not find an earlier one's nodes here */
+        memset((void *)frame->timing.nodes, 0, sizeof frame->timing.nodes);
     return frame;
 }
 

@@ -20,19 +20,24 @@ static NB_COLD bool claim_stray_copy_end(void) {
     return count > 0 && atomic_compare_exchange_strong(&stray_copy_ends, &count, count - 1);
 }
 
-/* A kernel that throws gets no end. It is over for certain when its id's variable is used for another, or
- * when Kokkos calls from higher up the stack than it did for that kernel. */
-NB_INLINE bool is_abandoned(const nb_frame *frame, const uint64_t *id, uintptr_t position) {
+/* A kernel or a copy that throws gets no end. It is over once its id's variable is used for another, or once
+ * one of its sort begins higher up the stack. Other sorts reach the bridge through frames of other sizes, so
+ * their positions prove nothing. */
+NB_INLINE bool is_abandoned(const nb_frame *frame, nvtxbridge_kind kind, const uint64_t *id,
+                            uintptr_t position) {
     if (NB_LIKELY(!is_kokkos(frame) || frame->style.kind == NVTXBRIDGE_REGION))
         return false;
     if (frame->style.kind == NVTXBRIDGE_COPY)
-        return NB_PEEK(stray_copy_ends) > 0 && claim_stray_copy_end();
-    return frame->caller[ID_ADDRESS] == (uintptr_t)id || position > frame->caller[STACK_POSITION];
+        return (NB_PEEK(stray_copy_ends) > 0 && claim_stray_copy_end()) ||
+               (kind == NVTXBRIDGE_COPY && position >= frame->caller[STACK_POSITION]);
+    return frame->caller[ID_ADDRESS] == (uintptr_t)id ||
+           (nb_is_kernel(kind) && nb_is_kernel(frame->style.kind) &&
+            position > frame->caller[STACK_POSITION]);
 }
 
-NB_INLINE nb_thread *thread_for_begin(const uint64_t *id, uintptr_t position) {
+NB_INLINE nb_thread *thread_for_begin(nvtxbridge_kind kind, const uint64_t *id, uintptr_t position) {
     nb_thread *thread = nb_this_thread();
-    while (thread && NB_UNLIKELY(is_abandoned(nb_top(thread), id, position)))
+    while (thread && NB_UNLIKELY(is_abandoned(nb_top(thread), kind, id, position)))
         nb_close_down_to(thread, thread->depth - 1);
     return thread;
 }
@@ -51,7 +56,7 @@ NB_INLINE bool must_fence(const nb_view *view) {
 static __attribute__((noinline)) void begin(const char *label, uint32_t device, uint64_t *id,
                                             nvtxbridge_kind kind, begin_callback next) {
     uintptr_t position = (uintptr_t)__builtin_frame_address(0);
-    nb_thread *thread = NB_LIKELY(id) ? thread_for_begin(id, position) : NULL;
+    nb_thread *thread = NB_LIKELY(id) ? thread_for_begin(kind, id, position) : NULL;
     if (NB_UNLIKELY(next))
         next(label, device, id);
     if (NB_UNLIKELY(!thread))
@@ -109,8 +114,13 @@ PAIR(fence, NVTXBRIDGE_FENCE)
 
 /* Regions and copies end without an id, so even one that is not marked holds its place on the stack. */
 static __attribute__((noinline)) void push(const char *label, nvtxbridge_kind kind, uint64_t bytes) {
-    nb_thread *thread = thread_for_begin(NULL, (uintptr_t)__builtin_frame_address(0));
-    if (thread && !nb_push(thread, choose(thread, label, kind), nb_kokkos_style(kind), bytes))
+    uintptr_t position = (uintptr_t)__builtin_frame_address(0);
+    nb_thread *thread = thread_for_begin(kind, NULL, position);
+    nb_frame *frame =
+        thread ? nb_push(thread, choose(thread, label, kind), nb_kokkos_style(kind), bytes) : NULL;
+    if (frame)
+        frame->caller[STACK_POSITION] = position;
+    else if (thread)
         thread->excess++;
 }
 

@@ -20,6 +20,21 @@ static void *open_tool(nb_text entry) {
     return library;
 }
 
+/* The next tool would load the rest of the list, and every callback would go round in a circle. */
+static bool comes_again_in(const char *list) {
+    bool found = false;
+    while (!found && *(list += strspn(list, ";"))) {
+        char *path = strndup(list, strcspn(list, ";"));
+        void *library = path ? dlopen(path, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+        const char *(*version)(void) = NULL;
+        *(void **)&version = library ? dlsym(library, "nvtxbridge_version") : NULL;
+        found = version == nvtxbridge_version;
+        list += strcspn(list, ";");
+        free(path);
+    }
+    return found;
+}
+
 /* Returns the next tool's place in the list, which is its load order. */
 static int load_next_tool(int own_place) {
     const char *list = nb_getenv("KOKKOS_TOOLS_LIBS");
@@ -30,6 +45,11 @@ static int load_next_tool(int own_place) {
         void *library = place > own_place ? open_tool(entry) : NULL;
         /* A second bridge would mark every kernel twice, and this one would call itself for ever. */
         if (library && !dlsym(library, "nvtxbridge_version")) {
+            if (comes_again_in(list)) {
+                nb_warn(
+                    "the bridge is in KOKKOS_TOOLS_LIBS twice, so the tools after the first are not started");
+                break;
+            }
 #define LOOK_UP(name, parameters) *(void **)&nb_next_tool.name = dlsym(library, "kokkosp_" #name);
             KOKKOS_CALLBACKS(LOOK_UP)
             chained = true;
@@ -40,7 +60,7 @@ static int load_next_tool(int own_place) {
 }
 
 void kokkosp_init_library(int load_order, uint64_t version, uint32_t device_count, void *devices) {
-    /* A later tool that chains back to the bridge, or a second Kokkos in the process. */
+    /* A second Kokkos in the process. */
     if (nvtxbridge_host_started(NVTXBRIDGE_KOKKOS))
         return;
     nb_start_host(NVTXBRIDGE_KOKKOS);

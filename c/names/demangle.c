@@ -10,7 +10,7 @@ enum { DEMANGLER_BYTES = 1024, SHORTEST_REFUSED = 32 };
 
 typedef enum {
     NEVER,
-    BESIDE_ANOTHER, /* `3Tag`: only as one half of Functor/Tag, when the other half is surely mangled */
+    BESIDE_ANOTHER, /* `3Tag`: only as one half of Functor/Tag */
     IF_VALID,
     EVEN_IF_REFUSED,
 } plausibility;
@@ -110,8 +110,10 @@ nb_demangling nb_demangle(nb_text label, nb_builder *out) {
 
     nb_text tag = nb_skip(label, functor.length + 1);
     plausibility tag_chance = judge(tag);
-    if (functor_chance == NEVER || tag_chance == NEVER ||
-        (functor_chance < IF_VALID && tag_chance < IF_VALID))
+    /* Two exact lengths are chance in 2Dx/2Dy, but hardly in 7functor/3Tag. */
+    bool is_likely =
+        functor_chance >= IF_VALID || tag_chance >= IF_VALID || functor.length > 4 || tag.length > 4;
+    if (functor_chance == NEVER || tag_chance == NEVER || !is_likely)
         return NB_NOT_MANGLED;
     nb_demangling first = demangle_part(functor, functor_chance, out);
     if (first == NB_NOT_MANGLED)

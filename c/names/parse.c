@@ -72,6 +72,8 @@ static void skip_qualifiers(parser *p) {
     static const char *const qualifiers[] = {" const", " volatile", " mutable", " noexcept", " &&", " &"};
     for (size_t i = 0; i < NB_COUNT(qualifiers); i++)
         accept(p, qualifiers[i]);
+    if (accept(p, " [with "))
+        parse_list(p, ']');
 }
 
 /* A lambda's own template and function parameters. */
@@ -81,6 +83,14 @@ static void skip_signature(parser *p) {
     if (accept(p, "("))
         parse_list(p, ')');
     skip_qualifiers(p);
+}
+
+/* Up to the bracket after the column, since a folder's name may hold brackets too. */
+static nb_text take_place(parser *p) {
+    nb_text place = take_through(p, ')');
+    while (p->rest.length > 0 && !memchr(place.at, ':', place.length))
+        place.length += 1 + take_through(p, ')').length;
+    return place;
 }
 
 /* "/src/app/main.cpp:12:34" gives "main.cpp:12". */
@@ -107,7 +117,7 @@ static bool parse_lambda(parser *p, nb_syntax *node) {
         node->ordinal = take_ordinal(p);
         take_through(p, '>');
     } else if (accept(p, "(lambda at ")) { /* Clang */
-        node->text = file_and_line(take_through(p, ')'));
+        node->text = file_and_line(take_place(p));
     } else if (accept(p, "'lambda")) { /* LLVM's demangler: 'lambda' is the first, 'lambda0' the second */
         node->ordinal = take_ordinal(p) + 2;
         take_through(p, '\'');
@@ -179,6 +189,7 @@ static nb_syntax *parse_component(parser *p) {
         take_through(p, ']');
     }
     head.is_template = head.kind == NB_NAME && accept(p, "<");
+    p->result.has_template |= head.is_template;
     if (head.is_template)
         adopt(&head, parse_list(p, '>'));
     head.is_function = head.kind == NB_NAME && accept(p, "(");

@@ -85,26 +85,38 @@ static void print_entity(const printer *p, const nb_syntax *entity, unsigned lev
     }
 }
 
-static bool is_wanted(const printer *p, const nb_syntax *entity, size_t shown) {
+/* Of wrappers that pass a lambda on inside lambdas of their own, the innermost is the user's. */
+static const nb_syntax *innermost_lambda(const nb_syntax *lambda) {
+    for (const nb_syntax *component = lambda->children; component; component = component->next) {
+        const nb_syntax *inner = nb_unwrap(lambda).lambda < 0 ? find_lambda(component) : NULL;
+        if (inner)
+            return innermost_lambda(inner);
+    }
+    return lambda;
+}
+
+/* The user's type in an argument, which may be deep inside a library's templates. */
+static const nb_syntax *users_type(const nb_syntax *entity) {
     const nb_syntax *path = nb_named_path(entity);
-    return p->detail.arguments == ALL_ARGUMENTS ||
-           (path && nb_is_users(path) && (p->detail.arguments == USERS_TYPES || shown == 0));
+    return !path || nb_is_users(path) ? path : nb_find_users(path, false);
 }
 
 /* Where a lambda is among the arguments it says which kernel this is, and the others go. */
 static void print_arguments(const printer *p, const nb_syntax *component, unsigned level, bool only_lambdas) {
     only_lambdas |= level >= p->detail.nesting || find_lambda(component);
+    bool only_one = p->detail.arguments == FIRST_USERS_TYPE && (!only_lambdas || p->detail.direct);
     size_t shown = 0;
-    for (const nb_syntax *entity = component->children; entity && !p->out->overflowed;
+    for (const nb_syntax *entity = component->children; entity && !p->out->overflowed && !(only_one && shown);
          entity = entity->next) {
-        const nb_syntax *lambda = only_lambdas ? find_lambda(entity) : NULL;
-        if (only_lambdas ? !lambda || (p->detail.direct && shown > 0) : !is_wanted(p, entity, shown))
+        bool whole = only_lambdas ? !p->detail.direct : p->detail.arguments == ALL_ARGUMENTS;
+        const nb_syntax *wanted = only_lambdas ? find_lambda(entity) : whole ? entity : users_type(entity);
+        if (!wanted)
             continue;
         nb_put(p->out, shown++ ? ", " : "<");
-        if (lambda && p->detail.direct)
-            print_subject(p, nb_unwrap(lambda), level + 1);
-        else
+        if (whole)
             print_entity(p, entity, level + 1);
+        else
+            print_subject(p, nb_unwrap(only_lambdas ? innermost_lambda(wanted) : wanted), level + 1);
     }
     nb_put(p->out, shown ? ">" : "");
 }
@@ -185,6 +197,9 @@ static bool looks_compiled(const nb_parsed *parsed, const nb_syntax *path) {
     if (last->is_function && first->children && nb_equals(first->children->text, "void") &&
         first->next == path)
         return !path->next;
+    /* People write long A::B::C labels too, and those are readable as they are. */
+    if (!parsed->has_template && !parsed->has_artefact)
+        return false;
     if (!is_lone_path(parsed->functor) || (last->is_function && !parsed->has_artefact))
         return false;
     return root->next || root->is_template || (root->kind == NB_LAMBDA && root->text.length > 0);
@@ -200,8 +215,12 @@ static bool has_wrapper(const nb_syntax *node) {
 }
 
 static void print_to_fit(nb_subject subject, nb_builder *out) {
+    /* In a library's kernel the user's functor matters, and the library's own types do not. */
+    bool hides_users = !nb_is_users(subject.path) && nb_find_users(subject.path, false);
     for (size_t i = 0; i < NB_COUNT(details) && (i == 0 || out->overflowed); i++) {
         printer p = {out, details[i]};
+        if (hides_users && p.detail.arguments == ALL_ARGUMENTS)
+            p.detail.arguments = USERS_TYPES;
         nb_rewind(out, 0);
         print_subject(&p, subject, 0);
         if (subject.tag) {

@@ -25,8 +25,9 @@ typedef struct nb_syntax {
 
 typedef struct {
     nb_syntax *functor;
-    nb_syntax *tag;    /* after a top-level slash, or NULL */
-    bool well_formed;  /* every bracket matched, and nothing was left over */
+    nb_syntax *tag;   /* after a top-level slash, or NULL */
+    bool well_formed; /* every bracket matched, and nothing was left over */
+    bool has_template;
     bool has_artefact; /* a lambda, an anonymous namespace or an ABI tag */
     nb_syntax *nodes;  /* to free */
 } nb_parsed;
@@ -44,6 +45,9 @@ static inline const nb_syntax *nb_last(const nb_syntax *node) {
 const nb_syntax *nb_named_path(const nb_syntax *entity);
 /* True for a path that is neither a built-in type nor from the standard library, Kokkos, SYCL or CUDA. */
 bool nb_is_users(const nb_syntax *path);
+
+/* The first of the user's paths below a node, looking through the libraries' own templates. */
+const nb_syntax *nb_find_users(const nb_syntax *node, bool with_lambda);
 
 /* What a person looks for in a name, with the wrappers of Kokkos, nvcc and SYCL taken off. */
 typedef struct {

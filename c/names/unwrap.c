@@ -16,7 +16,8 @@ static bool is_sycl(const nb_syntax *path) {
 }
 
 bool nb_is_users(const nb_syntax *path) {
-    static const char *const libraries[] = {"std", "__gnu_cxx", "Kokkos", "cuda", "thrust", "cub"};
+    static const char *const libraries[] = {"std",    "__gnu_cxx", "Kokkos", "cuda",
+                                            "thrust", "cub",       "RAJA",   "camp"};
     const nb_syntax *root = path->children;
     return root && !is_sycl(path) && !is_keyword(root->text) &&
            !(root->next && nb_is_one_of(root->text, libraries, NB_COUNT(libraries)));
@@ -40,13 +41,12 @@ static const nb_syntax *argument(const nb_syntax *component, int index) {
     return entity;
 }
 
-/* The first of the user's paths below a node, looking through the libraries' own templates. */
-static const nb_syntax *find_users(const nb_syntax *node, bool with_lambda) {
+const nb_syntax *nb_find_users(const nb_syntax *node, bool with_lambda) {
     for (const nb_syntax *child = node->children; child; child = child->next) {
         if (with_lambda && !child->holds_lambda)
             continue;
         const nb_syntax *found =
-            child->kind == NB_PATH && nb_is_users(child) ? child : find_users(child, with_lambda);
+            child->kind == NB_PATH && nb_is_users(child) ? child : nb_find_users(child, with_lambda);
         if (found)
             return found;
     }
@@ -94,9 +94,11 @@ static bool unwrap_kokkos(const nb_syntax *wrapper, nb_subject *subject) {
         return false;
     if (nb_is_one_of(wrapper->text, patterns, NB_COUNT(patterns)) && is_policy(policy)) {
         bool in_kokkos = nb_equals(policy->children->text, "Kokkos"); /* else its spaces look like tags */
-        subject->tag = in_kokkos ? find_users(policy, false) : NULL;
+        subject->tag = in_kokkos ? nb_find_users(policy, false) : NULL;
     } else if (!nb_equals(wrapper->text, "CombinedFunctorReducer") &&
                !nb_equals(wrapper->text, "CombinedReductionFunctorWrapper") &&
+               !nb_equals(wrapper->text, "SYCLFunctionWrapper") &&
+               !nb_starts(wrapper->text, "FunctorWrapperRangePolicy") &&
                !nb_starts(wrapper->text, "cuda_parallel_launch_") &&
                !nb_starts(wrapper->text, "hip_parallel_launch_")) {
         return false;
@@ -107,9 +109,9 @@ static bool unwrap_kokkos(const nb_syntax *wrapper, nb_subject *subject) {
 
 /* Whatever the SYCL runtime launches for a user's kernel has that kernel among its template arguments. */
 static bool unwrap_sycl(nb_subject *subject) {
-    const nb_syntax *kernel = is_sycl(subject->path) ? find_users(subject->path, true) : NULL;
+    const nb_syntax *kernel = is_sycl(subject->path) ? nb_find_users(subject->path, true) : NULL;
     if (!kernel && is_sycl(subject->path) && subject->path->children->next->next)
-        kernel = find_users(subject->path, false);
+        kernel = nb_find_users(subject->path, false);
     if (kernel)
         subject->path = kernel;
     return kernel != NULL;

@@ -338,6 +338,12 @@ void nb_record_unusual(nb_recorder *recorder, nb_node *node, uint64_t start, nb_
     write_event(recorder, node, start, range.total, range.bytes);
 }
 
+void nb_prepare_span(nb_recorder *recorders, const nb_view *view) {
+    for (int i = 0; i < NB_RECORDINGS; i++)
+        if (recorders[i].recording)
+            shared_node(recorders[i].recording, view);
+}
+
 void nb_record_span(nb_recorder *recorders, const nb_view *view, uint64_t start) {
     uint64_t now = nb_ticks();
     uint64_t total = now > start ? now - start : 0;

@@ -39,6 +39,8 @@ void nb_switch_recorder(nb_recorder *recorder, nb_recording *recording);
 void nb_record_thread(nb_recorder *recorder);
 
 void nb_finish_recordings(void);
+/* Allocates what ending the range will need, since that may happen inside a signal handler's exit(). */
+void nb_prepare_span(nb_recorder *recorders, const nb_view *view);
 void nb_record_span(nb_recorder *recorders, const nb_view *view, uint64_t start);
 void nb_record_mark(nb_recorder *recorders, const nb_timing *parent, const nb_view *view);
 void nb_record_sample(nb_recorder *recorders, const nb_view *view, double value);

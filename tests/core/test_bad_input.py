@@ -164,3 +164,8 @@ def test_random_sequences_balance_and_both_sinks_agree(host, steps):
     played = host.play(*kernel("first"), *((thread, *step) for thread, step in steps))
     assert sum(found.count for found in played.report.rows) == len(played.nvtx.of("push", "start", "mark"))
     assert all(found.self_ns <= found.total_ns for found in played.report.rows)
+
+
+def test_copies_that_never_end_do_not_pile_up(host):
+    played = host.play(*[("copy", "Host", "a", "Host", "b", 8)] * 300)
+    assert [path.count(" > ") for path in played.nvtx.paths] == [0] * 300 and played.stderr == ""

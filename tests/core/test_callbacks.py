@@ -106,6 +106,10 @@ class TestChain:
         )
         assert played.stdout.startswith("next: init 2\n") and played.nvtx.names() == ["k"] and played.stderr == ""
 
+    def test_a_list_that_leads_back_to_the_bridge_is_not_followed(self, host, tools):
+        played = host.play(*kernel("k"), env={"KOKKOS_TOOLS_LIBS": f"{tools['KOKKOS_TOOLS_LIBS']};{host.library}"})
+        assert played.nvtx.names() == ["k"] and played.stdout == "" and "twice" in played.stderr
+
     def test_a_missing_tool_and_a_second_bridge_are_passed_over(self, host):
         listed = f"{host.library};missing.so;{host.library};{host.folder / 'libnext_tool.so'}"
         played = host.play(*kernel("k"), env={"KOKKOS_TOOLS_LIBS": listed})

@@ -51,6 +51,7 @@ def name(label, mode="short"):
         "ParallelFor<double, 3>",
         "Tpetra::unpack(remote rows)",
         "phase two: exchange the halo cells with every neighbour, then wait for all of the messages to arrive",
+        f"{LONG}::a_fourth_one::written_by_hand",
         "one_identifier_that_a_person_chose_" * 4,
         f"Kokkos::View::initialization [{LONG}] via memset",
     ],
@@ -67,6 +68,7 @@ def test_a_persons_label_stays(label):
         ("N4mesh6SmoothIfLi2EEE/3Tag", "mesh::Smooth<float, 2>/Tag"),
         ("1F/N4mesh4EdgeE", "F/mesh::Edge"),
         ("_Z5scaleIdEvPT_", "void scale<double>(double*)"),
+        ("7functor/3Tag", "functor/Tag"),
         ("_ZTS1K", "K"),
     ],
 )
@@ -88,9 +90,10 @@ SHORTENED = [
     ("app::Grid<double>::refine(int) const::<lambda(int)>", "Grid::refine::lambda"),
     ("app::Step::operator()(int) const::<lambda(auto:1&)> mutable", "Step::operator()::lambda"),
     ("app::operator<<(A&, int)::<lambda(int)>", "app::operator<<::lambda"),
-    ("(lambda at /src/a,b/solver.cpp:41:7)", "lambda@solver.cpp:41"),
+    ("(lambda at /src/a,b (copy)/solver.cpp:41:7)", "lambda@solver.cpp:41"),
     ("app::Loop<(lambda at solver.cpp:41:7), (2 > 1)>", "Loop<lambda@solver.cpp:41>"),
     ("solve(int)::'lambda0'(int)", "solve::lambda#2"),
+    ("solve(T) [with T = double]::<lambda(int)>", "solve::lambda"),
     ("solve::<lambda_7>", "solve::lambda#7"),
     ("solve(int)::[lambda(int) (instance 3)]", "solve::lambda#3"),
     ("(anonymous namespace)::Sweep<3>", "Sweep<3>"),
@@ -106,6 +109,15 @@ SHORTENED = [
     (f"{LONG}::Gather<{LONG}::Cell, double, 4>/{LONG}::Boundary", "Gather<Cell, double, 4>/Boundary"),
     (f"{LONG}::Outer<int, {LONG}::Middle<{LONG}::advect(int)::<lambda(int)> > >", "Outer<Middle<advect::lambda>>"),
     ("_ZN6pkgmod5outer12_3clocals_3e8layer_10B2v7B4cw51Ef", "pkgmod.outer.<locals>.layer_10"),
+    (f"thrust::agent<thrust::{LONG}<thrust::transform_f<float*, Saxpy, thrust::always>, long>, long>", "agent<Saxpy>"),
+    (
+        "Kokkos::Impl::FunctorWrapperRangePolicyParallelFor<Kokkos::Impl::SYCLFunctionWrapper<app::Axpy, 1>, P>",
+        "app::Axpy",
+    ),
+    (
+        "void amrex::launch_global<amrex::ParallelFor<Castro::construct_ctu_hydro_source()::{lambda()#3}>()::{lambda()#1}>()",
+        "launch_global<construct_ctu_hydro_source::lambda#3>",
+    ),
     ("_ZN8__main__11step__ce_94B3v12B4cw51Ef", "step_Δ"),
 ]
 

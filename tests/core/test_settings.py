@@ -138,3 +138,9 @@ def test_a_bad_variable_gives_one_line_and_the_default(host, name, value):
 )
 def test_ordinary_patterns_are_accepted(pattern):
     assert _native.fault_in_setting("include", pattern) is None
+
+
+def test_the_driver_is_looked_for_only_after_another_library_has_loaded(plain_host):
+    steps = [("repeat", "k", 100), ("dlopen", plain_host.folder / "libcuda.so.1"), *kernel("k")]
+    played = plain_host.play(("init_as_child", 0), *steps, init=False, env={"NVTXBRIDGE_SYNC": 1, "LD_DEBUG": "libs"})
+    assert played.stderr.count("find library=libcuda.so.1") == 1 and played.stdout == "cuCtxSynchronize\n" * 2

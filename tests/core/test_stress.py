@@ -80,3 +80,8 @@ def test_known_labels_take_no_lock_and_no_allocation(plain_host):
         return int(plain_host.play(*steps, env=env, record=False).stdout)
 
     assert 0 < calls(1) == calls(100_000)
+
+
+def test_exit_from_a_signal_handler_that_interrupted_malloc(plain_host):
+    for _ in range(20):
+        assert row(plain_host.stress("interrupt", 1, 10**9, nvtx=False).report, "shared").count == 1

@@ -1,7 +1,9 @@
 /* Callbacks from threads that really run at once: `stress LIBRARY SCENARIO THREADS ROUNDS`. */
 #include "host.h"
 #include <pthread.h>
+#include <signal.h>
 #include <string.h>
+#include <sys/time.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -105,6 +107,31 @@ static void change_settings(void) {
     stop = true;
 }
 
+static void leave(int signal_number) {
+    (void)signal_number;
+    alarm(20);
+    exit(0);
+}
+
+/* With a second thread in the process, malloc takes its lock. */
+static void allocate_until_interrupted(void) {
+    tool.start_profile_section(shared_section);
+    (void)signal(SIGVTALRM, leave);
+    setitimer(ITIMER_VIRTUAL, &(struct itimerval){.it_value.tv_usec = 2000}, NULL);
+    for (;;) {
+        void *volatile block = malloc(5000);
+        free(block);
+    }
+}
+
+static void *idle(void *unused) {
+    sigset_t all;
+    sigfillset(&all);
+    pthread_sigmask(SIG_BLOCK, &all, NULL);
+    pause();
+    return unused;
+}
+
 static void run_threads(void *(*work)(void *), long count, void (*meanwhile)(void)) {
     pthread_t threads[MOST_THREADS];
     for (long i = 0; i < count; i++)
@@ -133,6 +160,8 @@ int main(int count, char **arguments) {
                 run_threads(soak ? nested_ranges : leave_a_region_open, threads, NULL);
             printf("%ld\n", resident_kb());
         }
+    } else if (strcmp(scenario, "interrupt") == 0) {
+        run_threads(idle, threads, allocate_until_interrupted);
     } else if (strcmp(scenario, "fork") == 0) {
         run_threads(everything, threads, fork_children);
     } else {
