@@ -3,6 +3,7 @@
 Every wrapper is `outermost`: a launch belongs to the first of them that the program called, and to no other.
 """
 
+import contextlib
 import functools
 import re
 from collections.abc import Iterable
@@ -27,7 +28,7 @@ THIN_MODULES = ("cupy.random", "cupy.cublas", "cupyx.cusparse", "cupyx.cusolver"
 # The libraries' own bindings name what came by no wrapped function, such as one imported before install().
 BINDINGS = ("cublas", "curand", "cusolver", "cusparse")
 LAUNCHES_NOTHING = re.compile(
-    r"^(_|check|create|destroy|[gs]et|reset|seed|is_|available|Sp(Mat|Vec|MM|SM)Descr|DnMatDescr)"
+    r"^(_|check|create|destroy|[gs]et|reset|default_rng|seed|is_|available|Sp(Mat|Vec|MM|SM)Descr|DnMatDescr)"
     r"|[bB]ufferSize|[cC]reate|[dD]estroy|[GS]et[A-Z]|[GS]et$"
 )
 
@@ -109,6 +110,10 @@ def _wrap_libraries(bridge: nvtxbridge.Bridge, wrap: Any, cupy: ModuleType) -> N
     wrap(cupy.ndarray, "__matmul__", name="cupy.matmul")
     wrap(type(cupy.matmul), "__call__", name=lambda gufunc: "cupy.matmul" if gufunc is cupy.matmul else None)
     wrap_generator(cupy.random.RandomState)
+    bridge.when_imported(
+        "cupy.random._bit_generator",
+        lambda module: wrap(module._cuRANDGenerator, "__init__", name="cupy.random.BitGenerator"),
+    )
     bridge.when_imported("cupy.random._generator_api", lambda module: wrap_generator(module.Generator))
     for module, names in FUNCTIONS.items():
         on_import(module, module, names)
@@ -128,9 +133,9 @@ def _count_memory(bridge: nvtxbridge.Bridge, cupy: Any) -> None:
         name = f"nvtxbridge-{id(bridge)}"
 
         def malloc_postprocess(self, *, device_id: int, **_: object) -> None:
-            # The pool answers only for the current device.
-            if device_id == cupy.cuda.runtime.getDevice():
-                bridge.counter(f"memory cupy pool {device_id}", pool.used_bytes())
+            with contextlib.suppress(Exception):  # it would surface in the user's allocation, as after a fork
+                if device_id == cupy.cuda.runtime.getDevice():  # the pool answers only for that one
+                    bridge.counter(f"memory cupy pool {device_id}", pool.used_bytes())
 
         free_postprocess = malloc_postprocess
 

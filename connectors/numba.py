@@ -26,8 +26,9 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
     from numba.np.ufunc.gufunc import GUFunc
 
     bridge.wrap(CPUDispatcher, "__call__", name=python_name)
-    bridge.wrap(DUFunc, "__call__", name=lambda ufunc: python_name(ufunc._dispatcher))
-    bridge.wrap(GUFunc, "__call__", name=lambda ufunc: python_name(ufunc.gufunc_builder))
+    # An argument's __array_ufunc__ may call the ufunc again, for the same launch.
+    bridge.wrap(DUFunc, "__call__", name=lambda ufunc: python_name(ufunc._dispatcher), outermost=True)
+    bridge.wrap(GUFunc, "__call__", name=lambda ufunc: python_name(ufunc.gufunc_builder), outermost=True)
     _mark_compilation(bridge)
     bridge.when_imported("numba.cuda.dispatcher", lambda module: _attach_cuda(bridge, module))
 
@@ -49,7 +50,8 @@ def _mark_compilation(bridge: nvtxbridge.Bridge) -> None:
 
     listener = Listener()
     event.register("numba:compile", listener)
-    bridge.on_uninstall(lambda: event.unregister("numba:compile", listener))
+    # During a compilation the listener stays, to close that range. Detached, it opens no other.
+    bridge.on_uninstall(lambda: listener.handles or event.unregister("numba:compile", listener))
 
     # Ufuncs compile through a dispatcher of their own, which sends no event.
     from numba.np.ufunc.ufuncbuilder import UFuncDispatcher

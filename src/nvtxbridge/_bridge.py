@@ -54,7 +54,7 @@ class Bridge:
         """
         if name is None:
             name = f"{getattr(owner, '__name__', type(owner).__name__)}.{attribute}"
-        site = calls.Site(name, _kind_number(kind, _RANGE_KINDS), self._framework, 0, wait, outermost, unless)
+        site = calls.Site(name, _kind_number(kind, _RANGE_KINDS), self._framework, wait, outermost, unless)
         _wrapping.wrap(owner, attribute, site, self._undo)
 
     def begin(self, label: str, kind: str = "kernel") -> int:

@@ -10,7 +10,6 @@ class Site:
         name: str | Callable[[Any], str | None],
         kind: int,
         framework: int,
-        argb: int = 0,
         wait: Callable[[], object] | None = None,
         outermost: bool = False,
         unless: type | None = None,
@@ -19,7 +18,7 @@ class Site:
 
 @final
 class Wrapper:
-    def __new__(cls, wrapped: object, site: Site, is_method: bool = False, reduction: object = None, /) -> Wrapper: ...
+    def __new__(cls, wrapped: object, site: Site, is_method: bool, reduction: object, /) -> Wrapper: ...
     def __call__(self, *args: Any, **kwargs: Any) -> Any: ...
 
 @final

@@ -1,5 +1,6 @@
 """Calls a function once a module has been imported."""
 
+import importlib
 import sys
 import threading
 from collections.abc import Callable, Sequence
@@ -63,6 +64,7 @@ def when_imported(name: str, callback: Callable[[], None]) -> Callable[[], None]
             sys.meta_path = [finder for finder in sys.meta_path if finder is not _finder]
 
     if sys.modules.get(name) is not None:
+        importlib.import_module(name)  # waits for another thread that is still running the module
         callback()
     else:
         _waiting.setdefault(name, []).append(callback)

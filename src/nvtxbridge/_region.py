@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import types
 from collections.abc import AsyncGenerator, Callable, Generator
 from typing import TYPE_CHECKING, Any
 
@@ -78,6 +79,10 @@ def decorate(function: Callable[..., Any], name: str | None, argb: int) -> Any:
     label = str(getattr(function, "__qualname__", type(function).__name__)) if name is None else name
     marked = region(label, color=argb or None)
 
+    def plain(*args: Any, **kwargs: Any) -> Any:
+        with marked:
+            return function(*args, **kwargs)
+
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
         with marked:
             return (yield from function(*args, **kwargs))
@@ -86,10 +91,13 @@ def decorate(function: Callable[..., Any], name: str | None, argb: int) -> Any:
         with marked:
             return await function(*args, **kwargs)
 
+    # Real functions, not the native wrapper: recursion through that would use up the C stack.
+    wrapper: Callable[..., Any] = plain
     if inspect.isgeneratorfunction(function):
-        return functools.wraps(function)(generator)
-    if inspect.iscoroutinefunction(function):
-        return functools.wraps(function)(coroutine)
-    if inspect.isasyncgenfunction(function):
-        return functools.wraps(function)(_around_async_generator(function, marked))
-    return calls.Wrapper(function, calls.Site(label, KINDS.index("region"), _PYTHON, argb))
+        is_awaitable = getattr(getattr(function, "__code__", None), "co_flags", 0) & inspect.CO_ITERABLE_COROUTINE
+        wrapper = types.coroutine(generator) if is_awaitable else generator
+    elif inspect.iscoroutinefunction(function):
+        wrapper = coroutine
+    elif inspect.isasyncgenfunction(function):
+        wrapper = _around_async_generator(function, marked)
+    return functools.wraps(function, updated=("__dict__",) if inspect.isroutine(function) else ())(wrapper)

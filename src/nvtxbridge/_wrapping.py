@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import pkgutil
+import sys
 import types
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
     from nvtxbridge._calls import Site
 
 _ABSENT = object()
+_NEVER_BIND = (types.MethodType,) if sys.version_info >= (3, 14) else (types.MethodType, functools.partial)
 
 
 def _family(owner: type) -> Iterator[type]:
@@ -52,7 +54,9 @@ def _wrapper_for_class(owner: type, attribute: str, site: Site) -> object:
         raise TypeError(f"{owner.__qualname__} has no method {attribute}")
     if isinstance(original, types.WrapperDescriptorType) and (slot := calls.wrap_slot(owner, original, site)):
         return slot
-    return calls.Wrapper(original, site, hasattr(type(original), "__get__"), reduction)
+    # A bound method has __get__ in some Pythons, and a partial in 3.13, yet neither binds.
+    binds = hasattr(type(original), "__get__") and not isinstance(original, _NEVER_BIND)
+    return calls.Wrapper(original, site, binds, reduction)
 
 
 def _wrapper_for_object(owner: object, attribute: str, site: Site) -> object:

@@ -1,6 +1,8 @@
 import os
 import re
 import sys
+import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -187,3 +189,24 @@ def test_a_python_without_nvtxbridge_is_unharmed():
         and "nothing was recorded" in done.stderr
         and len(done.stderr.splitlines()) == 1
     )
+
+
+def test_a_scripts_own_module_still_hides_the_standard_one():
+    Path("project").mkdir()
+    script("mine = True", "project/calendar.py")
+    assert (
+        cli("record", sys.executable, script("import calendar; print(calendar.mine)", "project/app.py")).stdout
+        == "True\n"
+    )
+
+
+def test_a_framework_that_another_thread_is_still_importing(plug, monkeypatch, tmp_path):
+    script("import time\ntime.sleep(0.5)\ndone = True", "slow_frame.py")
+    monkeypatch.syspath_prepend(tmp_path)
+    seen = []
+    plug(lambda bridge: seen.append(sys.modules["slow_frame"].done), ("slow_frame",))
+    threading.Thread(target=__import__, args=["slow_frame"]).start()
+    while "slow_frame" not in sys.modules:
+        time.sleep(0.001)
+    nvtxbridge.install()
+    assert seen == [True]

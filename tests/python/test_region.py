@@ -4,6 +4,7 @@ import inspect
 import os
 import pickle
 import threading
+import types
 
 import pytest
 
@@ -195,3 +196,34 @@ class TestProfile:
         """
         done = python(program, env={"NV_COMPUTE_PROFILER_PERFWORKS_DIR": "/opt/ncu"})
         assert done.stdout.split() == ["cuProfilerStart", "block", "cuProfilerStop"]
+
+
+def test_a_block_that_starts_inside_a_range_after_an_earlier_recording(tmp_path):
+    program = """
+        import nvtxbridge
+        nvtxbridge.install(output="earlier")
+        with nvtxbridge.region("a"):
+            pass
+        nvtxbridge.uninstall()
+        with nvtxbridge.region("b"), nvtxbridge.profile() as block, nvtxbridge.region("c"):
+            pass
+        print([row.name for row in block.report.rows])
+    """
+    assert python(program, env=probe_environment(tmp_path / "log")).stdout == "['c']\n"
+
+
+def test_decorating_keeps_what_python_does_for_functions():
+    class Base:
+        @region
+        def __init_subclass__(cls):
+            cls.seen = True
+
+    @region
+    @types.coroutine
+    def pause():
+        yield
+
+    async def main():
+        await pause()
+
+    assert type("Derived", (Base,), {}).seen and asyncio.run(main()) is None

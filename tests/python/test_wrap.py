@@ -113,7 +113,7 @@ def test_no_object_is_kept_alive_and_no_name_outlives_its_object(bridge, sort):
             assert sys.getrefcount(called) == references
             addresses.add(id(called))
             del called
-    assert len(addresses) < 50 and len(asked) == 50
+    assert len(addresses) < 50 and len(asked) == (100 if sort == "slots" else 50)
     assert counts(run.report) == {f"operator.itemgetter({index})": 2 for index in range(50)}
 
 
@@ -132,6 +132,23 @@ def test_methods_and_functions_look_and_pickle_as_before(bridge):
         assert pickle.loads(pickle.dumps(kernel.launch))(lambda: solve(1, tolerance=2)) == (1, 2)
         assert (kernel.helper(3), Kernel.make().symbol, Kernel.launch(self=kernel, work=int)) == (3, "made", 0)
     assert tree(run.report) == {"Kernel.launch": 1, "Kernel.launch > solve": 1, "Kernel.helper": 1, "Kernel.make": 1}
+
+
+def test_what_did_not_bind_still_does_not_and_classes_stay_assignable(bridge):
+    class Holder:
+        launch = Kernel("k").launch
+
+    class Derived(Slotted):
+        __slots__ = ()
+
+    bridge.wrap(Holder, "launch")
+    bridge.wrap(Slotted, "__call__", name=symbol)
+    slotted = Slotted()
+    slotted.symbol = "s"
+    with nvtxbridge.profile() as run:
+        assert (Holder().launch(int), slotted()) == (0, "s")
+        slotted.__class__ = Derived
+    assert counts(run.report) == {"Holder.launch": 1, "s": 1}
 
 
 def test_an_exception_passes_through_without_a_frame_and_closes_the_range(bridge):

@@ -40,3 +40,25 @@ def test_earlier_functions_pickling_and_uninstall():
         print([(row.name, row.count) for row in run.report.rows], dead())
     """
     assert python(program).stdout == "[('<lambda>', 3)] None\n"
+
+
+def test_uninstall_during_a_compilation_closes_its_range():
+    program = """
+        import numba, nvtxbridge
+
+        def hook():
+            pass
+
+        @numba.extending.overload(hook)
+        def while_compiling():
+            nvtxbridge.uninstall()
+            return lambda: None
+
+        compiled = numba.njit(lambda: hook())
+        nvtxbridge.install("numba")
+        with nvtxbridge.profile() as run:
+            compiled.compile(())
+            nvtxbridge.mark("after")
+        print(sorted((depth, node.key.name, node.count) for depth, node in run.report._walk()))
+    """
+    assert python(program).stdout == "[(0, 'after', 1), (0, 'compile <lambda>', 1)]\n"

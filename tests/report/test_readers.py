@@ -226,6 +226,12 @@ def test_a_rank_that_died_before_its_header_is_left_out_with_a_note():
     assert counts(report)["step"] == 1 and "rank0.nvtxrec is empty" in report.notes[0]
 
 
+def test_an_absurd_number_of_ranks_is_not_spelled_out():
+    data = VERSION_1.read_bytes()
+    Path("input").write_bytes(data[:64] + (2**24 - 3).to_bytes(4, "little") + data[68:])
+    assert load("input").missing_ranks == []
+
+
 def test_a_short_seeded_fuzz_of_the_recording_reader():
     original, chance = compact_seed(), random.Random(1)
     used = [index for index in range(8, len(original)) if any(original[index - 4 : index + 4])]

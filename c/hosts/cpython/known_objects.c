@@ -50,6 +50,9 @@ static void free_untracked(void *object) {
 static bool watch_type(PyTypeObject *type) {
     if (type->tp_free == free_tracked || type->tp_free == free_untracked)
         return true;
+    /* A class with __slots__ is left alone: assigning to its objects' __class__ compares tp_free. */
+    if ((type->tp_flags & Py_TPFLAGS_HEAPTYPE) && ((PyHeapTypeObject *)type)->ht_slots)
+        return false;
     if (type->tp_free != PyObject_GC_Del && type->tp_free != PyObject_Free)
         return false;
     watched_types = watched_types ? watched_types : PyList_New(0);

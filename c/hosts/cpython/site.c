@@ -131,14 +131,14 @@ PyObject *nb_leave(nb_site *site, nb_call call, PyObject *result) {
 }
 
 static PyObject *site_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"name", "kind", "framework", "argb", "wait", "outermost", "unless", NULL};
+    static char *names[] = {"name", "kind", "framework", "wait", "outermost", "unless", NULL};
     PyObject *name = NULL;
     PyObject *wait = Py_None;
     PyObject *unless = Py_None;
     nvtxbridge_style style = {0};
     int outermost = 0;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OHH|IOpO", names, &name, &style.kind,
-                                     &style.framework, &style.argb, &wait, &outermost, &unless))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "OHH|OpO", names, &name, &style.kind,
+                                     &style.framework, &wait, &outermost, &unless))
         return NULL;
     if (!nvtxbridge_kind_name(style.kind) || !nvtxbridge_framework_name(style.framework))
         return PyErr_Format(PyExc_ValueError, "no such kind or framework");

@@ -6,7 +6,7 @@ typedef struct {
     vectorcallfunc vectorcall;
     PyObject *wrapped;
     nb_site *site;
-    PyObject *reduction; /* what __reduce__ answers; None for the wrapped function's name */
+    PyObject *reduction; /* what __reduce__ answers */
     PyObject *weak_references;
     int is_method; /* the called object is the first argument */
 } wrapper;
@@ -30,9 +30,9 @@ static PyObject *wrapper_call(PyObject *self, PyObject *const *arguments, size_t
 static PyObject *wrapper_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     PyObject *wrapped = NULL;
     PyObject *site = NULL;
-    PyObject *reduction = Py_None;
+    PyObject *reduction = NULL;
     int is_method = 0;
-    if (!PyArg_ParseTuple(arguments, "OO!|pO", &wrapped, &nb_site_type, &site, &is_method, &reduction))
+    if (!PyArg_ParseTuple(arguments, "OO!pO", &wrapped, &nb_site_type, &site, &is_method, &reduction))
         return NULL;
     wrapper *w = (wrapper *)type->tp_alloc(type, 0);
     if (w) {
@@ -46,7 +46,8 @@ static PyObject *wrapper_new(PyTypeObject *type, PyObject *arguments, PyObject *
 }
 
 static PyObject *wrapper_bind(PyObject *self, PyObject *instance, PyObject *owner) {
-    bool binds = Py_TYPE(((wrapper *)self)->wrapped)->tp_descr_get != NULL;
+    const wrapper *w = (wrapper *)self;
+    bool binds = w->is_method || PyFunction_Check(w->wrapped);
     return binds && instance && instance != Py_None ? PyMethod_New(self, instance) : Py_NewRef(self);
 }
 
@@ -80,9 +81,7 @@ static PyObject *wrapper_compare(PyObject *self, PyObject *other, int operation)
 }
 
 static PyObject *wrapper_reduce(PyObject *self, PyObject *unused) {
-    wrapper *w = (wrapper *)self;
-    return w->reduction == Py_None ? PyObject_GetAttrString(w->wrapped, "__qualname__")
-                                   : Py_NewRef(w->reduction);
+    return Py_NewRef(((wrapper *)self)->reduction);
 }
 
 static PyObject *wrapper_copy(PyObject *self, PyObject *memo) {

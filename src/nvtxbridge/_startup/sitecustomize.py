@@ -32,7 +32,21 @@ def _attach_connectors():
         sys.stderr.write("nvtxbridge: no connector is attached in " + sys.executable + ": " + str(error) + "\n")
 
 
+def _give_way_to_the_script(imported):
+    # type: (set[str]) -> None
+    """The script's folder is not on sys.path yet. Its own calendar.py, say, must still win over the standard one."""
+    script = (getattr(sys, "argv", None) or [""])[0]
+    folder = os.path.dirname(os.path.realpath(script)) if os.path.isfile(script) else os.curdir
+    for name in imported:
+        package = name.partition(".")[0]
+        files = (os.path.join(folder, package + ".py"), os.path.join(folder, package, "__init__.py"))
+        if package != "nvtxbridge" and any(map(os.path.isfile, files)):
+            del sys.modules[name]
+
+
 try:
     _run_users_sitecustomize()
 finally:
+    _before = set(sys.modules)
     _attach_connectors()
+    _give_way_to_the_script(set(sys.modules) - _before)

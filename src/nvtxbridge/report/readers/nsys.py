@@ -150,7 +150,7 @@ def _read(file: Path, open_export: Opener) -> Iterator[Process]:
             source.origin_ns, source.timeline = export.origin_ns(), functools.partial(_timeline, open_export, number)
             source.idle_ns = profile.idle_ns
             told = profile.categories.get((number, categories.RANK), "")
-            if rank := re.fullmatch(r"rank (\d{1,7}) of (\d{1,7})", told):
+            if rank := re.fullmatch(r"rank (\d{1,7}) of (\d{1,6})", told):
                 source.rank, source.ranks = int(rank[1]), int(rank[2])
             process = Process(source, metadata=metadata, from_bridge=profile.from_bridge)
             analysis = _Analysis(profile, number, process)

@@ -27,7 +27,7 @@ _NODE = struct.Struct("<IIIIQQQQQQQQQ40x")
 _TEXT_CHUNK, _NODE_CHUNK, EVENT_CHUNK = 1, 2, 3
 FIRST_NODE = 16
 _FINISHED = 1
-_MOST_RANKS = 1 << 24
+_MOST_RANKS = 1 << 20  # beyond this the missing ones are not listed, which would take gigabytes
 _FLAG_NOTES = {
     2: "the timeline ends early, at its size limit or on a full disk; counts and totals are exact.",
     4: "the file could not grow, so names that were new after that are missing.",
@@ -69,7 +69,7 @@ def read_header(file: Path, opened: BinaryIO) -> Header:
     if len(data) < _HEADER.size:
         raise Error(f"{file} is cut off inside its header")
     header = Header(*_HEADER.unpack(data))
-    sensible = version > 0 and 0 < header.ns_per_tick < 1e4 and max(header.rank, header.ranks) < _MOST_RANKS
+    sensible = version > 0 and 0 < header.ns_per_tick < 1e4
     if not sensible or not _HEADER.size <= header.first_chunk <= header.size:
         raise _damaged(file, "its header makes no sense")
     return header
@@ -91,7 +91,7 @@ def _source(file: Path, header: Header) -> Source:
         host=host,
         run=run,
         rank=header.rank if header.rank >= 0 else None,
-        ranks=header.ranks,
+        ranks=header.ranks if header.ranks <= _MOST_RANKS else 0,
         origin_ns=header.origin_unix_ns,
         timeline=functools.partial(_timeline, file),
     )
