@@ -1,4 +1,5 @@
-// Tiny Kokkos kernels, so that launching is all there is. Prints the median time of a launch in ns.
+// Tiny Kokkos kernels, so that launching is all there is. Prints the time of a launch in its fastest batch,
+// in ns.
 #include <Kokkos_Core.hpp>
 #include <algorithm>
 #include <cstdio>
@@ -15,9 +16,8 @@ double time_launches(int launches) {
 
 int main(int count, char **arguments) {
     Kokkos::ScopeGuard kokkos(count, arguments);
-    std::vector<double> times(41);
+    std::vector<double> times(100);
     for (double &time : times)
         time = time_launches(1000);
-    std::sort(times.begin(), times.end());
-    std::printf("result %f\n", times[times.size() / 2]);
+    std::printf("result %f\n", *std::min_element(times.begin(), times.end()));
 }

@@ -23,7 +23,7 @@ def ratios_in(files):
 
 
 def is_met(entry):
-    return entry["ratio"] is not None and round(entry["ratio"], 2) <= entry["target"]
+    return entry["ratio"] is not None and entry["ratio"] <= entry["target"]
 
 
 def table(entries):
@@ -35,7 +35,7 @@ def table(entries):
             for value in (entry["ours"], entry["yardstick"])
         )
         verdict = f"{entry['target']:g}, {'met' if is_met(entry) else '**missed**'}" if entry["target"] else ""
-        ratio = "none" if entry["ratio"] is None else f"{entry['ratio']:.2f}"
+        ratio = "none" if entry["ratio"] is None else f"{entry['ratio']:.3f}"
         yield f"| {entry['case']} | {' | '.join(times)} | {ratio} | {verdict} |"
 
 
@@ -49,7 +49,7 @@ def chart(entries):
         colour, top = "#76b900" if is_met(entry) else "#d9534f", ROW * row + 6
         yield f'<text x="{LEFT - 8}" y="{top + 12}" text-anchor="end">{html.escape(entry["case"], quote=False)}</text>'
         yield f'<rect x="{LEFT}" y="{top}" width="{width:.1f}" height="16" fill="{colour}"/>'
-        figures = f"{entry['ratio']:.2f} (target {entry['target']:g})"
+        figures = f"{entry['ratio']:.3f} (target {entry['target']:g})"
         yield f'<text x="{LEFT + max(width, SCALE) + 6:.0f}" y="{top + 12}">{figures}</text>'
     yield f'<path d="M{LEFT + SCALE} {ROW}V{height - ROW // 2}" stroke="black"/>'
     yield f'<text x="{LEFT + SCALE}" y="16" text-anchor="middle">target (shorter is better)</text></svg>\n'

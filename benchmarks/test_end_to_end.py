@@ -1,8 +1,8 @@
-"""A launch-bound Kokkos CUDA program. A process has one tool, so here whole runs take turns, in random order."""
+"""A launch-bound Kokkos CUDA program. A process has one tool, so here whole runs take turns, in random order.
+The fastest batch of each set-up counts, since other users of the machine only ever add time."""
 
 import random
 import re
-import statistics
 
 import pytest
 
@@ -34,7 +34,7 @@ def test_launch_bound_program(gpu, nsys, measure, record_ratio):
             times[name].append(float(re.search(r"result (\S+)", run(*prefix, program, env=env).stdout)[1]))
 
     measure(run_all)
-    ns = {name: statistics.median(values) for name, values in times.items()}
+    ns = {name: min(values) for name, values in times.items()}
     for case, ours, yardstick in (
         ("the bridge, no profiler: against no tool", "bridge", "no tool"),
         ("recording: against no tool", "recording", "no tool"),
