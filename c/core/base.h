@@ -5,6 +5,8 @@
 #include <stdatomic.h>
 
 #define NB_EXPORT __attribute__((visibility("default")))
+/* Lets hot paths address a variable of another file directly. */
+#define NB_EXTERN extern __attribute__((visibility("hidden")))
 #define NB_COLD __attribute__((cold, noinline))
 #define NB_INLINE static inline __attribute__((always_inline))
 #define NB_LIKELY(condition) __builtin_expect(!!(condition), 1)

@@ -13,7 +13,7 @@ typedef struct {
     atomic_bool host_muted[NVTXBRIDGE_SYCL + 1];
 } nb_bridge_state;
 
-extern nb_bridge_state nb_bridge;
+NB_EXTERN nb_bridge_state nb_bridge;
 
 void nb_start_host(nvtxbridge_host host);
 void nb_declare_metadata(const char *key, const char *value);

@@ -6,7 +6,7 @@
 bool nb_cuda_is_capturing_graph(void);
 
 /* The profiler was asked to start before the program had a CUDA context. */
-extern atomic_bool nb_cuda_profiler_pending;
+NB_EXTERN atomic_bool nb_cuda_profiler_pending;
 NB_COLD void nb_cuda_retry_profiler(void);
 
 #endif

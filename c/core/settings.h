@@ -17,7 +17,7 @@ typedef struct {
 } nb_settings_values;
 
 /* Read and written under the lock. */
-extern nb_settings_values nb_settings;
+NB_EXTERN nb_settings_values nb_settings;
 
 const nvtxbridge_setting *nb_find_setting(const char *name);
 /* NULL takes the environment's value. Warns of a bad value, which changes nothing. */

@@ -26,7 +26,7 @@ typedef struct nb_thread {
     nb_frame frames[1 + NB_DEPTH]; /* frames[0] is the parent of the outermost range */
 } nb_thread;
 
-extern _Thread_local nb_thread *nb_current_thread;
+NB_EXTERN _Thread_local nb_thread *nb_current_thread;
 
 NB_COLD nb_thread *nb_adopt_thread(void);
 NB_COLD nb_thread *nb_exiting_thread(void);

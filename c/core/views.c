@@ -62,6 +62,8 @@ static nb_view *find_or_add_view(nvtxbridge_label *label, const char *name, uint
     view->nvtx.domain = nb_nvtx_domain();
     if (every > 0)
         nb_nvtx_register(&view->nvtx, view->name, view->label, view->style);
+    if (every > 1)
+        nb_nvtx_note("run", "sampled", "yes");
     view->older = label->all_views;
     label->all_views = view;
     return view;

@@ -4,7 +4,7 @@
 #include "hosts/kokkos_abi.h"
 
 /* The next library in KOKKOS_TOOLS_LIBS. It sees every callback, whatever the bridge's settings hide. */
-extern kokkos_tool nb_next_tool;
+NB_EXTERN kokkos_tool nb_next_tool;
 
 #define NB_FORWARD(callback, ...)                                                                            \
     do {                                                                                                     \

@@ -8,7 +8,7 @@ typedef struct {
     uint64_t ns;
 } nb_instant;
 
-extern bool nb_clock_is_tsc;
+NB_EXTERN bool nb_clock_is_tsc;
 
 void nb_start_clock(void);
 uint64_t nb_monotonic_ns(void);

@@ -56,13 +56,16 @@ static void name_category(uint32_t category, const char *name) {
         nvtxNameCategoryA(category, name);
 }
 
-/* As a category's name, since a report keeps the process of those but not of registered strings. */
-static void tell_rank(void) {
+/* The rank is a category's name, since a report keeps the process of those but not of registered strings. */
+static void describe_run(void) {
     nvtxbridge_job job = nvtxbridge_current_job();
     char text[48];
     (void)snprintf(text, sizeof text, "rank %d of %d", job.rank, job.size);
     if (job.rank >= 0)
         name_category(CATEGORY_BASE - 1, text);
+    const char *run = nb_getenv("NVTXBRIDGE_RUN");
+    if (run || job.id[0])
+        nb_nvtx_note("run", "id", run ? run : job.id);
 }
 
 /* Created at first use: a tool argument may still choose another, and ncu favours the first one created. */
@@ -73,7 +76,7 @@ nvtxDomainHandle_t nb_nvtx_domain(void) {
         current_domain->created = true;
         if (strcmp(current_domain->name, "default") != 0)
             current_domain->handle = nvtxDomainCreateA(current_domain->name);
-        tell_rank();
+        describe_run();
     }
     return current_domain->handle;
 }

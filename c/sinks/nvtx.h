@@ -11,7 +11,7 @@ typedef struct {
     uint64_t counter;
 } nb_nvtx_event;
 
-extern bool nb_nvtx_attached;
+NB_EXTERN bool nb_nvtx_attached;
 
 /* Under the lock. */
 void nb_nvtx_start(void);

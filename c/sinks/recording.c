@@ -215,6 +215,10 @@ static nb_node *new_node(nb_recording *recording, uint32_t parent, const nb_view
                       .shared = shared,
                       .min = UINT64_MAX};
     commit(chunk, sizeof *node);
+    if (view->every > 1)
+        nb_file_flag(&recording->file, NB_SAMPLED);
+    if (nvtxbridge_syncs())
+        nb_file_flag(&recording->file, NB_SYNCED);
     if (!named)
         nb_map_put(&recording->first_nodes, view->id, node);
     return node;

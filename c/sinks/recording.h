@@ -9,7 +9,7 @@
 enum { NB_RUN_RECORDING, NB_BLOCK_RECORDING, NB_RECORDINGS };
 
 typedef struct nb_recording nb_recording;
-extern _Atomic(nb_recording *) nb_recordings[NB_RECORDINGS];
+NB_EXTERN _Atomic(nb_recording *) nb_recordings[NB_RECORDINGS];
 
 /* One thread's hold on one recording. */
 typedef struct {

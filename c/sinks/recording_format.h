@@ -8,7 +8,14 @@
 #define NB_RECORDING_SUFFIX ".nvtxrec"
 enum { NB_RECORDING_VERSION = 1 };
 
-enum { NB_FINISHED = 1, NB_TIMELINE_CUT = 2, NB_TOTALS_CUT = 4, NB_TREE_CUT = 8 };
+enum {
+    NB_FINISHED = 1,
+    NB_TIMELINE_CUT = 2,
+    NB_TOTALS_CUT = 4,
+    NB_TREE_CUT = 8,
+    NB_SAMPLED = 16,
+    NB_SYNCED = 32
+};
 
 typedef struct {
     char magic[8];

@@ -121,3 +121,12 @@ def test_the_doctor_runs_a_kernel(ncu, nsys, gpu):
     assert gpu in parts["GPU"]["version"]
     hidden = json.loads(cli("doctor", "--json", env={"CUDA_VISIBLE_DEVICES": ""}, status=1).stdout)
     assert [part["name"] for part in hidden["parts"] if part["status"] == "fault"] == ["GPU"]
+
+
+def test_sync_waits_for_numba_cuda_and_triton():
+    need_module("numba_cuda"), need_module("triton")
+    for folder, flags in (("launches", []), ("kernels", ["--sync"])):
+        cli("record", "-o", folder, *flags, sys.executable, EXAMPLES / "three_frameworks.py", "strided")
+    launches, kernels = load("launches"), load("kernels")
+    assert row(kernels, "smooth").min_ns > 3 * row(launches, "smooth").min_ns
+    assert row(kernels, "clamp").count == 10 and row(kernels, "clamp").min_ns > row(launches, "clamp").min_ns

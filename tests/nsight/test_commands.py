@@ -16,8 +16,7 @@ def stand_in(name, body="true"):
 
 def command_for(line, env=None):
     name, *words = shlex.split(line)
-    words[words[0] == "profile" : words[0] == "profile"] = ["--dry-run", "-o", "out"]
-    text = cli(name, *words, env=stand_in(name) | (env or {})).stdout
+    text = cli(name, "--dry-run", "-o", "out", *words, env=stand_in(name) | (env or {})).stdout
     return " ".join(shlex.split(text.splitlines()[-1])[1:])
 
 
@@ -63,6 +62,7 @@ def test_ranks_get_reports_of_their_own():
     assert (
         cli("nsys", "--ranks=0", "sh", "-c", 'echo "[$KOKKOS_TOOLS_LIBS]"; exit 4', env=rank, status=4).stdout == "[]\n"
     )
+    assert_one_line(cli("nsys", "--ranks=8", "true", env=rank, status=2), "none of this job's 8 ranks")
 
 
 @pytest.mark.parametrize(
@@ -75,14 +75,16 @@ def test_ranks_get_reports_of_their_own():
         (["--novel", "1", "true"], 2, "put -- before the program"),
         (["-o", "/proc/none/out", "true"], 2, "cannot write in /proc/none"),
         (["-o", "old", "true"], 2, "old.nsys-rep exists"),
+        (["-o", "%q{STEM}", "true"], 2, "old.nsys-rep exists"),
+        (["-o", "series", "--capture-range-end=repeat", "true"], 2, "series.1.nsys-rep exists"),
         (["--every", "0", "true"], 2, "--every 0: expected a whole number"),
         (["--ranks", "0", "true"], 2, "inside the job"),
         (["--region", "r", "-c", "nvtx", "true"], 2, "cannot go with"),
     ],
 )
 def test_bad_input_is_one_line(words, status, message):
-    Path("app.py").touch(), Path("old.nsys-rep").write_text("kept")
-    assert_one_line(cli("nsys", *words, env=stand_in("nsys"), status=status), message)
+    Path("app.py").touch(), Path("series.1.nsys-rep").touch(), Path("old.nsys-rep").write_text("kept")
+    assert_one_line(cli("nsys", *words, env=stand_in("nsys") | {"STEM": "old"}, status=status), message)
     assert Path("old.nsys-rep").read_text() == "kept"
 
 

@@ -1,8 +1,10 @@
 """The launchers around real programs, and the real nsys."""
 
+import contextlib
 import os
 import pty
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
@@ -77,10 +79,11 @@ def test_ctrl_c_on_a_terminal_arrives_once(launcher):
         assert status != 0
 
 
-def test_a_signal_to_the_launcher_reaches_the_program():
-    child = subprocess.Popen([*CLI, "record", sys.executable, script(WAITS)])
+@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["to the launcher", "to its group"])
+def test_a_signal_reaches_the_program_once(send):
+    child = subprocess.Popen([*CLI, "record", sys.executable, script(WAITS)], start_new_session=True)
     wait_until_ready()
-    child.terminate()
+    send(child.pid, signal.SIGTERM)
     assert (child.wait(), Path("seen").read_text()) == (5, "[15]")
 
 
@@ -187,3 +190,38 @@ def test_four_ranks_share_a_folder_and_the_slow_one_is_named(mpirun):
     (work,) = (entry for entry in report["ranges"] if entry["name"] == "work")
     assert (work["count"], work["slowest_rank"], report["slowest_rank"]) == (12, 2, 2) and work["imbalance"] > 1
     assert "Slowest of 4 ranks: rank 2" in cli("report", "out/deep").stdout
+
+
+def test_an_empty_run_does_not_leave_an_earlier_one_as_the_newest():
+    cli("record", "-o", "out", sys.executable, script(APP))
+    assert "signal 11" in cli("record", "-o", "out", "sh", "-c", "kill -SEGV $$", status=-11).stderr
+    assert not load("out").rows and "no ranges" in cli("diff", "out", "out", "--fail-over=1", status=2).stderr
+
+
+def test_nsys_runs_are_never_added_up_in_silence(nsys):
+    for output in ([], [], ["-o", "named/a"], ["-o", "named/b"]):
+        cli("nsys", *QUICK, *output, sys.executable, script(APP))
+    newest, both = load("nvtxbridge-out"), load("named")
+    assert row(newest, "work").count == row(load("named/a"), "work").count == 3 and "2 runs" in newest.notes[0]
+    assert row(both, "work").count == 6 and both.notes == ["The figures add up 2 runs."]
+
+
+def test_sampling_and_sync_show_in_the_notes(launcher, kokkos_34):
+    notes = " ".join(run(*launcher, "--every=10", "--sync", kokkos_34 / "heat").stderr.split())
+    assert "made with `every`" in notes and ("Host times only" in notes) == ("nsys" in launcher)
+
+
+def test_a_range_that_is_open_when_nsys_stops_keeps_its_children(nsys):
+    app = script("""
+        import time, nvtxbridge
+        with nvtxbridge.region("outer"):
+            with nvtxbridge.region("inner"):
+                time.sleep(0.01)
+    """)
+    cli("nsys", *QUICK, "--export=sqlite", "-o", "out", sys.executable, app)
+    with contextlib.closing(sqlite3.connect("out.sqlite")) as database, database:  # as after -d or Ctrl-C
+        database.execute(
+            "UPDATE NVTX_EVENTS SET end = NULL WHERE textId IN (SELECT id FROM StringIds WHERE value = 'outer')"
+        )
+    report = load("out.sqlite")
+    assert tree(report) == {"outer": 1, "outer > inner": 1} and "were open" in report.notes[0]

@@ -154,7 +154,8 @@ def test_another_trace_is_laid_at_a_kernels_launch():
     [
         (["--format=trace", "--merge=inner.json"], "go together"),
         (["--format=trace", "--merge=inner.json", "--at=absent"], "no launch of absent"),
-        (["--format=trace", "--merge=out.txt", "--at=step"], "out.txt is not a trace"),
+        (["--format=trace", f"--merge={DATA}/scrub.py", "--at=step"], "scrub.py is not a trace"),
+        (["--format=trace", "--merge=out.txt", "--at=step"], "is not overwritten"),
         (["--format=tree", "--top=1"], "does not apply"),
         (["--filter=("], "not a regular expression"),
         (["-o", "/proc/none/x"], "cannot write /proc/none/x"),

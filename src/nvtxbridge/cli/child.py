@@ -2,11 +2,14 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import NoReturn
 
 from nvtxbridge._messages import Error
@@ -50,6 +53,48 @@ def become(command: Sequence[str], changes: Mapping[str, str]) -> NoReturn:
         raise CannotRun(command[0], error.strerror or "", 126) from error
 
 
+class _Witness:
+    """An idle process beside the program. A signal that it got too came from the terminal, killpg or a batch
+    system, so the program has it already; a second one could interrupt the program's clean-up."""
+
+    def __init__(self, blocked: set[signal.Signals]) -> None:
+        self._blocked = blocked
+        self._start()
+
+    def _start(self) -> None:
+        reading, self._writing = os.pipe()  # so that it ends with the launcher, however that dies
+        files = [
+            (os.POSIX_SPAWN_DUP2, reading, 0),
+            (os.POSIX_SPAWN_DUP2, reading, 1),
+            (os.POSIX_SPAWN_DUP2, reading, 2),
+        ]
+        self._pid = 0
+        with contextlib.suppress(OSError):
+            self._pid = os.posix_spawn("/bin/cat", ["cat"], {}, file_actions=files, setsigmask=self._blocked)
+        os.close(reading)
+
+    def __enter__(self) -> "_Witness":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        os.close(self._writing)
+        if self._pid:
+            os.kill(self._pid, signal.SIGKILL)
+            os.waitpid(self._pid, 0)
+
+    def got(self, number: int) -> bool:
+        time.sleep(0.05)  # a batch system signals a job's processes one by one
+        pending = None
+        with contextlib.suppress(OSError):
+            pending = re.search(r"ShdPnd:\s*(\w+)", Path(f"/proc/{self._pid}/status").read_text())
+        mask = int(pending[1], 16) if pending else 0
+        bit = 1 << number - 1
+        if mask and not signal.sigpending() - {signal.SIGCHLD}:
+            self.__exit__()  # only a new process has nothing pending
+            self._start()
+        return bool(mask & bit)
+
+
 def run(command: Sequence[str], changes: Mapping[str, str], meanwhile: Callable[[], None] = lambda: None) -> int:
     """The exit status, or minus the signal that ended the program. `meanwhile` is called twice a second."""
     environment = {**os.environ, **changes}
@@ -63,16 +108,13 @@ def run(command: Sequence[str], changes: Mapping[str, str], meanwhile: Callable[
         pid = os.posix_spawnp(
             command[0], list(command), environment, setsigmask=mask, setsigdef=_signals(_IGNORED_BY_PYTHON)
         )
-        while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-            received = signal.sigtimedwait(awaited, 0.5)
-            # The terminal signals the whole group, so the program has that Ctrl-C already. Not so a hang-up.
-            if (
-                received
-                and received.si_signo != signal.SIGCHLD
-                and (received.si_code <= 0 or received.si_signo == signal.SIGHUP)
-            ):
-                os.kill(pid, received.si_signo)
-            meanwhile()
+        with _Witness(awaited) as witness:
+            while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
+                received = signal.sigtimedwait(awaited, 0.5)
+                number = received.si_signo if received else signal.SIGCHLD
+                if number != signal.SIGCHLD and not (witness.got(number) and os.getpgid(pid) == os.getpgrp()):
+                    os.kill(pid, number)
+                meanwhile()
         while signal.sigtimedwait(awaited, 0):
             pass
         return os.waitstatus_to_exitcode(ended[1])
@@ -94,3 +136,9 @@ def pass_on(status: int) -> int:
         signal.signal(-status, signal.SIG_DFL)
     os.kill(os.getpid(), -status)
     return 128 - status
+
+
+def ending(status: int) -> str:
+    return (
+        f"ended with status {status}" if status >= 0 else f"was ended by signal {-status} ({signal.strsignal(-status)})"
+    )

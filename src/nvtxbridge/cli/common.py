@@ -124,7 +124,7 @@ def read(paths: Sequence[str | Path], run: str | None = None) -> Report:
         return load(*paths, run=run, progress=progress)
 
 
-def print_table(report: Report, path: Path) -> None:
+def print_table(report: Report, *paths: Path) -> None:
     """A launcher's closing table. It goes to stderr, since stdout is the program's."""
     import shlex
 
@@ -133,7 +133,7 @@ def print_table(report: Report, path: Path) -> None:
     with contextlib.suppress(OSError):
         print(file=sys.stderr)
         write(report, sys.stderr, "table", top=TABLE_ROWS)
-    warn(f"more with: nvtxbridge report {shlex.quote(str(path))}")
+    warn(f"more with: nvtxbridge report {shlex.join(map(str, paths))}")
 
 
 @contextlib.contextmanager

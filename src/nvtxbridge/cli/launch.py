@@ -4,6 +4,7 @@ import argparse
 import os
 import re
 import shlex
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +27,11 @@ def split(words: list[str]) -> tuple[list[str], dict[str, Any]]:
     if profiler:
         with_value |= {"--region", "--ranks", "--kernel", "--skip", "--count", *["--export"] * (profiler is NCU)}
         switches |= {"-f", "--force-overwrite", "--dry-run", "--open"}
-    if profiler is NSYS and rest[:1] == ["profile"]:
-        del rest[0]
-    divided = splitting.divide(rest, with_value, switches, profiler)
-    return [verb, *divided.own], {"profiler_options": divided.profiler, "command": divided.command}
+    own, handed_on, command = splitting.divide(rest, with_value, switches, profiler)
+    if profiler is NSYS and command[:1] == ["profile"] and not shutil.which("profile"):  # nsys's own verb, by habit
+        more = splitting.divide(command[1:], with_value, switches, profiler)
+        own, handed_on, command = own + more.own, handed_on + more.profiler, more.command
+    return [verb, *own], {"profiler_options": handed_on, "command": command}
 
 
 def _rank_list(text: str) -> list[range]:
@@ -100,12 +102,26 @@ def _report_path(options: argparse.Namespace, job: _native.Job | None, run_id: s
     return Path(output.removesuffix(suffix) + (f".rank{job.rank}" if job and not has_rank_macro else "") + suffix)
 
 
-def _check_output(report: Path, force: bool) -> None:
-    if "%" not in str(report.parent):  # the profiler's own macros
+def _check_output(report: Path, request: commands.Request) -> None:
+    """Given an existing name, nsys would run the whole program and then leave the report in /tmp."""
+    macros = {"%%": "%", "%h": os.uname().nodename if hasattr(os, "uname") else "%h"}
+    report = Path(
+        re.sub(
+            r"%q\{(\w+)\}|%.",
+            lambda found: os.environ.get(found[1], "") if found[1] else macros.get(found[0], found[0]),
+            str(report),
+        )
+    )
+    if "%" not in str(report.parent):  # a macro that only the profiler can expand
         common.prepare_folder(report.parent)
-    for file in (report, report.with_suffix(".qdstrm")):
-        if os.path.lexists(file) and not force:
+    repeats = any(option.startswith(("repeat", "--capture-range-end=repeat")) for option in request.options)
+    numbered = re.compile(rf"{re.escape(report.stem)}\.\d+{re.escape(report.suffix)}")
+    series = [file for file in report.parent.glob("*") if numbered.fullmatch(file.name)] if repeats else []
+    for file in (report, report.with_suffix(".qdstrm"), *series):
+        if os.path.lexists(file) and not request.force:
             raise Error(f"{file} exists; choose another -o, or pass -f to replace it")
+    for file in series:  # nsys would number on after them
+        file.unlink()
 
 
 def run(options: argparse.Namespace) -> int:
@@ -116,6 +132,8 @@ def run(options: argparse.Namespace) -> int:
         raise Error(
             f"--ranks needs the launcher inside the job: mpirun -n 4 nvtxbridge {profiler.name} --ranks 0 PROGRAM"
         )
+    if job and options.ranks and 0 < job.size <= min(span.start for span in options.ranks):
+        raise Error(f"--ranks names none of this job's {job.size} ranks")
     if job and options.ranks and not any(job.rank in span for span in options.ranks):
         if options.dry_run:
             print(shlex.join(options.command))
@@ -142,7 +160,7 @@ def run(options: argparse.Namespace) -> int:
         lines = [f"{name}={shlex.quote(value)}" for name, value in changes.items()]
         print(" \\\n".join([*lines, shlex.join([str(install.path), *arguments, *options.command])]))
         return 0
-    _check_output(report, request.force)
+    _check_output(report, request)
     outcome = results.Profiling(install, request, report, is_rank=job is not None)
     status = outcome.run(arguments, options.command, changes)
     return child.pass_on(outcome.conclude(status, open_gui=options.open and (not job or job.rank == 0)))

@@ -2,7 +2,7 @@ import argparse
 import os
 from pathlib import Path
 
-from nvtxbridge import _native
+from nvtxbridge import _environment, _native
 from nvtxbridge._messages import Error, warn
 from nvtxbridge.cli import child, common
 
@@ -38,7 +38,9 @@ def run(options: argparse.Namespace) -> int:
         if any(folder.glob(f"{changes['NVTXBRIDGE_RUN']}*")):
             common.print_table(common.read([folder], changes["NVTXBRIDGE_RUN"]), folder)
         else:
-            warn(f"nothing was recorded. {NO_RANGES}")
+            # So that an earlier run does not pass for the newest.
+            (folder / f"{changes['NVTXBRIDGE_RUN']}{_environment.EMPTY_RUN_SUFFIX}").touch()
+            warn(f"nothing was recorded. {f'The program {child.ending(status)}' if status else NO_RANGES}")
     except (Error, OSError) as error:
         warn(f"no table: {error}")
     return child.pass_on(status)

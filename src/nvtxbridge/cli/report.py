@@ -42,6 +42,8 @@ def run(options: argparse.Namespace) -> int:
             raise Error(f"--{name.replace('_', '-')} does not apply to --format {chosen}")
     if options.output and loading.is_profile(options.output):
         raise Error(f"{options.output} is a profile, and is not overwritten; choose another -o")
+    if options.output and options.merge and os.path.realpath(options.output) == os.path.realpath(options.merge):
+        raise Error(f"{options.output} is the trace to merge, and is not overwritten; choose another -o")
     report = common.read(options.paths, options.run_id)
     with common.output_file(options.output) as out:
         if options.output:

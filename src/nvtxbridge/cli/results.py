@@ -61,10 +61,12 @@ class Profiling:
         ]
         if cause := failures.explain_ncu(self._log):
             return cause
+        if status < 0:
+            return f"{self._install.tool} {child.ending(status)}; the program may still be running"
         if status != 0 and self._install.tool == "ncu" and "cuda" not in doctor.describe_gpu():
             return failures.NO_DRIVER  # ncu says so only on the program's own stderr
         if status != 0:
-            return f"the program or {self._install.tool} ended with status {status} before anything was profiled"
+            return f"the program or {self._install.tool} {child.ending(status)} before anything was profiled"
         if wanted:
             which = f" after the {request.skip} skipped" if request.skip else ""
             did = "ran" if self._install.tool == "nsys" else f"had a GPU launch{which}"
@@ -90,7 +92,7 @@ class Profiling:
             return
         report = common.read(reports)
         if report.rows:
-            common.print_table(report, reports[0])
+            common.print_table(report, *reports)
         if not report._from_bridge:
             warn(f"{reports[0]} has no range of the bridge. {record.NO_RANGES}")
 

@@ -2,9 +2,11 @@
 
 import functools
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from nvtxbridge import _environment
 from nvtxbridge._messages import Error
 from nvtxbridge.report.model import Builder, Report
 from nvtxbridge.report.process import Process
@@ -47,22 +49,28 @@ def _unreadable(file: Path) -> str:
     return f"{file} is neither a recording nor a report of Nsight Systems or Nsight Compute"
 
 
-def _one_run(folder: Path, files: list[Path], run: str | None, notes: list[str]) -> list[Path]:
-    runs: dict[str, list[Path]] = {}
-    started: dict[str, int] = {}
-    for file in files:
+def _run_of(file: Path, reader: Reader | None) -> tuple[str, int] | None:
+    """A recording names its run. A launcher puts the id into the file's name, unless the user chose the name."""
+    if reader is recording.read:
         source = recording.describe(file)
-        runs.setdefault(source.run, []).append(file)
-        started[source.run] = max(started.get(source.run, 0), source.origin_ns)
+        return source.run, source.origin_ns
+    found = re.search(_environment.RUN_ID_PATTERN, file.name)
+    return (found[0], file.stat().st_mtime_ns) if found else None
+
+
+def _other_runs(folder: Path, files: dict[Path, Reader | None], run: str | None, notes: list[str]) -> set[Path]:
+    runs = {file: found for file, reader in files.items() if (found := _run_of(file, reader))}
+    newest_first = list(dict.fromkeys(name for name, _ in sorted(runs.values(), key=lambda found: -found[1])))
     if run == "all" or not runs:
-        return files
-    newest_first = sorted(runs, key=started.__getitem__, reverse=True)
-    listed = ", ".join(newest_first[:5]) + (", ..." if len(runs) > 5 else "")
-    if run is not None and run not in runs:
+        return set()
+    listed = ", ".join(newest_first[:5]) + (", ..." if len(newest_first) > 5 else "")
+    if run is not None and run not in newest_first:
         raise Error(f"{folder} holds no run {run}; it has {listed}")
-    if run is None and len(runs) > 1:
-        notes.append(f"{folder} holds {len(runs)} runs ({listed}). This is the newest; --run takes an id, or all.")
-    return runs[newest_first[0] if run is None else run]
+    if run is None and len(newest_first) > 1:
+        notes.append(
+            f"{folder} holds {len(newest_first)} runs ({listed}). This is the newest; --run takes an id, or all."
+        )
+    return {file for file, (name, _) in runs.items() if name != (run or newest_first[0])}
 
 
 def _is_duplicate(file: Path, readers: dict[Path, Reader]) -> bool:
@@ -74,27 +82,25 @@ def _is_duplicate(file: Path, readers: dict[Path, Reader]) -> bool:
 
 
 def _inputs_in(folder: Path, run: str | None, notes: list[str]) -> dict[Path, Reader]:
-    readers = {}
-    for file in sorted(folder.glob(f"{run}*") if run and _names_files(folder, run) else folder.iterdir()):
-        if file.is_file() and (reader := _reader_for(file)):
-            readers[file] = reader
-        elif file.is_file() and file.suffix in _SUFFIXES:
+    files: dict[Path, Reader | None] = {}
+    # Where the run's id is in its files' names, other runs' files need not even be readable.
+    named = list(folder.glob(f"*{run}*")) if run and re.fullmatch(_environment.RUN_ID_PATTERN, run) else []
+    for file in sorted(file for file in named or folder.iterdir() if file.is_file()):
+        if (reader := _reader_for(file)) or file.suffix == _environment.EMPTY_RUN_SUFFIX:
+            files[file] = reader
+        elif file.suffix in _SUFFIXES:
             notes.append(f"Left out: {_unreadable(file)}.")
-    recordings = [file for file, reader in readers.items() if reader is recording.read]
-    left_out = set(recordings) - set(_one_run(folder, recordings, run, notes))
-    if not readers:
+    if not files:
         raise Error(f"{folder} holds no recording and no Nsight report" + "".join(f". {note}" for note in notes))
-    return {file: reader for file, reader in readers.items() if file not in left_out}
-
-
-def _names_files(folder: Path, run: str) -> bool:
-    """Where the run's id is in its files' names, other runs' files need not even be readable."""
-    return run.replace("-", "").isalnum() and any(folder.glob(f"{run}.*{recording.SUFFIX}"))
+    left_out = _other_runs(folder, files, run, notes)
+    return {file: reader for file, reader in files.items() if reader and file not in left_out}
 
 
 def _inputs(paths: list[Path], run: str | None, notes: list[str]) -> dict[Path, Reader]:
     readers: dict[Path, Reader] = {}
-    for path in paths:
+    for given in paths:
+        # As the profilers' -o takes it, without the suffix.
+        path = next(filter(Path.exists, (Path(f"{given}{suffix}") for suffix in ("", *_SUFFIXES))), given)
         if path.is_dir():
             readers |= _inputs_in(path, run, notes)
         elif path.exists() and not path.is_file():
@@ -113,6 +119,8 @@ def load(*paths: str | os.PathLike[str], run: str | None = None, progress: Progr
     Of a folder with several runs' recordings, the newest run is read, or the one that `run` names, or "all".
     `progress(done, total)` is called as files are read. Raises nvtxbridge.Error for a file that cannot be read.
     """
+    if not paths:
+        raise TypeError("load() needs a path")
     notes: list[str] = []
     builder = Builder()
     try:

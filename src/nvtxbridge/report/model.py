@@ -203,7 +203,7 @@ class Builder:
             yield f"{files[0]}{f' and {others} more' if others else ''}: {note}"
         if missing:
             yield f"No data from rank {spell_ranks(missing)}: not profiled, no range marked, or the file is missing."
-        runs = {source.run for source in self._sources if source.run}
+        runs = {source.run or source.file for source in self._sources if source.run or source.rank is None}
         formats = {source.format for source in self._sources}
         if len(runs) > 1:
             yield f"The figures add up {len(runs)} runs."
@@ -223,7 +223,8 @@ class Builder:
         self._measure_open_ranges()
         rows = sorted(self._rows.values(), key=lambda row: (-row.device_ns, -(row.total_ns or 0), row.name))
         notes = [*notes, *self._notes_on_inputs(missing)]
-        if any(row.kind in _native.KERNEL_KINDS for row in rows) and not any(row.gpu_ns is not None for row in rows):
+        has_device_times = any(row.gpu_ns is not None for row in rows) or all(source.synced for source in self._sources)
+        if any(row.kind in _native.KERNEL_KINDS for row in rows) and not has_device_times:
             notes.append(
                 "Host times only: for a kernel that runs asynchronously on a GPU, that is the time of its launch. "
                 "For the kernel's own, use `nvtxbridge nsys` on the GPU, or --sync."

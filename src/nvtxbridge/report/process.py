@@ -14,6 +14,7 @@ class Key(NamedTuple):
 
 
 OUTSIDE = Key("(outside any range)", "none")
+SAMPLED = "it was made with `every`, so kernels' counts and times cover only the launches that were marked."
 
 
 @dataclass(slots=True, kw_only=True)
@@ -78,6 +79,7 @@ class Source:
     ranks: int = 0
     origin_ns: int = 0
     """Since 1970."""
+    synced: bool = False
     idle_ns: int = 0
     """From the origin to the first range."""
     timeline: Callable[[], Iterator["Batch"]] = field(default=lambda: iter(()), repr=False)

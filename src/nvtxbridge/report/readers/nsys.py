@@ -11,7 +11,17 @@ import numpy as np
 
 from nvtxbridge._messages import decode
 from nvtxbridge.nsight.export import export_sqlite
-from nvtxbridge.report.process import OUTSIDE, CallPath, Counter, Key, Process, Source, Totals, roll_up_gpu_time
+from nvtxbridge.report.process import (
+    OUTSIDE,
+    SAMPLED,
+    CallPath,
+    Counter,
+    Key,
+    Process,
+    Source,
+    Totals,
+    roll_up_gpu_time,
+)
 from nvtxbridge.report.readers import categories, nsys_tables
 from nvtxbridge.report.readers.nesting import Intervals, PathTable, nest
 from nvtxbridge.report.readers.nsys_tables import CODE_BITS, IS_MARK, IS_SPAN, THREAD_BITS, Export, GpuWork
@@ -78,7 +88,12 @@ class _Analysis:
 
     def _take_ranges(self, thread: int) -> Intervals:
         columns = [list(parts) for parts in zip(*self._profile.threads.pop(thread), strict=True)]
-        return Intervals(*(np.concatenate(columns.pop(0)) for _ in Intervals._fields))  # one spare at a time
+        ranges = Intervals(*(np.concatenate(columns.pop(0)) for _ in Intervals._fields))  # one spare at a time
+        if (is_open := ranges.end < ranges.start).any():
+            launches = [int(times.max()) for _, times in self._launches.values() if len(times)]
+            ranges.end[is_open] = max(int(ranges.end.max()), int(ranges.start.max()), *launches) + 1
+            self._result.notes.append("ranges that were open when the capture ended count up to the last event.")
+        return ranges
 
     def nest_threads(self) -> Iterator[tuple[int, Intervals]]:
         for thread in [thread for thread in self._profile.threads if thread >> THREAD_BITS == self._number]:
@@ -145,14 +160,16 @@ def _read(file: Path, open_export: Opener) -> Iterator[Process]:
     with open_export() as export:
         profile = _Profile(export)
         metadata = {decode(key): decode(value) for key, value in export.notes("metadata").items()}
+        run = export.notes("run")
         for number in profile.processes:
             source = Source(file=str(file), format="nsys", pid=number & _LOW_BITS, program=export.program(number))
             source.origin_ns, source.timeline = export.origin_ns(), functools.partial(_timeline, open_export, number)
-            source.idle_ns = profile.idle_ns
+            source.idle_ns, source.run = profile.idle_ns, decode(run.get(b"id", b""))
             told = profile.categories.get((number, categories.RANK), "")
             if rank := re.fullmatch(r"rank (\d{1,7}) of (\d{1,6})", told):
                 source.rank, source.ranks = int(rank[1]), int(rank[2])
             process = Process(source, metadata=metadata, from_bridge=profile.from_bridge)
+            process.notes += [SAMPLED] * (b"sampled" in run)
             analysis = _Analysis(profile, number, process)
             for _ in analysis.nest_threads():
                 pass

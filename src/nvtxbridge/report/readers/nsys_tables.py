@@ -113,6 +113,7 @@ class Export:
         return named, bool(texts)
 
     def ranges_by_thread(self, from_bridge: bool, has_plain_text: bool) -> dict[int, list[Intervals]]:
+        """A range that was still open when the capture ended has an end before its start."""
         plain = "-(SELECT id FROM plain WHERE plain.text = NVTX_EVENTS.text), " if has_plain_text else ""
         category = f"(category - {categories.FIRST}) * 4" if from_bridge else "0"
         flags = f"CASE eventType WHEN {PUSH_POP} THEN 0 WHEN {MARK} THEN {IS_MARK} ELSE {IS_SPAN} END"
@@ -127,7 +128,7 @@ class Export:
         )
         columns = [
             "start",
-            'max(coalesce("end" - start, 0), 0)',
+            f'coalesce(max("end" - start, 0), -(eventType != {MARK}))',
             code,
             "coalesce(uint64Value, 0)",
             f"coalesce(globalTid, 0) - {base}",

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from nvtxbridge._messages import Error, decode
 from nvtxbridge._native import ALL_KINDS, COUNTER_KINDS
-from nvtxbridge.report.process import CallPath, Counter, Key, Process, Source, Totals
+from nvtxbridge.report.process import SAMPLED, CallPath, Counter, Key, Process, Source, Totals
 
 if TYPE_CHECKING:
     from nvtxbridge.report.timeline import Batch
@@ -26,12 +26,13 @@ _TEXT = struct.Struct("<IIIII")
 _NODE = struct.Struct("<IIIIQQQQQQQQQ40x")
 _TEXT_CHUNK, _NODE_CHUNK, EVENT_CHUNK = 1, 2, 3
 FIRST_NODE = 16
-_FINISHED = 1
+_FINISHED, _SYNCED = 1, 32
 _MOST_RANKS = 1 << 20  # beyond this the missing ones are not listed, which would take gigabytes
 _FLAG_NOTES = {
     2: "the timeline ends early, at its size limit or on a full disk; counts and totals are exact.",
     4: "the file could not grow, so names that were new after that are missing.",
     8: "the call tree was full, so some ranges show outside their parents; totals per name are exact.",
+    16: SAMPLED,
 }
 
 
@@ -92,6 +93,7 @@ def _source(file: Path, header: Header) -> Source:
         run=run,
         rank=header.rank if header.rank >= 0 else None,
         ranks=header.ranks if header.ranks <= _MOST_RANKS else 0,
+        synced=bool(header.flags & _SYNCED),
         origin_ns=header.origin_unix_ns,
         timeline=functools.partial(_timeline, file),
     )
