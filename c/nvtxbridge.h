@@ -71,7 +71,6 @@ void nvtxbridge_start(void);
 void nvtxbridge_configure(const char *name, const char *value);
 /* Points at a flag that is set while anything listens. Read it with a relaxed atomic load. */
 const int *nvtxbridge_listening(void);
-bool nvtxbridge_has_nvtx_tool(void);
 bool nvtxbridge_shows(uint32_t kind);
 bool nvtxbridge_syncs(void);
 uint16_t nvtxbridge_framework(const char *name);

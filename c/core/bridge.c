@@ -111,10 +111,6 @@ const int *nvtxbridge_listening(void) {
     return (const int *)&nb_bridge.listening;
 }
 
-bool nvtxbridge_has_nvtx_tool(void) {
-    return nb_nvtx_attached;
-}
-
 bool nvtxbridge_shows(uint32_t kind) {
     nb_lock();
     bool shown = kind < NVTXBRIDGE_KIND_COUNT && (nb_settings.events & 1U << kind);

@@ -1,40 +1,11 @@
-#include "sinks/recording.h"
+/* A recording's life, its names and its call tree. */
 #include "core/text.h"
-#include "sinks/recording_file.h"
-#include <errno.h>
+#include "sinks/recording_state.h"
 #include <stdio.h>
-#include <sys/mman.h>
-#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
-enum {
-    FIRST_CHUNK_BYTES = 16 << 10,
-    LARGEST_CHUNK_BYTES = 2 << 20,
-    TREE_NODES = 131072,
-    METADATA_BYTES = 1 << 20,
-    RECORDS_PER_EVENT = 3,
-};
-
-typedef struct kept_chunk {
-    nb_chunk *chunk;
-    struct kept_chunk *older;
-} kept_chunk;
-
-/* Under the lock. It lives until the last thread has let go, since threads write to its nodes without one. */
-struct nb_recording {
-    nb_file file;
-    char *folder_as_given;
-    uint64_t limit;
-    unsigned holders;
-    nb_chunk *text;
-    kept_chunk *node_chunks;
-    nb_node_map first_nodes; /* by name: has the name been written? */
-    nb_node_map shared_nodes;
-    uint32_t node_count;
-    uint64_t timeline_bytes;
-    uint64_t metadata_bytes;
-};
+enum { TREE_NODES = 131072, METADATA_BYTES = 1 << 20 };
 
 _Atomic(nb_recording *) nb_recordings[NB_RECORDINGS];
 
@@ -135,12 +106,6 @@ void nb_switch_recorder(nb_recorder *recorder, nb_recording *recording) {
         recording->holders++;
 }
 
-/* Chunks start small and double, so that a short run leaves a small file. */
-static size_t next_size(const nb_chunk *previous) {
-    size_t size = previous ? 2 * (size_t)previous->size : FIRST_CHUNK_BYTES;
-    return size < LARGEST_CHUNK_BYTES ? size : LARGEST_CHUNK_BYTES;
-}
-
 static void *room_in(nb_chunk *chunk, size_t size) {
     return chunk && sizeof *chunk + chunk->used + size <= chunk->size ? (char *)(chunk + 1) + chunk->used
                                                                       : NULL;
@@ -161,7 +126,7 @@ static bool write_text(nb_recording *recording, uint32_t id, uint32_t kind, cons
     size = (size + 3) / 4 * 4;
     if (!room_in(recording->text, size)) {
         size_t least = sizeof(nb_chunk) + size;
-        size_t wanted = next_size(recording->text);
+        size_t wanted = nb_next_chunk_size(recording->text);
         nb_chunk *chunk = nb_file_add_chunk(&recording->file, NB_TEXT_CHUNK, wanted > least ? wanted : least);
         if (!chunk)
             return false;
@@ -191,7 +156,7 @@ static nb_chunk *chunk_for_node(nb_recording *recording) {
     if (room_in(chunk, sizeof(nb_node)))
         return chunk;
     kept_chunk *kept = malloc(sizeof *kept);
-    chunk = kept ? nb_file_add_chunk(&recording->file, NB_NODE_CHUNK, next_size(chunk)) : NULL;
+    chunk = kept ? nb_file_add_chunk(&recording->file, NB_NODE_CHUNK, nb_next_chunk_size(chunk)) : NULL;
     if (!chunk) {
         free(kept);
         return NULL;
@@ -255,83 +220,6 @@ nb_node *nb_add_node(nb_recorder *recorder, uint64_t key, const nb_view *view) {
     return node;
 }
 
-static nb_chunk *chunk_for_events(nb_recording *recording, size_t size) {
-    uint64_t left =
-        recording->limit > recording->timeline_bytes ? recording->limit - recording->timeline_bytes : 0;
-    if (left < sizeof(nb_chunk) * 2) {
-        NB_WARN_ONCE(
-            "the recording's timeline has reached its limit of %llu KB (NVTXBRIDGE_LIMIT); counts and "
-            "totals stay exact",
-            (unsigned long long)(recording->limit >> 10U));
-        nb_file_flag(&recording->file, NB_TIMELINE_CUT);
-        return NULL;
-    }
-    nb_chunk *chunk = nb_file_add_chunk(&recording->file, NB_EVENT_CHUNK, size < left ? size : left);
-    recording->timeline_bytes += chunk ? chunk->size : 0;
-    return chunk;
-}
-
-static void append_thread_record(nb_recorder *recorder) {
-    nb_append_event(recorder, (nb_event_record){(uint64_t)syscall(SYS_gettid), NB_THREAD_RECORD, 0});
-    nb_commit_events(recorder);
-}
-
-/* One call maps all the chunk's pages for less than their faults would cost. Older kernels refuse it. */
-static void prefault(nb_chunk *chunk) {
-    enum { POPULATE_WRITE = 23 };
-    int host_errno = errno;
-    madvise(chunk, chunk->size, POPULATE_WRITE);
-    errno = host_errno;
-}
-
-static bool has_room_for_event(nb_recorder *recorder) {
-    if (recorder->used + RECORDS_PER_EVENT * sizeof(nb_event_record) <= recorder->capacity)
-        return true;
-    if (recorder->timeline_cut)
-        return false;
-    nb_chunk *filled = recorder->events;
-    nb_lock();
-    recorder->events = chunk_for_events(recorder->recording, next_size(filled));
-    nb_unlock();
-    nb_unmap_chunk(filled);
-    recorder->used = 0;
-    recorder->capacity = recorder->events ? recorder->events->size - (uint32_t)sizeof(nb_chunk) : 0;
-    recorder->timeline_cut = !recorder->events;
-    if (recorder->events) {
-        prefault(recorder->events);
-        append_thread_record(recorder);
-    }
-    return !recorder->timeline_cut;
-}
-
-void nb_record_thread(nb_recorder *recorder) {
-    if (recorder->used < recorder->capacity) /* a new chunk names its thread anyway */
-        append_thread_record(recorder);
-}
-
-/* Whenever the run has doubled in length, so that the rate in a killed run's file is nearly the final one. */
-static void calibrate_if_due(nb_recorder *recorder, uint64_t now) {
-    if (now < recorder->calibrate_at)
-        return;
-    nb_lock();
-    nb_file_calibrate(&recorder->recording->file);
-    nb_unlock();
-    recorder->calibrate_at = now + (now - recorder->recording->file.origin.ticks);
-}
-
-static void write_event(nb_recorder *recorder, const nb_node *node, uint64_t start, uint64_t total,
-                        uint64_t value) {
-    calibrate_if_due(recorder, start + total);
-    if (!has_room_for_event(recorder))
-        return;
-    nb_append_event(recorder, (nb_event_record){start, node->id, (uint32_t)total});
-    if (total > UINT32_MAX)
-        nb_append_event(recorder, (nb_event_record){total, NB_DURATION_RECORD, 0});
-    if (value)
-        nb_append_event(recorder, (nb_event_record){value, NB_VALUE_RECORD, 0});
-    nb_commit_events(recorder);
-}
-
 void nb_record_unusual(nb_recorder *recorder, nb_node *node, uint64_t start, nb_sums range) {
     bool shared = node->shared;
     if (shared)
@@ -339,7 +227,7 @@ void nb_record_unusual(nb_recorder *recorder, nb_node *node, uint64_t start, nb_
     nb_add_to_node(node, range);
     if (shared)
         nb_unlock();
-    write_event(recorder, node, start, range.total, range.bytes);
+    nb_write_event(recorder, node, start, range.total, range.bytes);
 }
 
 void nb_prepare_span(nb_recorder *recorders, const nb_view *view) {
@@ -391,7 +279,7 @@ void nb_record_sample(nb_recorder *recorders, const nb_view *view, double value)
         nb_node *node = recorders[i].recording ? shared_node(recorders[i].recording, view) : NULL;
         if (node) {
             add_sample(node, value);
-            write_event(&recorders[i], node, nb_ticks(), 0, bits);
+            nb_write_event(&recorders[i], node, nb_ticks(), 0, bits);
         }
     }
 }
