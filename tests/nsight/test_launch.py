@@ -21,7 +21,7 @@ APP = """
     for name in ("setup", "a/b, c@d [x]", "output"):
         with nvtxbridge.region(name), nvtxbridge.region("work"):
             time.sleep(0.3 if os.environ.get("OMPI_COMM_WORLD_RANK") == "2" else 0.01)
-    print("the end")
+    sys.stdout.write("the end\\n")  # in one write, so that ranks' lines cannot mix
     sys.exit(int(sys.argv[1]) if sys.argv[1:] else 0)
 """
 
