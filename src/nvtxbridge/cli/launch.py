@@ -43,7 +43,7 @@ def _rank_list(text: str) -> list[range]:
 
 
 def _boolean(text: str) -> bool:
-    return ("false", "true", "off", "on", "no", "yes", "0", "1").index(text.lower()) % 2 == 1
+    return splitting.BOOLEANS.index(text.lower()) % 2 == 1
 
 
 def add_parser(verbs: common.Verbs) -> None:
@@ -144,14 +144,15 @@ def run(options: argparse.Namespace) -> int:
         warn(f"kernels keep their own names: {_native.missing}")
     changes = {} if _native.missing else common.launch_environment(options, job)
     settings = {**os.environ, **changes}
-    request = commands.Request(options.profiler_options, settings.get("NVTXBRIDGE_DOMAIN") or "nvtxbridge")
-    request.region, request.kernel, request.skip, request.count = (
-        options.region,
-        options.kernel,
-        options.skip,
-        options.count,
+    request = commands.Request(
+        options=options.profiler_options,
+        domain=settings.get("NVTXBRIDGE_DOMAIN") or "nvtxbridge",
+        region=options.region,
+        kernel=options.kernel,
+        skip=options.skip,
+        count=options.count,
+        force=bool(options.force_overwrite),
     )
-    request.force = bool(options.force_overwrite)
     if settings.get("NVTXBRIDGE_CAPTURE") and options.region is None:
         request.options += commands.waiting_for_cuda_profiler(profiler, request)
     report = _report_path(options, job, changes.get("NVTXBRIDGE_RUN") or _environment.new_run_id())

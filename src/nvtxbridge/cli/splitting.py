@@ -6,6 +6,8 @@ from nvtxbridge import _native
 from nvtxbridge._messages import Error
 from nvtxbridge.nsight.commands import Profiler
 
+BOOLEANS = ("false", "true", "off", "on", "no", "yes", "0", "1")  # in pairs: false, then true
+
 
 class Words(NamedTuple):
     own: list[str]
@@ -14,7 +16,7 @@ class Words(NamedTuple):
 
 
 def _is_boolean(words: list[str]) -> bool:
-    return bool(words) and words[0].lower() in ("true", "false", "on", "off", "yes", "no", "0", "1")
+    return bool(words) and words[0].lower() in BOOLEANS
 
 
 def divide(words: list[str], with_value: set[str], switches: set[str], profiler: Profiler | None) -> Words:

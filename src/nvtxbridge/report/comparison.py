@@ -37,7 +37,7 @@ class _Run:
         self._ranks = max(len(report.ranks), 1)
         tops = report._tree.children.values()
         self._whole = {
-            "gpu": sum(node.device_ns for node in tops),
+            "gpu": report._device_ns,
             "host": report._tree.extent_ns or sum(node.extent_ns for node in tops),
         }
 

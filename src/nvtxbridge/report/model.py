@@ -94,9 +94,14 @@ class Report:
         return any(row.total_ns is not None for row in self.rows)
 
     @property
+    def _device_ns(self) -> int:
+        """All of the GPU's time. The rows' would count it again for each range around a launch."""
+        return sum(node.device_ns for node in self._tree.children.values())
+
+    @property
     def named_share(self) -> float | None:
         """The part of the GPU's time that was launched inside some range."""
-        everything = sum(node.device_ns for node in self._tree.children.values())
+        everything = self._device_ns
         outside = self._tree.children.get(OUTSIDE)
         return 1 - (outside.device_ns if outside else 0) / everything if everything else None
 

@@ -113,7 +113,7 @@ def _over_time(report: Report) -> dict[str, Any]:
 def _tree(report: Report) -> list[list[Any]]:
     """Depth first. Of a very large tree the smallest nodes go, which no screen could show."""
     nodes = list(report._walk())
-    all_host, all_gpu = report._tree.extent_ns or 1, sum(node.device_ns for depth, node in nodes if depth == 0) or 1
+    all_host, all_gpu = report._tree.extent_ns or 1, report._device_ns or 1
     shares = [max(node.extent_ns / all_host, node.device_ns / all_gpu) for _, node in nodes]
     least = sorted(shares)[-_MOST_NODES] if len(shares) > _MOST_NODES else 0
     return [

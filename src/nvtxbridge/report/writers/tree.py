@@ -10,7 +10,7 @@ _DEEPEST_INDENT = 20
 def write(report: Report, out: TextIO, full_names: bool = False) -> None:
     names = {(row.name, row.kind): row.full_name for row in report.rows} if full_names else {}
     on_host, on_gpu = report.has_host_times, report.has_gpu_times
-    all_gpu = sum(node.device_ns for node in report._tree.children.values())
+    all_gpu = report._device_ns
     lines = []
     for depth, node in report._walk():
         name = "  " * min(depth, _DEEPEST_INDENT) + names.get(node.key, node.key.name)
