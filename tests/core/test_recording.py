@@ -10,7 +10,7 @@ import pytest
 from nvtxbridge.report import load
 from nvtxbridge.report.timeline import Ranges
 from support import complaints, counts, need_program, row, run
-from support.native import as_script, kernel, on
+from support.native import as_script, kernel, on, scripted_clock
 
 
 def timeline(report):
@@ -41,6 +41,14 @@ def test_a_range_too_long_for_32_bits(plain_host):
     assert 4.39e9 < batch.duration[0] == pytest.approx(row(report, "long").total_ns, abs=2)
 
 
+def test_a_week_on_the_monotonic_clock(plain_host):
+    hours = [("for", "hour", 0), ("sleep_ms", 3_600_000), ("end_for", 0)] * 7 * 24
+    report = plain_host.play(("push", "week"), *hours, ("pop",), env=scripted_clock(), nvtx=False).report
+    hour, week = row(report, "hour"), row(report, "week")
+    assert (hour.min_ns, hour.max_ns, week.total_ns) == pytest.approx((3600e9, 3600e9, 7 * 24 * 3600e9), abs=1e6)
+    assert max(batch.duration.max() for batch in timeline(report)) == week.total_ns == week.self_ns + hour.total_ns
+
+
 @pytest.mark.parametrize(("death", "status"), [(("signal", 9), -9), (("signal", 6), -6), (("_exit", 3), 3)])
 def test_finished_ranges_survive_any_death(host, death, status):
     def without_core():
@@ -56,7 +64,7 @@ def test_sigkill_at_random_moments(plain_host, tmp_path):
     chance = random.Random(5)
     for attempt in range(25):
         folder = tmp_path / str(attempt)
-        child = plain_host.start(("repeat", "k", 10**10), env={"NVTXBRIDGE_OUTPUT": folder})
+        child = plain_host.start(("repeat", "k", 10**10), env={"NVTXBRIDGE_OUTPUT": folder, "NVTXBRIDGE_LIMIT": "64G"})
         while not folder.exists() or not any(file.stat().st_size > 50_000 for file in folder.iterdir()):
             time.sleep(0.0002)
         time.sleep(chance.random() / 50)

@@ -13,7 +13,7 @@ foreach(program driver stress)
   configure_helper(${program})
 endforeach()
 
-foreach(library nvtx_probe next_tool fake_cuda call_counter)
+foreach(library nvtx_probe next_tool fake_cuda call_counter scripted_clock)
   add_library(${library} SHARED ${library}.c)
   configure_helper(${library})
 endforeach()

@@ -13,6 +13,8 @@ static kokkos_tool tool;
 static void *library;
 static long rounds;
 static atomic_bool stop;
+static atomic_long rounds_done;
+static long workers;
 static uint32_t shared_section;
 
 static void launch(const char *label) {
@@ -64,6 +66,8 @@ static void *everything(void *unused) {
         tool.stop_profile_section(shared_section);
         tool.stop_profile_section(section);
         tool.destroy_profile_section(section);
+        /* Relaxed, so that it hides no race from ThreadSanitizer. */
+        atomic_fetch_add_explicit(&rounds_done, 1, memory_order_relaxed);
     }
     return unused;
 }
@@ -101,7 +105,11 @@ static void change_settings(void) {
         configure("domain", i % 3 ? "one" : "default");
         configure("exclude", i % 5 ? "" : "lambda");
         start_block("blocks", "block");
-        usleep(500);
+        /* Until some thread has done a whole round inside the block. */
+        long goal = atomic_load_explicit(&rounds_done, memory_order_relaxed) + workers + 1;
+        do
+            usleep(500);
+        while (atomic_load_explicit(&rounds_done, memory_order_relaxed) < goal);
         stop_block();
     }
     stop = true;
@@ -147,7 +155,7 @@ int main(int count, char **arguments) {
     if (count != 5)
         return 2;
     const char *scenario = arguments[2];
-    long threads = strtol(arguments[3], NULL, 10) % MOST_THREADS;
+    workers = strtol(arguments[3], NULL, 10) % MOST_THREADS;
     rounds = strtol(arguments[4], NULL, 10);
     library = load_tool(arguments[1], &tool);
     tool.init_library(0, 20240906, 0, NULL);
@@ -157,15 +165,15 @@ int main(int count, char **arguments) {
         rounds /= 10;
         for (int tenth = 0; tenth < 10; tenth++) {
             for (long batch = 0; batch < (soak ? 1 : rounds); batch++)
-                run_threads(soak ? nested_ranges : leave_a_region_open, threads, NULL);
+                run_threads(soak ? nested_ranges : leave_a_region_open, workers, NULL);
             printf("%ld\n", resident_kb());
         }
     } else if (strcmp(scenario, "interrupt") == 0) {
-        run_threads(idle, threads, allocate_until_interrupted);
+        run_threads(idle, workers, allocate_until_interrupted);
     } else if (strcmp(scenario, "fork") == 0) {
-        run_threads(everything, threads, fork_children);
+        run_threads(everything, workers, fork_children);
     } else {
-        run_threads(everything, threads, strcmp(scenario, "configure") == 0 ? change_settings : NULL);
+        run_threads(everything, workers, strcmp(scenario, "configure") == 0 ? change_settings : NULL);
     }
     tool.finalize_library();
     return 0;

@@ -3,13 +3,12 @@
 import os
 import shutil
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
 import nvtxbridge
-from nvtxbridge.nsight import discovery
+from nvtxbridge.nsight import discovery, helper
 from nvtxbridge.nsight.layouts import Machine
 from support import assert_one_line, cli, executable, need_path, run
 
@@ -82,18 +81,18 @@ def test_the_order(tmp_path):
 
 
 def test_a_tool_counts_only_if_it_runs(tmp_path, monkeypatch):
-    monkeypatch.setattr(discovery, "VERSION_TIMEOUT", 0.5)
+    def impatient_with_one(command, timeout, run_helper=helper.run):
+        return run_helper(command, timeout / 20 if "hangs" in str(command[0]) else timeout)
+
+    monkeypatch.setattr(helper, "run", impatient_with_one)
     executable("wrapper/nsys", "echo Error: Nsight Systems 2023.4.4 has not been installed")
-    executable("hangs/nsys", "sleep 600 & wait")
+    executable("hangs/nsys", "sleep 6000 & wait")
     tool("unmarked/nsys").chmod(0o644)
     tool("works/nsys")
     looking = search(
         "nsys", {"PATH": ":".join(f"{tmp_path}/{name}" for name in ("wrapper", "hangs", "unmarked", "works"))}
     )
-    started = time.monotonic()
-    assert [install.path.parent.name for install in looking.installs()] == [
-        "works"
-    ] and time.monotonic() - started < 300
+    assert [install.path.parent.name for install in looking.installs()] == ["works"]
     for reason, words in zip(looking.rejected, ["not been installed", "no answer", "Permission"], strict=True):
         assert words in reason
     with pytest.raises(nvtxbridge.Error, match=r"NVTXBRIDGE_NSYS=.*no answer within"):

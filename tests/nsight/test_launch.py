@@ -17,12 +17,27 @@ from support import CLI, as_json, cli, complaints, counts, executable, row, run,
 
 QUICK = ["-s", "none", "--cpuctxsw=none"]
 APP = """
-    import os, sys, time, nvtxbridge
+    import sys, nvtxbridge
     for name in ("setup", "a/b, c@d [x]", "output"):
         with nvtxbridge.region(name), nvtxbridge.region("work"):
-            time.sleep(0.3 if os.environ.get("OMPI_COMM_WORLD_RANK") == "2" else 0.01)
+            pass
     sys.stdout.write("the end\\n")  # in one write, so that ranks' lines cannot mix
     sys.exit(int(sys.argv[1]) if sys.argv[1:] else 0)
+"""
+# The others tell rank 2 how long they took, so that it is the slowest however the machine schedules them.
+SLOW_RANK_2 = """
+    import os, pathlib, sys, time, nvtxbridge
+    rank, size = (int(os.environ[f"OMPI_COMM_WORLD_{name}"]) for name in ("RANK", "SIZE"))
+    took = pathlib.Path(sys.argv[1])
+    took.mkdir(exist_ok=True)
+    while rank == 2 and len(os.listdir(took)) < size - 1:
+        time.sleep(0.01)
+    pause = 4 * max(float(name.split()[1]) for name in os.listdir(took)) if rank == 2 else 0.01
+    started = time.monotonic()
+    with nvtxbridge.region("work"):
+        time.sleep(pause)
+    (took / f"{rank} {time.monotonic() - started}").touch()
+    sys.stdout.write("the end\\n")
 """
 
 
@@ -178,17 +193,18 @@ def test_mpi_ranks_under_nsys(nsys, mpirun, ranks, expected):
 
 
 def test_mpirun_inside_nsys_keeps_the_ranks_apart(nsys, mpirun):
-    cli("nsys", *QUICK, "-o", "out", *mpirun, "-n", 3, sys.executable, script(APP))
+    cli("nsys", *QUICK, "-o", "out", *mpirun, "-n", 3, sys.executable, script(SLOW_RANK_2), "took")
     assert row(load("out.nsys-rep"), "work").balance.slowest_rank == 2
 
 
 def test_four_ranks_share_a_folder_and_the_slow_one_is_named(mpirun):
-    for _ in range(2):
-        done = run(*mpirun, "-n", 4, *CLI, "record", "-o", "out/deep", "--", sys.executable, script(APP))
+    app = script(SLOW_RANK_2)
+    for took in ("first", "second"):
+        done = run(*mpirun, "-n", 4, *CLI, "record", "-o", "out/deep", "--", sys.executable, app, took)
     assert done.stdout == "the end\n" * 4 and "work" not in done.stderr and len(os.listdir("out/deep")) == 8
     report = as_json("out/deep")
     (work,) = (entry for entry in report["ranges"] if entry["name"] == "work")
-    assert (work["count"], work["slowest_rank"], report["slowest_rank"]) == (12, 2, 2) and work["imbalance"] > 1
+    assert (work["count"], work["slowest_rank"], report["slowest_rank"]) == (4, 2, 2) and work["imbalance"] > 1
     assert "Slowest of 4 ranks: rank 2" in cli("report", "out/deep").stdout
 
 

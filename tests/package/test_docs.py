@@ -22,6 +22,12 @@ def pages_with(mark):
     return [pytest.param(page, id=page.name) for page in PAGES if any(block[1] == mark for block in blocks(page))]
 
 
+def for_a_shared_machine(code):
+    """ncu leaves the GPU's clocks alone, and a gate on times fails for a new name but never for noise."""
+    code = re.sub(r"\bncu (?=-)", "ncu --clock-control none ", code)
+    return re.sub(r"--fail-over \d+", "--fail-over 1e15", code)
+
+
 def run_page(page, mark, heat):
     shutil.copy(heat, "heat")
     shutil.copy(PROGRAMS / "numba_app.py", "numba_app.py")
@@ -30,7 +36,7 @@ def run_page(page, mark, heat):
         if language == "python":
             done = run(sys.executable, script(code, "example.py"), env={"PYTHONPATH": "examples/connector_plugin"})
         else:
-            done = run("bash", "-ec", re.sub(r"\bncu (?=-)", "ncu --clock-control none ", code))
+            done = run("bash", "-ec", for_a_shared_machine(code))
         assert not re.search("nvtxbridge: (?!more with|Host times only)", done.stderr), done.stderr
 
 

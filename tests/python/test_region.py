@@ -4,6 +4,7 @@ import inspect
 import os
 import pickle
 import threading
+import time
 import types
 
 import pytest
@@ -65,13 +66,15 @@ def test_one_object_on_threads_that_leave_in_another_order():
 
 
 def test_interleaved_tasks_never_close_each_others_regions():
-    shared = region("shared")
+    shared, around = region("shared"), {}
 
     @region("task")
     async def task(name, delay):
+        started = time.monotonic_ns()
         with contextlib.ExitStack() as stack, shared:
             stack.enter_context(region(name))
             await asyncio.sleep(delay)
+        around[name] = time.monotonic_ns() - started
         return name
 
     async def main():
@@ -82,7 +85,7 @@ def test_interleaved_tasks_never_close_each_others_regions():
     times = {row.name: row for row in run.report.rows}
     assert counts(run.report, "region") == {"task": 2, "shared": 2, "quick": 1, "slow": 1}
     assert times["slow"].total_ns > 0.099e9 and times["shared"].max_ns > 0.099e9
-    assert times["quick"].total_ns < times["slow"].total_ns
+    assert times["quick"].total_ns < 1.01 * around["quick"]
 
 
 def test_generators_count_once_and_keep_their_protocol():

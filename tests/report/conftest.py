@@ -1,6 +1,6 @@
 import pytest
 
-from support.native import Host, kernel
+from support.native import Host, kernel, scripted_clock
 
 MARKUP = "</script><img src=x onerror=alert(1)>[red]&amp;@STYLE@"
 ESCAPES = "\x1b]0;title\x07\u202egnp.exe\nsecond line"
@@ -32,5 +32,5 @@ def hostile(tmp_path):
         ]
         steps += [("section", "phase", 1), ("start", 1), ("stop", 1)]
         env = {"NVTXBRIDGE_OUTPUT": "hostile", "NVTXBRIDGE_EVENTS": "all", "PMI_RANK": rank, "PMI_SIZE": 3}
-        Host().play(*steps, env=env, nvtx=False)
+        Host().play(*steps, env=env | scripted_clock(), nvtx=False)
     return tmp_path / "hostile"

@@ -7,6 +7,7 @@ from nvtxbridge.report import diff, load
 from nvtxbridge.report.model import Builder
 from nvtxbridge.report.process import CallPath, Key, Process, Source, Totals
 from support import DATA, assert_one_line, cli, need_module
+from support.native import scripted_clock
 
 
 def report_of(*ranks):
@@ -54,7 +55,7 @@ def test_host_times_cannot_be_compared_with_ncus():
 def test_the_command_gates_a_job(plain_host):
     for folder, other, ms in (("old", "gone", 1), ("new", "fresh", 150)):
         steps = [("for", "k", 0), ("sleep_ms", ms), ("end_for", 0), ("repeat", other, 1)]
-        plain_host.play(*steps, env={"NVTXBRIDGE_OUTPUT": folder}, nvtx=False)
+        plain_host.play(*steps, env={"NVTXBRIDGE_OUTPUT": folder} | scripted_clock(), nvtx=False)
     lines = {
         line.split()[0]: line
         for line in cli("diff", "old", "new", "--fail-over", "10%", status=1).stdout.splitlines()

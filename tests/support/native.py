@@ -89,6 +89,11 @@ def probe_environment(log, flavour="gcc"):
     return {"NVTX_INJECTION64_PATH": build(flavour) / "libnvtx_probe.so", "NVTX_PROBE_LOG": log}
 
 
+def scripted_clock():
+    """For a plain host, whose times then depend on its steps alone."""
+    return {"LD_PRELOAD": build("gcc") / "libscripted_clock.so"}
+
+
 class Played(NamedTuple):
     stdout: str
     stderr: str
