@@ -59,6 +59,9 @@ def test_a_dry_run_is_quoted_for_a_shell_and_writes_nothing():
 def test_ranks_get_reports_of_their_own():
     rank = {"OMPI_COMM_WORLD_RANK": 5, "OMPI_COMM_WORLD_SIZE": 8}
     assert "out.rank5.nsys-rep" in command_for("nsys --ranks '0, 4-6' true", rank)
+    assert "=%q{OMPI_COMM_WORLD_RANK}.nsys-rep" in command_for("nsys -o %q{OMPI_COMM_WORLD_RANK} true", rank)
+    for shared in ("SLURM_JOB_ID", "SLURM_PROCID"):
+        assert f"=%q{{{shared}}}.rank5.nsys-rep" in command_for(f"nsys -o %q{{{shared}}} true", rank | {shared: 5})
     assert (
         cli("nsys", "--ranks=0", "sh", "-c", 'echo "[$KOKKOS_TOOLS_LIBS]"; exit 4', env=rank, status=4).stdout == "[]\n"
     )
@@ -86,6 +89,24 @@ def test_bad_input_is_one_line(words, status, message):
     Path("app.py").touch(), Path("series.1.nsys-rep").touch(), Path("old.nsys-rep").write_text("kept")
     assert_one_line(cli("nsys", *words, env=stand_in("nsys") | {"STEM": "old"}, status=status), message)
     assert Path("old.nsys-rep").read_text() == "kept"
+
+
+def test_a_rank_does_not_take_anothers_report_for_its_own():
+    env = stand_in("nsys", "touch out0.nsys-rep") | {"PMI_RANK": 1, "PMI_SIZE": 2}
+    assert_one_line(cli("nsys", "-o", "out%q{PMI_RANK}", "true", env=env), "no report")
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("-c 3 --count 2", "--count sets ncu's --launch-count"),
+        ("--skip 1 --launch-skip=2", "--skip sets ncu's --launch-skip"),
+        ("--kernel ''", "--kernel: the name is empty"),
+        ("--region=", "--region: the name is empty"),
+    ],
+)
+def test_a_choice_of_launches_that_makes_no_sense(line, message):
+    assert message in cli("ncu", *shlex.split(line), "true", env=stand_in("ncu"), status=2).stderr
 
 
 def test_a_missing_profiler_points_to_record(monkeypatch, capsys):

@@ -155,6 +155,12 @@ def test_a_report_without_ranges_then_overwritten_and_opened(nsys, monkeypatch, 
     assert Path("opened").read_text() == f"{tmp_path}/out.nsys-rep\n"
 
 
+def test_macros_in_the_reports_name(nsys):
+    done = cli("nsys", *QUICK, "-o", "%q{PLACE}/%h_%p_100%%", sys.executable, script(APP), env={"PLACE": "[a]"})
+    (name,) = os.listdir("[a]")
+    assert name.endswith("_100%.nsys-rep") and "setup" in done.stderr
+
+
 def test_only_a_raw_stream():
     body = '[ "$1" = --version ] && echo version 2025.3.1 && exit; touch out.qdstrm'
     env = {"NVTXBRIDGE_NSYS": executable("install/target-linux-x64/nsys", body)}

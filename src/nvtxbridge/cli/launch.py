@@ -11,7 +11,7 @@ from typing import Any
 from nvtxbridge import _environment, _native
 from nvtxbridge._messages import Error, warn
 from nvtxbridge.cli import child, common, results, splitting
-from nvtxbridge.nsight import commands, discovery
+from nvtxbridge.nsight import commands, discovery, macros
 from nvtxbridge.nsight.commands import NCU, NSYS, Profiler
 
 _PROFILERS = {"nsys": NSYS, "ncu": NCU}
@@ -42,6 +42,12 @@ def _rank_list(text: str) -> list[range]:
     return ranks
 
 
+def _name(text: str) -> str:
+    if not text:  # as from a shell variable that is not set
+        raise argparse.ArgumentTypeError("the name is empty")
+    return text
+
+
 def _boolean(text: str) -> bool:
     return splitting.BOOLEANS.index(text.lower()) % 2 == 1
 
@@ -66,9 +72,9 @@ def add_parser(verbs: common.Verbs) -> None:
             metavar="true|false",
             help="replace an existing report",
         )
-        add("--region", metavar="NAME", help="profile only this region")
+        add("--region", metavar="NAME", type=_name, help="profile only this region")
         if profiler is NCU:
-            add("--kernel", metavar="NAME", help="profile only the kernel with this name")
+            add("--kernel", metavar="NAME", type=_name, help="profile only the kernel with this name")
             add("--skip", metavar="N", type=common.at_least(0), help="leave out the first N matching launches")
             add("--count", metavar="N", type=common.at_least(1), help="profile at most N launches")
         add(
@@ -98,22 +104,17 @@ def _report_path(options: argparse.Namespace, job: _native.Job | None, run_id: s
         output = os.path.join(
             output or common.DEFAULT_FOLDER, os.path.join(run_id, program) if job else f"{program}-{run_id}"
         )
-    has_rank_macro = "%q{" in output
-    return Path(output.removesuffix(suffix) + (f".rank{job.rank}" if job and not has_rank_macro else "") + suffix)
+    rank = f".rank{job.rank}" if job and not macros.has_rank(output) else ""
+    return Path(output.removesuffix(suffix) + rank + suffix)
 
 
 def _check_output(report: Path, request: commands.Request) -> None:
     """Given an existing name, nsys would run the whole program and then leave the report in /tmp."""
-    macros = {"%%": "%", "%h": os.uname().nodename if hasattr(os, "uname") else "%h"}
-    report = Path(
-        re.sub(
-            r"%q\{(\w+)\}|%.",
-            lambda found: os.environ.get(found[1], "") if found[1] else macros.get(found[0], found[0]),
-            str(report),
-        )
-    )
-    if "%" not in str(report.parent):  # a macro that only the profiler can expand
-        common.prepare_folder(report.parent)
+    if folder := macros.expanded(str(report.parent)):
+        common.prepare_folder(Path(folder))
+    if not (name := macros.expanded(str(report))):
+        return
+    report = Path(name)
     repeats = any(option.startswith(("repeat", "--capture-range-end=repeat")) for option in request.options)
     numbered = re.compile(rf"{re.escape(report.stem)}\.\d+{re.escape(report.suffix)}")
     series = [file for file in report.parent.glob("*") if numbered.fullmatch(file.name)] if repeats else []

@@ -3,7 +3,6 @@
 import contextlib
 import glob
 import importlib.util
-import re
 import subprocess
 import sys
 import tempfile
@@ -12,7 +11,7 @@ from pathlib import Path
 
 from nvtxbridge._messages import Error, warn
 from nvtxbridge.cli import child, common, record
-from nvtxbridge.nsight import commands, discovery, export, failures
+from nvtxbridge.nsight import commands, discovery, export, failures, macros
 
 FAILED = 1
 
@@ -25,7 +24,7 @@ class Profiling:
 
     def _files(self) -> set[tuple[Path, int]]:
         """The profiler may expand macros in the name, and number the reports of repeated captures."""
-        stem = re.sub(r"%q\{\w*\}|%\w", "*", glob.escape(str(self._report.with_suffix("")))).replace("%%", "%")
+        stem = macros.as_glob(str(self._report.with_suffix("")))
         patterns = (stem + self._report.suffix, f"{stem}.[0-9]*{self._report.suffix}", f"{stem}.qdstrm")
         files = (Path(name) for pattern in patterns for name in glob.glob(pattern))
         return {(file, file.stat().st_mtime_ns) for file in files if file.exists()}

@@ -132,9 +132,11 @@ def ncu_arguments(request: Request, output: str) -> list[str]:
         arguments += ["--print-nvtx-rename", "kernel"]
     if request.region is not None or request.kernel is not None:
         arguments += ["--nvtx-include", _ncu_filter(request)]
-    for option, number in (("--launch-skip", request.skip), ("--launch-count", request.count)):
+    for own, short, number in (("skip", "-s", request.skip), ("count", "-c", request.count)):
         if number is not None:
-            arguments += [option, str(number)]
+            if request.has(short, f"--launch-{own}"):
+                raise Error(f"--{own} sets ncu's --launch-{own}, so it cannot go with that or {short}")
+            arguments += [f"--launch-{own}", str(number)]
     return [*arguments, *_without_trace(request.options), "--export", output, *["--force-overwrite"] * request.force]
 
 
