@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from rich.cells import cell_len
 
+import nvtxbridge
 from nvtxbridge.report import load, write
 from nvtxbridge.report.writers import text
 from support import CLI, DATA, as_json, assert_one_line, cli, row, run
@@ -176,6 +177,10 @@ def test_the_python_api():
     out = io.StringIO()
     write(load(DATA / "version1.nvtxrec"), out, "csv", sort="count", top=1)
     assert out.getvalue().splitlines()[1].startswith('"main::lambda#2')
+    with pytest.raises(nvtxbridge.Error, match="at least 1"):
+        write(load(DATA / "version1.nvtxrec"), out, top=-1)
+    with pytest.raises(TypeError, match="the tree format takes no 'top'"):
+        write(load(DATA / "version1.nvtxrec"), out, "tree", top=1)
 
 
 def test_long_work_shows_a_progress_bar_on_a_terminal(monkeypatch):

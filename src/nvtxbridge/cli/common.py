@@ -9,14 +9,12 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO, TypeAlias
+from typing import TextIO, TypeAlias
 
 from nvtxbridge import _environment, _native
 from nvtxbridge._messages import Error, warn
 from nvtxbridge.nsight import programs
-
-if TYPE_CHECKING:
-    from nvtxbridge.report import Report
+from nvtxbridge.report import Report, load, write
 
 Verbs: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 DEFAULT_FOLDER = "nvtxbridge-out"
@@ -118,8 +116,6 @@ def progress_bar(task: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def read(paths: Sequence[str | Path], run: str | None = None) -> Report:
-    from nvtxbridge.report import load
-
     with progress_bar("Reading") as progress:
         return load(*paths, run=run, progress=progress)
 
@@ -127,8 +123,6 @@ def read(paths: Sequence[str | Path], run: str | None = None) -> Report:
 def print_table(report: Report, *paths: Path) -> None:
     """A launcher's closing table. It goes to stderr, since stdout is the program's."""
     import shlex
-
-    from nvtxbridge.report import write
 
     with contextlib.suppress(OSError):
         print(file=sys.stderr)

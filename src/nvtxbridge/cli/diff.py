@@ -3,6 +3,7 @@ import sys
 
 from nvtxbridge._messages import Error
 from nvtxbridge.cli import common
+from nvtxbridge.report import diff
 
 
 def add_parser(verbs: common.Verbs) -> None:
@@ -27,7 +28,6 @@ def add_parser(verbs: common.Verbs) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from nvtxbridge.report import diff
     from nvtxbridge.report.writers import changes as writer
 
     old, new = common.read([options.old]), common.read([options.new])

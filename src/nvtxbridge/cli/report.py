@@ -3,27 +3,20 @@ import os
 
 from nvtxbridge._messages import Error, warn
 from nvtxbridge.cli import common
+from nvtxbridge.report import loading
+from nvtxbridge.report.writers import FORMATS, rows, write
 
-_FORMAT_OPTIONS = {
-    "table": ("sort", "top", "filter", "full_names"),
-    "tree": ("full_names",),
-    "json": ("sort", "top", "filter"),
-    "csv": ("sort", "top", "filter"),
-    "html": (),
-    "trace": ("merge", "at"),
-}
 _SUFFIX_FORMATS = {".json": "json", ".csv": "csv", ".html": "html"}
-_SORTS = ("total", "self", "gpu", "count", "mean", "min", "max", "imbalance", "name")
 
 
 def add_parser(verbs: common.Verbs) -> None:
     parser = common.add_verb(verbs, "report", run, "show where the time went, from recordings and Nsight reports")
     add = parser.add_argument
     add("paths", nargs="+", metavar="PATH", help="recordings, .nsys-rep, .sqlite, .ncu-rep, or folders of them")
-    add("--format", choices=_FORMAT_OPTIONS, help="default: table, or what -o's suffix says")
+    add("--format", choices=FORMATS, help="default: table, or what -o's suffix says")
     add("-o", "--output", metavar="FILE", help="default: stdout")
     add("--run", dest="run_id", metavar="ID", help="which of a folder's runs, or all (default: the newest)")
-    add("--sort", choices=_SORTS, help="default: GPU time, then host time")
+    add("--sort", choices=rows.ORDERS, help="default: GPU time, then host time")
     add("--top", metavar="N", type=common.at_least(1), help="only the first N rows")
     add("--filter", metavar="REGEX", help="only the rows whose name matches")
     add("--full-names", action="store_const", const=True, help="show whole C++ names")
@@ -32,13 +25,11 @@ def add_parser(verbs: common.Verbs) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from nvtxbridge.report import loading, write
-
     chosen = options.format or _SUFFIX_FORMATS.get(os.path.splitext(options.output or "")[1], "table")
-    every_option = {name for names in _FORMAT_OPTIONS.values() for name in names}
+    every_option = {name for names in FORMATS.values() for name in names}
     given = {name: value for name in sorted(every_option) if (value := getattr(options, name)) is not None}
     for name in given:
-        if name not in _FORMAT_OPTIONS[chosen]:
+        if name not in FORMATS[chosen]:
             raise Error(f"--{name.replace('_', '-')} does not apply to --format {chosen}")
     if options.output and loading.is_profile(options.output):
         raise Error(f"{options.output} is a profile, and is not overwritten; choose another -o")

@@ -7,7 +7,15 @@ from typing import TYPE_CHECKING, Any, TextIO
 if TYPE_CHECKING:
     from nvtxbridge.report.model import Report
 
-FORMATS = ("table", "tree", "json", "csv", "html", "trace")
+_SELECTION = ("sort", "top", "filter")
+FORMATS = {  # each with the options that it takes
+    "table": (*_SELECTION, "full_names"),
+    "tree": ("full_names",),
+    "json": _SELECTION,
+    "csv": _SELECTION,
+    "html": (),
+    "trace": ("merge", "at"),
+}
 
 
 def write(report: "Report", out: TextIO, format: str = "table", **options: Any) -> None:
@@ -18,6 +26,8 @@ def write(report: "Report", out: TextIO, format: str = "table", **options: Any) 
     """
     if format not in FORMATS:
         raise ValueError(f"unknown format {format!r}; use one of {', '.join(FORMATS)}")
+    if stray := [name for name in options if name not in FORMATS[format]]:
+        raise TypeError(f"the {format} format takes no {stray[0]!r}; it takes {', '.join(FORMATS[format]) or 'none'}")
     importlib.import_module(f"{__name__}.{format}").write(report, out, **options)
 
 

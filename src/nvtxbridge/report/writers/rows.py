@@ -7,7 +7,7 @@ from typing import Any
 from nvtxbridge._messages import Error
 from nvtxbridge.report.model import Report, Row
 
-_ORDERS: dict[str, Callable[[Row], Any]] = {
+ORDERS: dict[str, Callable[[Row], Any]] = {
     "total": lambda row: -(row.total_ns or 0),
     "self": lambda row: -(row.self_ns or 0),
     "gpu": lambda row: -row.device_ns,
@@ -28,9 +28,11 @@ def select(report: Report, sort: str | None = None, top: int | None = None, filt
         except re.error as error:
             raise Error(f"the filter {filter} is not a regular expression: {error}") from error
         rows = [row for row in rows if pattern.search(row.name)]
-    if sort and sort not in _ORDERS:
-        raise Error(f"cannot sort by {sort}; use one of {', '.join(_ORDERS)}")
-    return (sorted(rows, key=_ORDERS[sort]) if sort else rows)[:top]
+    if sort and sort not in ORDERS:
+        raise Error(f"cannot sort by {sort}; use one of {', '.join(ORDERS)}")
+    if top is not None and top < 1:
+        raise Error(f"top must be at least 1, not {top}")
+    return (sorted(rows, key=ORDERS[sort]) if sort else rows)[:top]
 
 
 def fields(row: Row) -> dict[str, Any]:
