@@ -102,6 +102,16 @@ def test_a_signal_reaches_the_program_once(send):
     assert (child.wait(), Path("seen").read_text()) == (5, "[15]")
 
 
+def test_a_job_that_is_suspended_and_resumed():
+    child = subprocess.Popen([*CLI, "record", sys.executable, script(WAITS)], start_new_session=True)
+    wait_until_ready()
+    for number, pause in [(signal.SIGSTOP, 0.6), (signal.SIGCONT, 0.2)] * 2:
+        os.killpg(child.pid, number)
+        time.sleep(pause)
+    child.terminate()
+    assert (child.wait(), Path("seen").read_text()) == (5, "[15]")
+
+
 def test_a_killed_program_still_gets_its_table_and_the_launcher_dies_alike():
     app = script("import os, nvtxbridge\nnvtxbridge.mark('last words')\nos.kill(os.getpid(), 9)")
     assert "last words" in cli("record", sys.executable, app, status=-signal.SIGKILL).stderr

@@ -95,8 +95,16 @@ class _Witness:
         return bool(mask & bit)
 
 
+def _next_signal(passed_on: set[signal.Signals]) -> int | None:
+    """Waits a moment, or until the program ends."""
+    # Only a sleep: once a job has been suspended past the timeout, CPython returns uninitialized memory here.
+    signal.sigtimedwait({signal.SIGCHLD}, 0.1)
+    pending = signal.sigpending() & passed_on
+    return signal.sigwait(pending) if pending else None
+
+
 def run(command: Sequence[str], changes: Mapping[str, str], meanwhile: Callable[[], None] = lambda: None) -> int:
-    """The exit status, or minus the signal that ended the program. `meanwhile` is called twice a second."""
+    """The exit status, or minus the signal that ended the program. `meanwhile` is called several times a second."""
     environment = {**os.environ, **changes}
     if not hasattr(signal, "sigtimedwait"):
         return subprocess.call(command, env=environment)
@@ -110,9 +118,8 @@ def run(command: Sequence[str], changes: Mapping[str, str], meanwhile: Callable[
         )
         with _Witness(awaited) as witness:
             while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-                received = signal.sigtimedwait(awaited, 0.5)
-                number = received.si_signo if received else signal.SIGCHLD
-                if number != signal.SIGCHLD and not (witness.got(number) and os.getpgid(pid) == os.getpgrp()):
+                number = _next_signal(_signals(_PASSED_ON))
+                if number and not (witness.got(number) and os.getpgid(pid) == os.getpgrp()):
                     os.kill(pid, number)
                 meanwhile()
         while signal.sigtimedwait(awaited, 0):
