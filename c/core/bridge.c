@@ -1,5 +1,6 @@
 /* Start, configuration, fork and exit. */
 #include "core/bridge.h"
+#include "core/cuda.h"
 #include "core/settings.h"
 #include "core/stack.h"
 #include <dlfcn.h>
@@ -42,7 +43,10 @@ static void apply_settings(void) {
 static void after_fork_in_child(void) {
     nb_forget_threads();
     nb_forget_spans();
+    nb_cuda_release_profiler_lock();
     nb_restart_recordings();
+    block_running = false;
+    update_flags();
     nb_unlock();
 }
 

@@ -3,6 +3,7 @@
 #include "core/cuda.h"
 #include <dlfcn.h>
 #include <link.h>
+#include <pthread.h>
 
 enum { CUDA_SUCCESS = 0, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906 };
 enum { STREAM_LEGACY = 1, STREAM_PER_THREAD = 2 };
@@ -15,7 +16,13 @@ typedef struct {
 } driver_calls;
 
 atomic_bool nb_cuda_profiler_pending;
-static atomic_int profiler_users;
+/* Not under the bridge's lock: stopping waits for the device, whose callbacks may mark ranges. Recursive,
+ * since a signal handler may call exit(), which closes the captured range. */
+static struct {
+    pthread_mutex_t lock;
+    int users;
+    const driver_calls *running; /* NULL while it is off */
+} profiler = {.lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP};
 
 static int count_loads(struct dl_phdr_info *first, size_t size, void *count) {
     (void)size;
@@ -77,21 +84,32 @@ void nvtxbridge_cuda_wait(void) {
         cuda->synchronize();
 }
 
-void nb_cuda_retry_profiler(void) {
+static void change_profiler_users(int change) {
     const driver_calls *cuda = driver();
-    if (cuda && cuda->start_profiler() == CUDA_SUCCESS)
-        atomic_store(&nb_cuda_profiler_pending, false);
+    pthread_mutex_lock(&profiler.lock);
+    profiler.users += change;
+    bool wanted = profiler.users > 0;
+    if (wanted && !profiler.running && cuda && cuda->start_profiler() == CUDA_SUCCESS) {
+        profiler.running = cuda;
+    } else if (!wanted && profiler.running) {
+        profiler.running->stop_profiler();
+        profiler.running = NULL;
+    } else if (!wanted && change < 0) {
+        NB_WARN_ONCE(
+            "the CUDA profiler did not start: the program had no CUDA context in the range to capture");
+    }
+    atomic_store(&nb_cuda_profiler_pending, wanted && !profiler.running);
+    pthread_mutex_unlock(&profiler.lock);
+}
+
+void nb_cuda_retry_profiler(void) {
+    change_profiler_users(0);
 }
 
 void nvtxbridge_cuda_profiler(bool on) {
-    if (on && atomic_fetch_add(&profiler_users, 1) == 0) {
-        atomic_store(&nb_cuda_profiler_pending, true);
-        nb_cuda_retry_profiler();
-    } else if (!on && atomic_fetch_sub(&profiler_users, 1) == 1) {
-        if (atomic_exchange(&nb_cuda_profiler_pending, false))
-            NB_WARN_ONCE(
-                "the CUDA profiler did not start: the program had no CUDA context in the range to capture");
-        else
-            driver()->stop_profiler();
-    }
+    change_profiler_users(on ? 1 : -1);
+}
+
+void nb_cuda_release_profiler_lock(void) {
+    profiler.lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 }

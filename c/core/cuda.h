@@ -8,5 +8,7 @@ bool nb_cuda_is_capturing_graph(void);
 /* The profiler was asked to start before the program had a CUDA context. */
 NB_EXTERN atomic_bool nb_cuda_profiler_pending;
 NB_COLD void nb_cuda_retry_profiler(void);
+/* In a forked child, which lacks the thread that may hold it. */
+void nb_cuda_release_profiler_lock(void);
 
 #endif

@@ -83,8 +83,9 @@ void nb_restart_recordings(void) {
     for (int i = 0; i < NB_RECORDINGS; i++) {
         nb_recording *parents = NB_PEEK(nb_recordings[i]);
         if (parents) {
-            atomic_store(&nb_recordings[i],
-                         new_recording(parents->file.folder, parents->file.run, parents->limit));
+            /* Not a block's: the child would never learn of its end. */
+            const char *folder = i == NB_RUN_RECORDING ? parents->file.folder : NULL;
+            atomic_store(&nb_recordings[i], new_recording(folder, parents->file.run, parents->limit));
             let_go(parents);
         }
     }

@@ -21,6 +21,15 @@ def test_settings_and_recordings_change_while_threads_emit(host):
     assert 0 < row(load("blocks"), "tick").count <= row(played.report, "tick").count
 
 
+@pytest.mark.parametrize("has_driver", [False, True])
+def test_threads_enter_the_captured_range_at_once(host, has_driver):
+    env = {"NVTXBRIDGE_CAPTURE": "step", "STRESS_DLOPEN": host.folder / "libcuda.so.1" if has_driver else ""}
+    played = host.stress("soak", 4, 20_000, env=env, nvtx=False)
+    calls = [word for word in played.stdout.split() if word.startswith("cu")]
+    assert calls == ["cuProfilerStart", "cuProfilerStop"] * (len(calls) // 2) and bool(calls) == has_driver
+    assert row(played.report, "step").count == 4 * 20_000
+
+
 # The sanitizers' own allocators and qemu hold locks across such a fork.
 @pytest.mark.parametrize("flavour", ["gcc", "clang"])
 def test_fork_while_other_threads_emit(flavour):

@@ -157,6 +157,9 @@ int main(int count, char **arguments) {
     const char *scenario = arguments[2];
     workers = strtol(arguments[3], NULL, 10) % MOST_THREADS;
     rounds = strtol(arguments[4], NULL, 10);
+    const char *beside = getenv("STRESS_DLOPEN");
+    if (beside && *beside && !dlopen(beside, RTLD_NOW))
+        abort();
     library = load_tool(arguments[1], &tool);
     tool.init_library(0, 20240906, 0, NULL);
     tool.create_profile_section("shared", &shared_section);
