@@ -2,12 +2,13 @@
 
 import contextlib
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import Any, Literal
 
 from nvtxbridge import _hosts, _imports, _wrapping
-from nvtxbridge._messages import Error, warn
+from nvtxbridge._messages import Error, is_from_signal_handler, warn
 from nvtxbridge._native import ALL_KINDS, KINDS, calls, lib
 
 _KIND_NUMBERS = {kind: number for number, kind in enumerate(ALL_KINDS)}
@@ -30,8 +31,13 @@ class Bridge:
     def __init__(self, name: str) -> None:
         self._name = name
         self._framework: int = lib.nvtxbridge_framework(name.encode())
-        self._undo = contextlib.ExitStack()
+        self._whole_undo = contextlib.ExitStack()
+        self._transactions: dict[int, contextlib.ExitStack] = {}  # by thread: several may be importing parts
         self._detached = False
+
+    @property
+    def _undo(self) -> contextlib.ExitStack:
+        return self._transactions.get(threading.get_ident(), self._whole_undo)
 
     def wrap(
         self,
@@ -93,6 +99,8 @@ class Bridge:
                 with self._transaction():
                     attach(sys.modules[module])
             except Exception as error:
+                if is_from_signal_handler(error):
+                    raise
                 warn(f"the {self._name} connector does not cover {module}: {describe(error)}")
 
         self._undo.callback(_imports.when_imported(module, attach_part))
@@ -107,18 +115,18 @@ class Bridge:
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[None]:
-        outer, inner = self._undo, contextlib.ExitStack()
-        self._undo = inner
+        thread, outer = threading.get_ident(), self._undo
         try:
-            with inner:
+            with contextlib.ExitStack() as self._transactions[thread]:
                 yield
-                outer.push(inner.pop_all())
+                if not self._detached:  # as by another thread meanwhile
+                    outer.push(self._undo.pop_all())
         finally:
-            self._undo = outer
+            self._transactions[thread] = outer
 
     def _detach(self) -> None:
         self._detached = True
         try:
-            self._undo.close()
+            self._whole_undo.close()
         except Exception as error:
             warn(f"the {self._name} connector did not detach cleanly: {describe(error)}")

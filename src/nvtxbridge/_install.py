@@ -11,7 +11,7 @@ import pluggy
 from nvtxbridge import _imports, _native
 from nvtxbridge._bridge import Bridge, describe
 from nvtxbridge._connector import Connector, Hooks
-from nvtxbridge._messages import Error, warn
+from nvtxbridge._messages import Error, is_from_signal_handler, warn
 
 # No lock guards these: attaching happens inside imports, where one could deadlock with the import locks. Each
 # connector is claimed by a single dict operation instead.
@@ -101,7 +101,7 @@ def _attach(connector: Connector, *, import_first: bool = False) -> None:
     except BaseException as error:
         bridge._detach()
         _attached.pop(connector.name, None)
-        if not isinstance(error, Exception):
+        if not isinstance(error, Exception) or is_from_signal_handler(error):
             raise
         warn(f"the {connector.name} connector is not attached: {describe(error)}")
 

@@ -21,6 +21,18 @@ def decode(label: bytes) -> str:
     return label.decode("utf-8", "backslashreplace")
 
 
+def is_from_signal_handler(error: BaseException) -> bool:
+    """A handler runs inside whatever Python is doing, but its exception, such as a timeout, is the program's."""
+    if not (signal := sys.modules.get("signal")):
+        return False
+    handlers = [signal.getsignal(number) for number in range(1, signal.NSIG)]
+    codes = [getattr(getattr(handler, "func", handler), "__code__", None) for handler in handlers]
+    step = error.__traceback__
+    while step and step.tb_frame.f_code not in codes:
+        step = step.tb_next
+    return step is not None
+
+
 def warn(message: str) -> None:
     # Not warnings.warn, which the host may have turned into an exception.
     with contextlib.suppress(OSError, ValueError, AttributeError):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+import weakref
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -16,7 +17,7 @@ from nvtxbridge._native import lib
 if TYPE_CHECKING:
     from nvtxbridge.report import Report
 
-_running = threading.Lock()
+_running: dict[int, threading.Lock] = {}  # by process: a forked child is not inside its parent's block
 
 
 class profile:
@@ -36,10 +37,13 @@ class profile:
         """The report or the recording's folder; None if the profiler keeps the result, or nothing was captured."""
 
     def _temporary_output(self) -> Path:
+        import shutil
         import tempfile
 
-        self._temporary = tempfile.TemporaryDirectory(prefix="nvtxbridge-")
-        return Path(self._temporary.name, "profile")
+        # Not TemporaryDirectory, which a forked child would remove at its exit.
+        folder, owner = tempfile.mkdtemp(prefix="nvtxbridge-"), os.getpid()
+        weakref.finalize(self, lambda: shutil.rmtree(folder, ignore_errors=True) if os.getpid() == owner else None)
+        return Path(folder, "profile")
 
     @contextlib.contextmanager
     def _cuda_profiler(self) -> Iterator[None]:
@@ -63,18 +67,23 @@ class profile:
             self._stack.callback(lib.nvtxbridge_stop_block)
 
     def __enter__(self) -> profile:
-        if not _running.acquire(blocking=False):
+        running = _running.setdefault(os.getpid(), threading.Lock())
+        if not running.acquire(blocking=False):
             warn("a profile() block is running already, so this one captures nothing of its own")
             return self
-        self._stack.callback(_running.release)
+        self._stack.callback(running.release)
         self.path = self._report = None
         try:
             self._start()
         except (Error, OSError) as error:
             warn(f"profile() captures nothing: {error}")
+        except BaseException:
+            self._stack.close()
+            raise
         return self
 
     def __exit__(self, *exception: object) -> None:
+        self._report = None  # one that was read inside the block
         try:
             self._stack.close()
         except (Error, OSError) as error:
@@ -89,7 +98,7 @@ class profile:
             raise Error("this block has no result of its own; under a profiler, see that profiler's report")
         if self._report is None:
             if self._run and not any(self.path.glob(f"{self._run}*")):
-                raise Error("the block had no ranges; nvtxbridge.install() attaches the connectors")
+                raise Error("the block had no ranges in this process; nvtxbridge.install() attaches the connectors")
             self._report = load(self.path, run=self._run)
         return self._report
 

@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import inspect
+import sys
 import types
-from collections.abc import AsyncGenerator, Callable, Generator
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import TYPE_CHECKING, Any
 
 from nvtxbridge import _native
@@ -51,11 +52,21 @@ def to_argb(color: str | int) -> int:
     return color if color >> 24 else color | 0xFF000000
 
 
-def _around_async_generator(function: Callable[..., Any], marked: region) -> Callable[..., Any]:
+def _first_step(inner: AsyncGenerator[Any, Any]) -> Awaitable[Any]:
+    """Unseen by the event loop, which would close the generator while its wrapper does so too."""
+    hooks = sys.get_asyncgen_hooks()
+    sys.set_asyncgen_hooks(None, lambda generator: None)
+    try:
+        return inner.asend(None)
+    finally:
+        sys.set_asyncgen_hooks(*hooks)
+
+
+def _around_async_generator(function: Callable[..., Any], new_region: Callable[[], region]) -> Callable[..., Any]:
     async def wrapper(*args: Any, **kwargs: Any) -> AsyncGenerator[Any, Any]:
-        with marked:
+        with new_region():
             async with contextlib.aclosing(function(*args, **kwargs)) as inner:
-                step = inner.asend(None)
+                step = _first_step(inner)
                 while True:
                     try:
                         item = await step
@@ -77,18 +88,20 @@ def decorate(function: Callable[..., Any], name: str | None, argb: int) -> Any:
     if not callable(function) or isinstance(function, type):
         raise TypeError(f"region() decorates functions, not {function!r}")
     label = str(getattr(function, "__qualname__", type(function).__name__)) if name is None else name
-    marked = region(label, color=argb or None)
+    # Calls that can be suspended get one each: in a shared one, thousands of tasks would search for their entries.
+    new_region = functools.partial(region, label, color=argb or None)
+    marked = new_region()
 
     def plain(*args: Any, **kwargs: Any) -> Any:
         with marked:
             return function(*args, **kwargs)
 
     def generator(*args: Any, **kwargs: Any) -> Generator[Any, Any, Any]:
-        with marked:
+        with new_region():
             return (yield from function(*args, **kwargs))
 
     async def coroutine(*args: Any, **kwargs: Any) -> Any:
-        with marked:
+        with new_region():
             return await function(*args, **kwargs)
 
     # Real functions, not the native wrapper: recursion through that would use up the C stack.
@@ -99,5 +112,5 @@ def decorate(function: Callable[..., Any], name: str | None, argb: int) -> Any:
     elif inspect.iscoroutinefunction(function):
         wrapper = coroutine
     elif inspect.isasyncgenfunction(function):
-        wrapper = _around_async_generator(function, marked)
+        wrapper = _around_async_generator(function, new_region)
     return functools.wraps(function, updated=("__dict__",) if inspect.isroutine(function) else ())(wrapper)

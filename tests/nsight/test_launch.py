@@ -181,12 +181,14 @@ def test_only_a_raw_stream():
 
 def test_profile_blocks_inside_nsys_launch(nsys):
     app = script("""
-        import nvtxbridge
+        import os, sys, nvtxbridge
         with nvtxbridge.region("outside"):
             pass
         for name in ("first", "second"):
             with nvtxbridge.profile(output="sub/block") as block, nvtxbridge.region(name):
-                pass
+                if os.fork() == 0:
+                    sys.exit()
+                os.wait()
         print(block)
     """)
     other = executable("other/nsys", "echo version 2099.1")  # not the one that runs the session

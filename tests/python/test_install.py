@@ -1,5 +1,6 @@
 import os
 import re
+import shutil
 import sys
 import threading
 import time
@@ -191,13 +192,79 @@ def test_a_python_without_nvtxbridge_is_unharmed():
     )
 
 
-def test_a_scripts_own_module_still_hides_the_standard_one():
+@pytest.mark.parametrize("program", ["project/__main__.py", "project", "project.zip"])
+def test_a_scripts_own_module_still_hides_the_standard_one(program):
     Path("project").mkdir()
     script("mine = True", "project/calendar.py")
-    assert (
-        cli("record", sys.executable, script("import calendar; print(calendar.mine)", "project/app.py")).stdout
-        == "True\n"
-    )
+    script("import calendar; print(calendar.mine)", "project/__main__.py")
+    shutil.make_archive("project", "zip", "project")
+    assert cli("record", sys.executable, program).stdout == "True\n"
+
+
+def test_parts_that_two_threads_attach_at_once_are_undone(bridge, monkeypatch, tmp_path):
+    monkeypatch.syspath_prepend(tmp_path)
+    inside, first_done, undone = threading.Semaphore(0), threading.Event(), []
+    script("", "first_part.py"), script("", "second_part.py")
+    second = threading.Thread(target=__import__, args=["second_part"])
+
+    def attach_first(module):
+        second.start()
+        inside.acquire()
+        bridge.on_uninstall(lambda: undone.append("first"))
+
+    def attach_second(module):
+        inside.release()
+        first_done.wait()
+        bridge.on_uninstall(lambda: undone.append("second"))
+
+    bridge.when_imported("first_part", attach_first)
+    bridge.when_imported("second_part", attach_second)
+    bridge.on_uninstall(lambda: undone.append("earlier"))
+    __import__("first_part")
+    first_done.set()
+    second.join()
+    nvtxbridge.uninstall()
+    assert sorted(undone) == ["earlier", "first", "second"]
+
+
+RENAMING = """
+    import signal, sys, nvtxbridge
+
+    class Plugin:
+        @nvtxbridge.hookimpl
+        def nvtxbridge_rename(self, name):
+            if name == "interrupted":
+                signal.raise_signal(signal.SIGTERM)
+            return name.upper()
+
+    nvtxbridge.register(Plugin())
+    nvtxbridge.install("kokkos", output="out")
+"""
+
+
+@pytest.mark.parametrize(("action", "status"), [("sys.exit(3)", 3), ("1 / 0", 1)])
+def test_a_signal_handlers_exception_gets_past_a_rename_hook(action, status):
+    program = f"""{RENAMING}
+    signal.signal(signal.SIGTERM, lambda *_: {action})
+    nvtxbridge.mark("interrupted")
+    for _ in range(10**8):
+        pass
+    """
+    assert not complaints(python(program, status=status).stderr)
+
+
+def test_the_rename_hook_never_runs_without_the_gil():
+    program = f"""{RENAMING}
+    import ctypes
+    from nvtxbridge import _native
+    interpreters = __import__("_interpreters" if sys.version_info >= (3, 13) else "_xxsubinterpreters")
+    interpreters.destroy(interpreters.create())
+    ctypes.CDLL(_native.library_path()).kokkosp_init_library(0, 0, 0, None)
+    ctypes.CDLL(_native.library_path()).kokkosp_profile_event(b"without")
+    ctypes.PyDLL(_native.library_path()).kokkosp_profile_event(b"with")
+    """
+    python(program)
+    assert {entry["name"] for entry in as_json("out")["ranges"]} == {"without", "WITH"}
 
 
 def test_a_framework_that_another_thread_is_still_importing(plug, monkeypatch, tmp_path):

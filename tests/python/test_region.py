@@ -3,6 +3,7 @@ import contextlib
 import inspect
 import os
 import pickle
+import signal
 import threading
 import time
 import types
@@ -118,6 +119,25 @@ def test_generators_count_once_and_keep_their_protocol():
     assert tree(run.report) == {"generator": 1, "between": 1, "async generator": 1}
 
 
+def test_an_async_generator_that_is_left_open_is_closed_once(caplog):
+    kept, closed = [], []
+
+    @region
+    async def rows():
+        try:
+            yield
+        finally:
+            await asyncio.sleep(0)
+            closed.append(True)
+
+    async def main():
+        kept.append(rows())
+        await anext(kept[0])
+
+    asyncio.run(main())
+    assert closed == [True] and not caplog.records
+
+
 @pytest.mark.parametrize(
     ("mistake", "message"),
     [
@@ -178,6 +198,37 @@ class TestProfile:
             pass
         assert "no ranges" in str(empty) and "no result" in str(nested) and "nvtxbridge: " in str(unwritable)
         assert len(complaints(capfd.readouterr().err)) == 2
+
+    def test_a_look_inside_the_block_does_not_freeze_it(self):
+        with nvtxbridge.profile() as run:
+            for _ in range(2):
+                nvtxbridge.mark("m")
+                assert "m" in counts(run.report)
+        assert counts(run.report) == {"m": 2}
+
+    def test_ctrl_c_while_it_starts_does_not_block_the_next(self, monkeypatch):
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr("nvtxbridge.nsight.session.is_waiting", lambda: signal.default_int_handler(2, None))
+            nvtxbridge.profile().__enter__()
+        with nvtxbridge.profile() as run:
+            nvtxbridge.mark("m")
+        assert counts(run.report) == {"m": 1}
+
+    def test_a_forked_child_is_outside_the_block_and_may_have_its_own(self, tmp_path):
+        program = """
+            import os, sys, nvtxbridge
+            with nvtxbridge.profile() as run:
+                nvtxbridge.mark("parent")
+                if os.fork() == 0:
+                    with nvtxbridge.region("child"), nvtxbridge.profile() as own:
+                        nvtxbridge.mark("own")
+                    print(*(row.name for row in own.report.rows))
+                    sys.exit()
+                os.wait()
+            print(*(row.name for row in run.report.rows))
+        """
+        done = python(program, env={"TMPDIR": tmp_path, "PYTHONWARNINGS": "error"})
+        assert (done.stdout, done.stderr, os.listdir()) == ("own\nparent\n", "", ["app.py"])
 
     def test_blocks_leave_no_mapping_behind(self):
         def mappings():

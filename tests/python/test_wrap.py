@@ -4,6 +4,7 @@ import gc
 import inspect
 import operator
 import pickle
+import signal
 import sys
 import threading
 import types
@@ -187,6 +188,21 @@ def test_ctrl_c_inside_a_name_function_is_not_swallowed(bridge):
     bridge.wrap(Kernel, "__call__", name=interrupted)
     with nvtxbridge.profile(), pytest.raises(KeyboardInterrupt):
         Kernel("a")(1)
+
+
+@pytest.mark.parametrize("option", ["name", "wait"])
+def test_a_signal_handlers_exception_is_not_swallowed(bridge, option):
+    def time_out(*_):
+        raise TimeoutError
+
+    nvtxbridge.install("toy", sync=True)
+    bridge.wrap(Kernel, "__call__", **{option: lambda *_: signal.raise_signal(signal.SIGUSR1)})
+    before = signal.signal(signal.SIGUSR1, time_out)
+    try:
+        with nvtxbridge.profile(), pytest.raises(TimeoutError):
+            Kernel("a")(1)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
 
 
 def test_nothing_is_looked_up_while_nothing_listens(bridge):

@@ -26,8 +26,8 @@ typedef struct {
 
 extern PyTypeObject nb_site_type, nb_wrapper_type, nb_region_type;
 extern const int *nb_listening;
-/* nvtxbridge._region, for what is easier in Python. */
-PyObject *nb_region_helper(const char *name);
+/* A function of the package, for what is easier in Python. */
+PyObject *nb_helper(const char *module_name, const char *name);
 
 static inline bool nb_is_listening(void) {
     return __atomic_load_n(nb_listening, __ATOMIC_RELAXED);
@@ -36,7 +36,11 @@ static inline bool nb_is_listening(void) {
 void nb_start_once(void);
 /* UTF-8 that lives as long as *text does. A str that has none is replaced by its escaped form. */
 const char *nb_utf8(PyObject **text);
-/* Swallows and reports an Exception. False for others, such as KeyboardInterrupt, which the user must see. */
+/* Clears the current exception, and returns it with its traceback. */
+PyObject *nb_take_error(void);
+/* Makes it the current exception again, and takes over the reference. */
+void nb_raise(PyObject *error);
+/* Swallows and reports the current exception. False for one that the program must see, as from Ctrl-C. */
 bool nb_forgive(bool *warned, const char *what);
 
 /* False only with an exception that must not be swallowed. */

@@ -11,8 +11,8 @@ void nb_start_once(void) {
     }
 }
 
-PyObject *nb_region_helper(const char *name) {
-    PyObject *module = PyImport_ImportModule("nvtxbridge._region");
+PyObject *nb_helper(const char *module_name, const char *name) {
+    PyObject *module = PyImport_ImportModule(module_name);
     PyObject *helper = module ? PyObject_GetAttrString(module, name) : NULL;
     Py_XDECREF(module);
     return helper;
@@ -93,13 +93,29 @@ static PyObject *decode(const char *text) {
     return PyUnicode_DecodeUTF8(text, (Py_ssize_t)strlen(text), "backslashreplace");
 }
 
+/* Not PyGILState_Check, which always says yes once the process has had a subinterpreter. */
+static bool holds_main_gil(void) {
+#if PY_VERSION_HEX >= 0x030D0000
+    PyThreadState *running = PyThreadState_GetUnchecked();
+#else
+    PyThreadState *running = _PyThreadState_UncheckedGet();
+#endif
+    return running && running == PyGILState_GetThisThreadState() &&
+           PyThreadState_GetInterpreter(running) == PyInterpreterState_Main();
+}
+
+static int raise_later(void *error) {
+    nb_raise(error);
+    return -1;
+}
+
 /* Python runs only where the thread has the GIL already, and never under the SYCL runtime's locks: waiting
  * for the GIL in either place could deadlock the host. */
 static char *rename_label(const char *name, const char *label, nvtxbridge_style style) {
     static _Thread_local bool renaming;
     static bool warned;
     if (renaming || style.framework == NVTXBRIDGE_SYCL || style.kind == NVTXBRIDGE_FENCE ||
-        !Py_IsInitialized() || !PyGILState_Check() || !rename_function || PyErr_Occurred())
+        !Py_IsInitialized() || !holds_main_gil() || !rename_function || PyErr_Occurred())
         return NULL;
     renaming = true;
     PyObject *function = Py_NewRef(rename_function);
@@ -110,10 +126,10 @@ static char *rename_label(const char *name, const char *label, nvtxbridge_style 
     const char *utf8 = text && PyUnicode_Check(text) ? nb_utf8(&text) : NULL;
     char *renamed = utf8 && *utf8 ? nvtxbridge_name(utf8, NVTXBRIDGE_RAW) : NULL;
     if (!text && !nb_forgive(&warned, "a rename hook")) {
-        bool interrupted = PyErr_ExceptionMatches(PyExc_KeyboardInterrupt);
-        PyErr_Clear(); /* there is no way to raise it through the host */
-        if (interrupted)
-            PyErr_SetInterrupt();
+        /* There is no way to raise it through the host, so it waits for Python as a signal would. */
+        PyObject *error = nb_take_error();
+        if (Py_AddPendingCall(raise_later, error) < 0)
+            Py_DECREF(error);
     }
     Py_XDECREF(text);
     Py_DECREF(function);

@@ -102,7 +102,7 @@ static PyObject *region_exit(PyObject *object, PyObject *const *arguments, Py_ss
 }
 
 static PyObject *decorate(PyObject *function, PyObject *name, uint32_t argb) {
-    PyObject *helper = nb_region_helper("decorate");
+    PyObject *helper = nb_helper("nvtxbridge._region", "decorate");
     PyObject *decorated = helper ? PyObject_CallFunction(helper, "OOI", function, name, argb) : NULL;
     Py_XDECREF(helper);
     return decorated;
@@ -118,7 +118,7 @@ static PyObject *region_call(PyObject *object, PyObject *arguments, PyObject *ke
 
 static bool read_colour(PyObject *colour, uint32_t *argb) {
     static PyObject *to_argb;
-    to_argb = to_argb ? to_argb : nb_region_helper("to_argb");
+    to_argb = to_argb ? to_argb : nb_helper("nvtxbridge._region", "to_argb");
     PyObject *number = to_argb ? PyObject_CallOneArg(to_argb, colour) : NULL;
     if (number)
         *argb = (uint32_t)PyLong_AsUnsignedLongMask(number);
@@ -182,7 +182,7 @@ static void region_dealloc(PyObject *object) {
     PyObject_Free(object);
 }
 
-/* cloudpickle sends a decorated generator or coroutine function along with the region in its closure. */
+/* cloudpickle sends a decorated function along with the region in its closure. */
 static PyObject *region_reduce(PyObject *object, PyObject *unused) {
     region *self = (region *)object;
     if (self->style.argb)

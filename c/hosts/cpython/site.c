@@ -19,23 +19,6 @@ const char *nb_utf8(PyObject **text) {
     return utf8;
 }
 
-bool nb_forgive(bool *warned, const char *what) {
-    if (!PyErr_ExceptionMatches(PyExc_Exception))
-        return false;
-    PyObject *type = NULL;
-    PyObject *error = NULL;
-    PyObject *traceback = NULL;
-    PyErr_Fetch(&type, &error, &traceback);
-    PyErr_NormalizeException(&type, &error, &traceback);
-    if (!*warned)
-        PySys_FormatStderr("nvtxbridge: %s raised %R; the program goes on\n", what, error);
-    *warned = true;
-    Py_XDECREF(type);
-    Py_XDECREF(error);
-    Py_XDECREF(traceback);
-    return true;
-}
-
 static void wait_for_device(void *context) {
     nb_site *site = context;
     PyObject *result = PyObject_CallNoArgs(site->wait);

@@ -35,13 +35,18 @@ def _attach_connectors():
 def _give_way_to_the_script(imported):
     # type: (set[str]) -> None
     """The script's folder is not on sys.path yet. Its own calendar.py, say, must still win over the standard one."""
+    from importlib.machinery import PathFinder
+
     script = (getattr(sys, "argv", None) or [""])[0]
-    folder = os.path.dirname(os.path.realpath(script)) if os.path.isfile(script) else os.curdir
-    for name in imported:
-        package = name.partition(".")[0]
-        files = (os.path.join(folder, package + ".py"), os.path.join(folder, package, "__init__.py"))
-        if package != "nvtxbridge" and any(map(os.path.isfile, files)):
-            del sys.modules[name]
+    if os.path.exists(script) and PathFinder.find_spec("__main__", [os.path.abspath(script)]):
+        place = os.path.abspath(script)  # a folder or a zip
+    else:
+        place = os.path.dirname(os.path.realpath(script)) if os.path.isfile(script) else ""
+    for package in {name.partition(".")[0] for name in imported} - {"nvtxbridge"}:
+        if getattr(PathFinder.find_spec(package, [place]), "origin", None):
+            for name in imported:
+                if name.partition(".")[0] == package:
+                    del sys.modules[name]
 
 
 try:
@@ -49,4 +54,5 @@ try:
 finally:
     _before = set(sys.modules)
     _attach_connectors()
-    _give_way_to_the_script(set(sys.modules) - _before)
+    if sys.version_info >= (3, 4):
+        _give_way_to_the_script(set(sys.modules) - _before)

@@ -49,9 +49,11 @@ def capture(output: Path) -> Iterator[Path]:
     report, stream, nsys = Path(f"{stem}.nsys-rep"), Path(f"{stem}.qdstrm"), _own_nsys()
     output.parent.mkdir(parents=True, exist_ok=True)
     _control(nsys, "start", f"--output={str(report).replace('%', '%%')}", "--sample=none", "--cpuctxsw=none")
+    owner = os.getpid()  # a forked child leaves the block too
     try:
         yield report
     finally:
-        _control(nsys, "stop")
-    if not report.exists():
+        if os.getpid() == owner:
+            _control(nsys, "stop")
+    if os.getpid() == owner and not report.exists():
         raise Error(export.explain_raw_stream(nsys, stream) if stream.exists() else f"nsys did not write {report}")

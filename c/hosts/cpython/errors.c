@@ -1,0 +1,44 @@
+/* Exceptions from connectors' functions, which must not fail the user's call. */
+#include "calls.h"
+
+PyObject *nb_take_error(void) {
+    PyObject *type = NULL;
+    PyObject *error = NULL;
+    PyObject *traceback = NULL;
+    PyErr_Fetch(&type, &error, &traceback);
+    PyErr_NormalizeException(&type, &error, &traceback);
+    if (traceback)
+        PyException_SetTraceback(error, traceback);
+    Py_XDECREF(type);
+    Py_XDECREF(traceback);
+    return error;
+}
+
+void nb_raise(PyObject *error) {
+    PyErr_Restore(Py_NewRef(Py_TYPE(error)), error, PyException_GetTraceback(error));
+}
+
+static bool is_from_signal_handler(PyObject *error) {
+    PyObject *ask = nb_helper("nvtxbridge._messages", "is_from_signal_handler");
+    PyObject *answer = ask ? PyObject_CallOneArg(ask, error) : NULL;
+    bool is_yes = answer == Py_True;
+    Py_XDECREF(ask);
+    Py_XDECREF(answer);
+    PyErr_Clear();
+    return is_yes;
+}
+
+bool nb_forgive(bool *warned, const char *what) {
+    if (!PyErr_ExceptionMatches(PyExc_Exception))
+        return false;
+    PyObject *error = nb_take_error();
+    if (is_from_signal_handler(error)) {
+        nb_raise(error);
+        return false;
+    }
+    if (!*warned)
+        PySys_FormatStderr("nvtxbridge: %s raised %R; the program goes on\n", what, error);
+    *warned = true;
+    Py_DECREF(error);
+    return true;
+}
