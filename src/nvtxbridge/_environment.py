@@ -9,7 +9,6 @@ from pathlib import Path
 from nvtxbridge import _native
 
 RUN_ID_PATTERN = r"\d{8}-\d{6}-[0-9a-f]{6}"
-EMPTY_RUN_SUFFIX = ".empty"
 LIBRARY = "libnvtxbridge.so"
 STARTUP_FOLDER = str(Path(__file__).with_name("_startup"))
 

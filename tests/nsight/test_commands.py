@@ -35,6 +35,7 @@ NCU = "--export out.ncu-rep"
         ("nsys -t nvtx --region a@b true", rf"profile -t nvtx {NSYS} --capture-range=nvtx --nvtx-capture=a\@b@nvtxbridge --capture-range-end=stop true"),
         ("nsys -t nvtx --domain default --region -r --capture-range-end=repeat true", f"profile -t nvtx --capture-range-end=repeat {NSYS} --capture-range=nvtx --nvtx-capture=-r true"),
         ("nsys -t nvtx --capture solve true", f"profile -t nvtx --capture-range=cudaProfilerApi {NSYS} --capture-range-end=stop true"),
+        ("nsys -t nvtx --sync off true", f"profile -t nvtx {NSYS} true"),
         ("ncu -t nvtx true", f"{RENAME} {NCU} true"),
         ("ncu --set full --nvtx -c3 -f true", f"--print-nvtx-rename kernel --set full --nvtx -c3 {NCU} --force-overwrite true"),
         ("ncu --region 'a+b' true", rf"{RENAME} --nvtx-include nvtxbridge@a\+b/ {NCU} true"),
@@ -81,6 +82,7 @@ def test_ranks_get_reports_of_their_own():
         (["-o", "%q{STEM}", "true"], 2, "old.nsys-rep exists"),
         (["-o", "series", "--capture-range-end=repeat", "true"], 2, "series.1.nsys-rep exists"),
         (["--every", "0", "true"], 2, "--every 0: expected a whole number"),
+        (["--region", 'say "hi"', "true"], 2, 'cannot capture a range with "'),
         (["--ranks", "0", "true"], 2, "inside the job"),
         (["--region", "r", "-c", "nvtx", "true"], 2, "cannot go with"),
     ],
@@ -89,6 +91,18 @@ def test_bad_input_is_one_line(words, status, message):
     Path("app.py").touch(), Path("series.1.nsys-rep").touch(), Path("old.nsys-rep").write_text("kept")
     assert_one_line(cli("nsys", *words, env=stand_in("nsys") | {"STEM": "old"}, status=status), message)
     assert Path("old.nsys-rep").read_text() == "kept"
+
+
+def test_the_first_profiled_rank_opens_the_gui(monkeypatch):
+    from nvtxbridge.cli import main, results
+
+    opened = []
+    monkeypatch.setattr(results.Profiling, "_open", lambda profiling, report: opened.append(report.name))
+    for rank in (1, 2):
+        for name, value in (stand_in("nsys", f"touch out.rank{rank}.nsys-rep") | {"PMI_RANK": rank}).items():
+            monkeypatch.setenv(name, str(value))
+        assert main(["nsys", "--ranks=1-2", "--open", "-o", "out", "true"]) == 0
+    assert opened == ["out.rank1.nsys-rep"]
 
 
 def test_a_rank_does_not_take_anothers_report_for_its_own():

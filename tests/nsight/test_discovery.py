@@ -80,6 +80,11 @@ def test_the_order(tmp_path):
     assert found("nsys", environ | {"PATH": f":/none:{tmp_path}/on path", "CONDA_PREFIX": tmp_path / "conda"}) == order
 
 
+def test_one_profiler_does_not_pass_for_the_other(nsys, ncu):
+    assert_one_line(cli("which", "nsys", env={"NVTXBRIDGE_NSYS": ncu}, status=2), "is Nsight Compute, not nsys")
+    assert_one_line(cli("which", "ncu", env={"NVTXBRIDGE_NCU": nsys}, status=2), "is Nsight Systems, not ncu")
+
+
 def test_a_tool_counts_only_if_it_runs(tmp_path, monkeypatch):
     def impatient_with_one(command, timeout, run_helper=helper.run):
         return run_helper(command, timeout / 20 if "hangs" in str(command[0]) else timeout)

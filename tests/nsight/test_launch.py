@@ -149,6 +149,27 @@ def test_a_region_is_captured_and_the_program_runs_to_its_end(nsys):
     assert tree(load("out.nsys-rep")) == {"a/b, c@d [x]": 1, "a/b, c@d [x] > work": 1} and "the end" in done.stdout
 
 
+def test_a_repeated_capture_replaces_only_its_own_series(nsys):
+    for number in (1, 2, 1024):
+        Path(f"out.{number}.nsys-rep").write_text("earlier")
+    app = script("import sys, nvtxbridge\nwith nvtxbridge.region(sys.argv[1]): pass")
+    cli(
+        "nsys",
+        *QUICK,
+        "-f",
+        "-o",
+        "out",
+        "--region",
+        r"a\@b",
+        "--capture-range-end=repeat",
+        sys.executable,
+        app,
+        r"a\@b",
+    )
+    assert sorted(os.listdir()) == ["app.py", "out.1.nsys-rep", "out.1024.nsys-rep"]
+    assert counts(load("out.1.nsys-rep")) == {r"a\@b": 1}
+
+
 def test_a_region_that_never_runs(nsys):
     (line,) = complaints(cli("nsys", *QUICK, "--region", "absent", sys.executable, script(APP), status=1).stderr)
     assert 'no region "absent" ran' in line
@@ -219,7 +240,8 @@ def test_four_ranks_share_a_folder_and_the_slow_one_is_named(mpirun):
     app = script(SLOW_RANK_2)
     for took in ("first", "second"):
         done = run(*mpirun, "-n", 4, *CLI, "record", "-o", "out/deep", "--", sys.executable, app, took)
-    assert done.stdout == "the end\n" * 4 and "work" not in done.stderr and len(os.listdir("out/deep")) == 8
+    assert done.stdout == "the end\n" * 4 and "work" not in done.stderr
+    assert sorted(file.suffix for file in Path("out/deep").iterdir()) == [".nvtxrec"] * 8 + [".nvtxrun"] * 2
     report = as_json("out/deep")
     (work,) = (entry for entry in report["ranges"] if entry["name"] == "work")
     assert (work["count"], work["slowest_rank"], report["slowest_rank"]) == (4, 2, 2) and work["imbalance"] > 1
@@ -230,6 +252,29 @@ def test_an_empty_run_does_not_leave_an_earlier_one_as_the_newest():
     cli("record", "-o", "out", sys.executable, script(APP))
     assert "signal 11" in cli("record", "-o", "out", "sh", "-c", "kill -SEGV $$", status=-11).stderr
     assert not load("out").rows and "no ranges" in cli("diff", "out", "out", "--fail-over=1", status=2).stderr
+
+
+def test_nor_does_an_empty_job_or_a_failed_capture(mpirun, nsys):
+    app = script(APP)
+    for command in ([sys.executable, app], ["true"]):
+        run(*mpirun, "-n", 2, *CLI, "record", "-o", "job", *command)
+    cli("nsys", *QUICK, sys.executable, app)
+    cli("nsys", *QUICK, "--region", "absent", sys.executable, app, status=1)
+    for folder in ("job", "nvtxbridge-out"):
+        assert not load(folder).rows and load(folder, run="all").rows
+
+
+def test_the_newest_run_is_found_in_a_jobs_folder_whatever_the_files_times(mpirun, nsys):
+    cli("nsys", *QUICK, "--export=sqlite", sys.executable, script(APP))
+    run(*mpirun, "-n", 2, *CLI, "nsys", *QUICK, sys.executable, script(APP))
+    for file in Path("nvtxbridge-out").glob("python*"):
+        file.touch()
+    report = load("nvtxbridge-out")
+    assert (report.ranks, row(report, "work").count) == ([0, 1], 6) and "2 runs" in report.notes[0]
+
+
+def test_a_closed_stderr_changes_neither_stdout_nor_the_status():
+    assert run("sh", "-c", '"$@" 2>&-', "sh", *CLI, "record", sys.executable, script(APP)).stdout == "the end\n"
 
 
 def test_nsys_runs_are_never_added_up_in_silence(nsys):

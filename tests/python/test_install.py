@@ -167,7 +167,7 @@ def test_an_installed_plugin_attaches_to_an_unchanged_script_and_its_children(pl
         "record", "-o", "out", sys.executable, script(APP), env={"PYTHONPATH": f"{plugin_site}:{tmp_path / 'own'}"}
     )
     report = as_json("out")
-    assert done.stdout == "my sitecustomize ran\n" and len(os.listdir("out")) == 4
+    assert done.stdout == "my sitecustomize ran\n" and len(list(Path("out").glob("*.nvtxrec"))) == 4
     found = {entry["name"]: entry["count"] for entry in report["ranges"]}
     assert found == {"parent": 1, "fork": 1, "spawn": 1, "subprocess": 1, "toylib.upload": 3}
     assert report["counters"] == [{"name": "toylib bytes", "samples": 3, "min": 16, "max": 16}]

@@ -52,6 +52,20 @@ def test_host_times_cannot_be_compared_with_ncus():
         diff(load(DATA / "version1.nvtxrec"), load(DATA / "cupy.ncu-rep"))
 
 
+def test_the_upstream_connectors_names_meet_the_bridges(plain_host):
+    ours = plain_host.play(("repeat", "N4heat7DiffuseE", 1), nvtx=False).report
+    for pair in ((load(DATA / "upstream.sqlite"), ours), (ours, load(DATA / "upstream.sqlite"))):
+        (change,) = (change for change in diff(*pair) if change.name == "heat::Diffuse")
+        assert change.kind == "for" and change.old_ns and change.new_ns
+
+
+def test_a_sampled_run_gets_no_verdict_against_a_whole_one(plain_host):
+    for folder, every in (("whole", 1), ("sampled", 10)):
+        plain_host.play(("repeat", "k", 20), env={"NVTXBRIDGE_OUTPUT": folder, "NVTXBRIDGE_EVERY": every}, nvtx=False)
+    assert_one_line(cli("diff", "whole", "sampled", "--fail-over", 10, status=2), "only sampled was made with `every`")
+    assert "`every`" in cli("diff", "whole", "sampled").stdout
+
+
 def test_the_command_gates_a_job(plain_host):
     for folder, other, ms in (("old", "gone", 1), ("new", "fresh", 150)):
         steps = [("for", "k", 0), ("sleep_ms", ms), ("end_for", 0), ("repeat", other, 1)]

@@ -1,4 +1,5 @@
 import contextlib
+import io
 import os
 import random
 import shutil
@@ -13,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import nvtxbridge
-from nvtxbridge.report import load
+from nvtxbridge.report import load, write
 from nvtxbridge.report.process import Key
 from nvtxbridge.report.readers import nesting
 from nvtxbridge.report.writers import FORMATS
@@ -224,6 +225,50 @@ def test_a_rank_that_died_before_its_header_is_left_out_with_a_note():
     shutil.copy(VERSION_1, "out"), Path("out/rank0.nvtxrec").touch()
     report = load("out")
     assert counts(report)["step"] == 1 and "rank0.nvtxrec is empty" in report.notes[0]
+
+
+def test_other_things_in_a_folder_do_not_block_it():
+    Path("out").mkdir()
+    shutil.copy(VERSION_1, "out"), Path("out/cut.nvtxrec").write_bytes(VERSION_1.read_bytes()[:100])
+    Path("out/results.db").write_bytes(other_database(b"")), Path("out/rank1.sqlite").touch()
+    report = load("out")
+    assert counts(report)["step"] == 1 and "cut.nvtxrec is cut off" in report.notes[0]
+    assert "rank1.sqlite is empty" in report.notes[1]
+
+
+@pytest.mark.parametrize(
+    ("stamp", "is_newest"),
+    [
+        ('{"version": 1, "run": "other", "started_ns": 4000000000000000000}', True),
+        ('{"version": 1, "run": "other", "started_ns": 5}', False),
+        ("", True),
+        ("[]", True),
+    ],
+)
+def test_a_runs_stamp_of_version_1_and_damaged_ones(stamp, is_newest):
+    Path("out").mkdir()
+    shutil.copy(VERSION_1, "out"), Path("out/other.nvtxrun").write_text(stamp)
+    os.utime("out/other.nvtxrun", (4e9, 4e9))
+    assert (not load("out").rows) == is_newest and not load("out", run="other").rows
+
+
+def test_a_run_or_a_path_that_cannot_be_meant_is_refused():
+    Path("named").mkdir()
+    shutil.copy(DATA / "cupy.sqlite", "named")
+    assert_one_line(cli("report", "named", "--run", "absent", status=2), "holds no run absent")
+    assert_one_line(cli("report", VERSION_1, "--run", "absent", status=2), "needs a folder")
+    assert_one_line(cli("diff", "", "named", status=2), "a path is empty")
+
+
+def test_a_rank_that_comes_twice_is_noted():
+    assert "The figures add up several processes of rank 1." in load(VERSION_1, shutil.copy(VERSION_1, "again")).notes
+
+
+def test_the_timeline_is_still_found_from_another_folder(monkeypatch):
+    report, out = load(shutil.copy(VERSION_1, "a"), shutil.copy(DATA / "cupy.sqlite", "b")), io.StringIO()
+    monkeypatch.chdir("/")
+    write(report, out, "trace")
+    assert "main::lambda#2" in out.getvalue() and "sum_of_squares" in out.getvalue()
 
 
 def test_an_absurd_number_of_ranks_is_not_spelled_out():

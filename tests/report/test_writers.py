@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import json
 import os
@@ -52,6 +53,13 @@ def test_sort_top_and_filter(hostile):
     assert names("--sort", "name") == sorted(names()) and names("--filter", "^(solve|output)$") == ["solve", "output"]
     assert "main::{lambda(int)#2}" in cli("report", hostile, "--full-names").stdout
     assert "more rows" in cli("report", hostile, "--top", 1).stdout
+
+
+@pytest.mark.parametrize(("file", "sort"), [("cupy.sqlite", "gpu"), ("cupy.ncu-rep", "mean")])
+def test_sorting_follows_the_gpu_column_that_is_shown(file, sort):
+    ranges = as_json(DATA / file, "--sort", sort)["ranges"]
+    shown = [entry["gpu_ns"] / (entry["count"] if sort == "mean" else 1) for entry in ranges]
+    assert len(set(shown)) > 2 and shown == sorted(shown, reverse=True)
 
 
 def test_ranks(hostile):
@@ -159,6 +167,7 @@ def test_another_trace_is_laid_at_a_kernels_launch():
         (["--format=trace", "--merge=out.txt", "--at=step"], "is not overwritten"),
         (["--format=tree", "--top=1"], "does not apply"),
         (["--filter=("], "not a regular expression"),
+        (["--filter=a{99999999999}"], "not a regular expression"),
         (["-o", "/proc/none/x"], "cannot write /proc/none/x"),
         (["-o", DATA / "cupy.sqlite"], "is not overwritten"),
     ],
@@ -167,6 +176,12 @@ def test_a_bad_option_is_one_line_and_keeps_the_old_output(options, cause):
     Path("inner.json").write_text('{"traceEvents": [{"ts": 0}]}'), Path("out.txt").write_text("kept")
     assert_one_line(cli("report", DATA / "version1.nvtxrec", "-o", "out.txt", *options, status=2), cause)
     assert Path("out.txt").read_text() == "kept" and len(os.listdir()) == 2
+
+
+def test_a_damaged_compressed_trace():
+    Path("inner.gz").write_bytes(gzip.compress(b"[]")[:10] + b"\xff" * 20)
+    merge = ["--format=trace", "--merge=inner.gz", "--at=step"]
+    assert_one_line(cli("report", DATA / "version1.nvtxrec", *merge, status=2), "inner.gz is not a trace")
 
 
 def test_a_reader_that_leaves_early_gets_no_traceback():

@@ -71,7 +71,8 @@ def chosen_settings(options: argparse.Namespace) -> dict[str, str]:
 def launch_environment(options: argparse.Namespace, job: _native.Job | None) -> dict[str, str]:
     if os.environ.get("NVTX_DISABLE"):
         warn("NVTX_DISABLE is set, so the bridge marks nothing")
-    run = (os.environ.get("NVTXBRIDGE_RUN") or job.id) if job else _environment.new_run_id()
+    # Ranks cannot agree on a new id.
+    run = (os.environ.get("NVTXBRIDGE_RUN") or job.id or "job") if job else _environment.new_run_id()
     # A newer Kokkos warns of the old variable, so that is left out where the program is known not to need it.
     changes = _environment.for_kokkos(os.environ, old_kokkos=not programs.has_new_kokkos(options.command[0]))
     changes |= _environment.for_sycl(os.environ) | _environment.for_python(os.environ)
@@ -124,6 +125,8 @@ def print_table(report: Report, *paths: Path) -> None:
     """A launcher's closing table. It goes to stderr, since stdout is the program's."""
     import shlex
 
+    if not sys.stderr:  # closed; print would take stdout
+        return
     with contextlib.suppress(OSError):
         print(file=sys.stderr)
         write(report, sys.stderr, "table", top=TABLE_ROWS)

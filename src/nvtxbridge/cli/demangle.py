@@ -14,9 +14,8 @@ def add_parser(verbs: common.Verbs) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
-    from_stdin = (
-        line.removeprefix(b"\xef\xbb\xbf").removesuffix(b"\n").removesuffix(b"\r") for line in sys.stdin.buffer
-    )
+    lines = sys.stdin.buffer if sys.stdin else ()
+    from_stdin = (line.removeprefix(b"\xef\xbb\xbf").removesuffix(b"\n").removesuffix(b"\r") for line in lines)
     on_terminal = sys.stdout.isatty()
     for label in map(os.fsencode, options.labels) if options.labels else from_stdin:
         name = _native.name_of(label, options.names)

@@ -1,6 +1,7 @@
 """`nvtxbridge nsys` and `nvtxbridge ncu`, up to the profiler's start. results.py takes it from there."""
 
 import argparse
+import itertools
 import os
 import re
 import shlex
@@ -13,6 +14,7 @@ from nvtxbridge._messages import Error, warn
 from nvtxbridge.cli import child, common, results, splitting
 from nvtxbridge.nsight import commands, discovery, macros
 from nvtxbridge.nsight.commands import NCU, NSYS, Profiler
+from nvtxbridge.report import runs
 
 _PROFILERS = {"nsys": NSYS, "ncu": NCU}
 
@@ -26,7 +28,7 @@ def split(words: list[str]) -> tuple[list[str], dict[str, Any]]:
     with_value, switches = {"-o", "--output"}, {"-h", "--help"}
     if profiler:
         with_value |= {"--region", "--ranks", "--kernel", "--skip", "--count", *["--export"] * (profiler is NCU)}
-        switches |= {"-f", "--force-overwrite", "--dry-run", "--open"}
+        switches |= {"--dry-run", "--open"}
     own, handed_on, command = splitting.divide(rest, with_value, switches, profiler)
     if profiler is NSYS and command[:1] == ["profile"] and not shutil.which("profile"):  # nsys's own verb, by habit
         more = splitting.divide(command[1:], with_value, switches, profiler)
@@ -95,15 +97,18 @@ def _find(profiler: Profiler) -> discovery.Install:
         ) from error
 
 
+def _folder_of_runs(output: str | None) -> str | None:
+    """None if the user named the report."""
+    if not output:
+        return common.DEFAULT_FOLDER
+    return output if os.path.isdir(output) or output.endswith(("/", os.sep)) else None
+
+
 def _report_path(options: argparse.Namespace, job: _native.Job | None, run_id: str) -> Path:
-    suffix = options.profiler.suffix
-    program = re.sub(r"[^\w.-]", "_", os.path.basename(options.command[0]))
-    run_id = re.sub(r"[^\w.-]", "_", run_id)
-    output = options.output
-    if not output or os.path.isdir(output) or output.endswith(("/", os.sep)):
-        output = os.path.join(
-            output or common.DEFAULT_FOLDER, os.path.join(run_id, program) if job else f"{program}-{run_id}"
-        )
+    suffix, output = options.profiler.suffix, options.output
+    if folder := _folder_of_runs(output):
+        program, run = map(runs.as_file_name, (os.path.basename(options.command[0]), run_id))
+        output = os.path.join(folder, os.path.join(run, program) if job else f"{program}-{run}")
     rank = f".rank{job.rank}" if job and not macros.has_rank(output) else ""
     return Path(output.removesuffix(suffix) + rank + suffix)
 
@@ -116,11 +121,12 @@ def _check_output(report: Path, request: commands.Request) -> None:
         return
     report = Path(name)
     repeats = any(option.startswith(("repeat", "--capture-range-end=repeat")) for option in request.options)
-    numbered = re.compile(rf"{re.escape(report.stem)}\.\d+{re.escape(report.suffix)}")
-    series = [file for file in report.parent.glob("*") if numbered.fullmatch(file.name)] if repeats else []
+    numbered = (report.with_suffix(f".{number}{report.suffix}") for number in itertools.count(1))
+    series = list(itertools.takewhile(os.path.lexists, numbered)) if repeats else []
     for file in (report, report.with_suffix(".qdstrm"), *series):
         if os.path.lexists(file) and not request.force:
-            raise Error(f"{file} exists; choose another -o, or pass -f to replace it")
+            what = f"it and the rest up to {series[-1].name}" if file in series[:-1] else "it"
+            raise Error(f"{file} exists; choose another -o, or pass -f to replace {what}")
     for file in series:  # nsys would number on after them
         file.unlink()
 
@@ -133,7 +139,8 @@ def run(options: argparse.Namespace) -> int:
         raise Error(
             f"--ranks needs the launcher inside the job: mpirun -n 4 nvtxbridge {profiler.name} --ranks 0 PROGRAM"
         )
-    if job and options.ranks and 0 < job.size <= min(span.start for span in options.ranks):
+    first_rank = min((span.start for span in options.ranks or ()), default=0)
+    if job and 0 < job.size <= first_rank:
         raise Error(f"--ranks names none of this job's {job.size} ranks")
     if job and options.ranks and not any(job.rank in span for span in options.ranks):
         if options.dry_run:
@@ -156,13 +163,16 @@ def run(options: argparse.Namespace) -> int:
     )
     if settings.get("NVTXBRIDGE_CAPTURE") and options.region is None:
         request.options += commands.waiting_for_cuda_profiler(profiler, request)
-    report = _report_path(options, job, changes.get("NVTXBRIDGE_RUN") or _environment.new_run_id())
+    run_id = changes.get("NVTXBRIDGE_RUN") or _environment.new_run_id()
+    report = _report_path(options, job, run_id)
     arguments = (commands.nsys_arguments if profiler is NSYS else commands.ncu_arguments)(request, str(report))
     if options.dry_run:
         lines = [f"{name}={shlex.quote(value)}" for name, value in changes.items()]
         print(" \\\n".join([*lines, shlex.join([str(install.path), *arguments, *options.command])]))
         return 0
     _check_output(report, request)
+    if folder := macros.expanded(_folder_of_runs(options.output) or ""):
+        runs.leave_stamp(Path(folder), run_id)
     outcome = results.Profiling(install, request, report, is_rank=job is not None)
     status = outcome.run(arguments, options.command, changes)
-    return child.pass_on(outcome.conclude(status, open_gui=options.open and (not job or job.rank == 0)))
+    return child.pass_on(outcome.conclude(status, open_gui=options.open and (not job or job.rank == first_rank)))

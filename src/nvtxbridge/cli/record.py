@@ -2,9 +2,11 @@ import argparse
 import os
 from pathlib import Path
 
-from nvtxbridge import _environment, _native
+from nvtxbridge import _native
 from nvtxbridge._messages import Error, warn
 from nvtxbridge.cli import child, common
+from nvtxbridge.report import runs
+from nvtxbridge.report.readers import recording
 
 NO_RANGES = (
     "The program launched nothing that the bridge knows, or the settings hid it; "
@@ -31,15 +33,15 @@ def run(options: argparse.Namespace) -> int:
     except Error as error:
         warn(f"{error}; the program runs without a recording")
         child.become(options.command, changes | {"NVTXBRIDGE_OUTPUT": ""})
+    run_id = changes["NVTXBRIDGE_RUN"]
+    runs.leave_stamp(folder, run_id)
     if job:
         child.become(options.command, changes)
     status = child.run(options.command, changes)
     try:
-        if any(folder.glob(f"{changes['NVTXBRIDGE_RUN']}*")):
-            common.print_table(common.read([folder], changes["NVTXBRIDGE_RUN"]), folder)
+        if any(folder.glob(f"{run_id}*{recording.SUFFIX}")):
+            common.print_table(common.read([folder], run_id), folder)
         else:
-            # So that an earlier run does not pass for the newest.
-            (folder / f"{changes['NVTXBRIDGE_RUN']}{_environment.EMPTY_RUN_SUFFIX}").touch()
             warn(f"nothing was recorded. {f'The program {child.ending(status)}' if status else NO_RANGES}")
     except (Error, OSError) as error:
         warn(f"no table: {error}")

@@ -42,8 +42,9 @@ class Profiling:
                     opened.seek(len(self._log))
                     news = "".join(opened.read().rpartition("\n")[:2])  # whole lines, to mix with the program's
                     self._log += news
-                    sys.stderr.buffer.write(news.encode("latin-1"))
-                    sys.stderr.flush()
+                    if sys.stderr:
+                        sys.stderr.buffer.write(news.encode("latin-1"))
+                        sys.stderr.flush()
 
             status = child.run([profiler, "--log-file", str(log), *arguments, *command], changes, relay)
             relay()

@@ -15,14 +15,10 @@ class Words(NamedTuple):
     command: list[str]
 
 
-def _is_boolean(words: list[str]) -> bool:
-    return bool(words) and words[0].lower() in BOOLEANS
-
-
 def divide(words: list[str], with_value: set[str], switches: set[str], profiler: Profiler | None) -> Words:
-    """`switches` take a boolean only after =, or before a later `--`: a program may be called `true`."""
     with_value = with_value | {f"--{setting.name}" for setting in _native.settings() if setting.argument}
-    switches = switches | {f"--{setting.name}" for setting in _native.settings() if not setting.argument}
+    with_boolean = {f"--{setting.name}" for setting in _native.settings() if not setting.argument}
+    with_boolean |= {"-f", "--force-overwrite"} if profiler else set()
     own: list[str] = []
     handed_on: list[str] = []
     rest = list(words)
@@ -35,15 +31,12 @@ def divide(words: list[str], with_value: set[str], switches: set[str], profiler:
         )
         if name in with_value or word[:2] in with_value:
             own.append(f"{word}={rest.pop(0)}" if rest and not has_value else word)
-        elif name in switches:
-            takes_next = (
-                not equals
-                and _is_boolean(rest)
-                and (len(rest) > 1 if name in ("-f", "--force-overwrite") else "--" in rest)
-            )
+        elif name in with_boolean:
+            # The last word is the program, which may be called `true`.
+            takes_next = not equals and len(rest) > 1 and rest[0].lower() in BOOLEANS
             own.append(f"{word}={rest.pop(0)}" if takes_next else word)
-        elif profiler is None:
-            own.append(word)  # for argparse to refuse
+        elif name in switches or profiler is None:
+            own.append(word)  # argparse refuses an unknown one
         elif name in profiler.with_value and not has_value and rest:
             handed_on += [word, rest.pop(0)]
         else:

@@ -104,7 +104,9 @@ def nsys_arguments(request: Request, output: str) -> list[str]:
     if request.region is not None:
         if request.has("-c", "--capture-range", "-p", "--nvtx-capture"):
             raise Error("--region sets nsys's capture range, so it cannot go with -c or -p")
-        region, domain = (name.replace("@", "\\@") for name in (request.region, request.domain))
+        if '"' in request.region + request.domain:
+            raise Error('nsys cannot capture a range with " in its name; --capture NAME can')
+        region, domain = (re.sub(r"([@\\])", r"\\\1", name) for name in (request.region, request.domain))
         arguments += [
             "--capture-range=nvtx",
             f"--nvtx-capture={region}" + ("" if domain == "default" else f"@{domain}"),

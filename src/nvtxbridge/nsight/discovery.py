@@ -46,6 +46,10 @@ class Search:
         # A toolkit's wrapper script can exist, succeed, and say only that the tool is not installed.
         outcome = helper.run([file, "--version"], VERSION_TIMEOUT)
         version = re.search(r"[Vv]ersion (20\d\d(?:\.\d+)+)", outcome.output)
+        other = "Nsight Compute" if self._tool.product == "Systems" else "Nsight Systems"
+        if outcome.status == 0 and version and other in outcome.output:
+            self.rejected.append(f"{file} is {other}, not {self._tool.name}")
+            return None
         if outcome.status == 0 and version:
             return Install(self._tool.name, file.absolute(), version[1], found_by)
         self.rejected.append(f"{file} does not run ({outcome.last_line[:200]})")

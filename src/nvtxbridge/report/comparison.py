@@ -32,8 +32,13 @@ class Change:
 
 
 class _Run:
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Report, other: Report) -> None:
         self.rows = {(row.name, row.kind): row for row in report.rows if row.kind != "mark"}
+        if other._from_bridge and not report._from_bridge:  # another tool's kinds are only guessed
+            kinds = {row.name: row.kind for row in reversed(other.rows) if row.kind != "mark"}
+            for name, kind in list(self.rows):
+                if (name, kinds.get(name, kind)) not in self.rows:
+                    self.rows[name, kinds[name]] = self.rows.pop((name, kind))
         self._ranks = max(len(report.ranks), 1)
         tops = report._tree.children.values()
         self._whole = {
@@ -54,7 +59,7 @@ def diff(old: Report, new: Report) -> list[Change]:
     both_host = old.has_host_times and new.has_host_times
     if old.rows and new.rows and not both_gpu and not both_host:
         raise Error("one run has only host times and the other only GPU times, so nothing can be compared")
-    before, after = _Run(old), _Run(new)
+    before, after = _Run(old, new), _Run(new, old)
     changes = []
     for name, kind in before.rows | after.rows:
         rows = before.rows.get((name, kind)), after.rows.get((name, kind))

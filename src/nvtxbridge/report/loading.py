@@ -3,11 +3,12 @@
 import functools
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 from nvtxbridge import _environment
 from nvtxbridge._messages import Error
+from nvtxbridge.report import runs
 from nvtxbridge.report.model import Builder, Report
 from nvtxbridge.report.process import Process
 from nvtxbridge.report.readers import ncu, recording
@@ -22,9 +23,16 @@ def _read_nsys(file: Path, is_export: bool) -> Iterator[Process]:
     return nsys.read_sqlite(file) if is_export else nsys.read_report(file)
 
 
+def _is_other_database(file: Path) -> bool:
+    from nvtxbridge.report.readers import nsys_tables
+
+    return nsys_tables.is_other_database(file)
+
+
+_read_export = functools.partial(_read_nsys, is_export=True)
 _READERS: dict[bytes, Reader] = {
     recording.MAGIC: recording.read,
-    b"SQLite format 3\0": functools.partial(_read_nsys, is_export=True),
+    b"SQLite format 3\0": _read_export,
     b"NVIDIA Tegra Profiler Report": functools.partial(_read_nsys, is_export=False),
     b"NVR\0": ncu.read,
 }
@@ -49,30 +57,6 @@ def _unreadable(file: Path) -> str:
     return f"{file} is neither a recording nor a report of Nsight Systems or Nsight Compute"
 
 
-def _run_of(file: Path, reader: Reader | None) -> tuple[str, int] | None:
-    """A recording names its run. A launcher puts the id into the file's name, unless the user chose the name."""
-    if reader is recording.read:
-        source = recording.describe(file)
-        return source.run, source.origin_ns
-    found = re.search(_environment.RUN_ID_PATTERN, file.name)
-    return (found[0], file.stat().st_mtime_ns) if found else None
-
-
-def _other_runs(folder: Path, files: dict[Path, Reader | None], run: str | None, notes: list[str]) -> set[Path]:
-    runs = {file: found for file, reader in files.items() if (found := _run_of(file, reader))}
-    newest_first = list(dict.fromkeys(name for name, _ in sorted(runs.values(), key=lambda found: -found[1])))
-    if run == "all" or not runs:
-        return set()
-    listed = ", ".join(newest_first[:5]) + (", ..." if len(newest_first) > 5 else "")
-    if run is not None and run not in newest_first:
-        raise Error(f"{folder} holds no run {run}; it has {listed}")
-    if run is None and len(newest_first) > 1:
-        notes.append(
-            f"{folder} holds {len(newest_first)} runs ({listed}). This is the newest; --run takes an id, or all."
-        )
-    return {file for file, (name, _) in runs.items() if name != (run or newest_first[0])}
-
-
 def _is_duplicate(file: Path, readers: dict[Path, Reader]) -> bool:
     """A report and its export are one profile. The export is quicker to read, unless it is out of date."""
     report, export = file.with_suffix(".nsys-rep"), file.with_suffix(".sqlite")
@@ -81,22 +65,36 @@ def _is_duplicate(file: Path, readers: dict[Path, Reader]) -> bool:
     return file == (report if export.stat().st_mtime >= report.stat().st_mtime else export)
 
 
+def _usable(files: Iterable[Path], notes: list[str]) -> Iterator[tuple[Path, Reader]]:
+    """A folder may hold other things, and files of processes that died as they made them."""
+    for file in filter(Path.is_file, files):
+        reader = _reader_for(file)
+        if reader is recording.read and file.stat().st_size < recording.HEADER_BYTES:
+            notes.append(f"Left out: {file} is cut off inside its header.")
+        elif reader and not (reader is _read_export and _is_other_database(file)):
+            yield file, reader
+        elif not reader and file.suffix in (*_SUFFIXES, ".sqlite", ".qdstrm"):
+            notes.append(f"Left out: {_unreadable(file)}.")
+
+
 def _inputs_in(folder: Path, run: str | None, notes: list[str]) -> dict[Path, Reader]:
-    files: dict[Path, Reader | None] = {}
     # Where the run's id is in its files' names, other runs' files need not even be readable.
     named = list(folder.glob(f"*{run}*")) if run and re.fullmatch(_environment.RUN_ID_PATTERN, run) else []
-    for file in sorted(file for file in named or folder.iterdir() if file.is_file()):
-        if (reader := _reader_for(file)) or file.suffix == _environment.EMPTY_RUN_SUFFIX:
-            files[file] = reader
-        elif file.suffix in _SUFFIXES:
-            notes.append(f"Left out: {_unreadable(file)}.")
-    if not files:
+    files = sorted(named or folder.iterdir())
+    stamps = [file for file in files if file.suffix == runs.STAMP_SUFFIX]
+    found = runs.Runs(folder, stamps)
+    files += (file for job in found.job_folders if job.is_dir() for file in sorted(job.iterdir()))
+    readers = dict(_usable(files, notes))
+    if not readers and not stamps:
         raise Error(f"{folder} holds no recording and no Nsight report" + "".join(f". {note}" for note in notes))
-    left_out = _other_runs(folder, files, run, notes)
-    return {file: reader for file, reader in files.items() if reader and file not in left_out}
+    for file, reader in readers.items():
+        found.add(file, reader is recording.read)
+    return {file: readers[file] for file in found.choose(readers, run, notes)}
 
 
 def _inputs(paths: list[Path], run: str | None, notes: list[str]) -> dict[Path, Reader]:
+    if run not in (None, "all") and not any(map(Path.is_dir, paths)):
+        raise Error(f"cannot pick the run {run}: that needs a folder")
     readers: dict[Path, Reader] = {}
     for given in paths:
         # As the profilers' -o takes it, without the suffix.
@@ -121,6 +119,8 @@ def load(*paths: str | os.PathLike[str], run: str | None = None, progress: Progr
     """
     if not paths:
         raise TypeError("load() needs a path")
+    if "" in paths:  # as from a shell variable that is not set; Path would make it the current folder
+        raise Error("a path is empty")
     notes: list[str] = []
     builder = Builder()
     try:

@@ -1,12 +1,16 @@
 """The one model that all readers fill and all writers print."""
 
+import collections
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from nvtxbridge import _native
 from nvtxbridge._messages import decode
-from nvtxbridge.report.process import OUTSIDE, Counter, Key, Process, Source, Totals
+from nvtxbridge.report.process import OUTSIDE, CallPath, Counter, Key, Process, Source, Totals
+
+_WORK = (_native.KERNEL_KINDS, ("region",))
+_SAMPLED = "it was made with `every`, so kernels' counts and times cover only the launches that were marked."
 
 
 class Balance(NamedTuple):
@@ -81,6 +85,8 @@ class Report:
     missing_ranks: list[int]
     counters: dict[str, Counter]
     metadata: dict[str, str]
+    kernel_balance: Balance | None
+    """Over all kernels, or all regions where there are none. Waiting in a fence is not work."""
     _tree: Node = field(repr=False)
     _sources: list[Source] = field(repr=False)
     _from_bridge: bool = field(repr=False)
@@ -104,17 +110,6 @@ class Report:
         everything = self._device_ns
         outside = self._tree.children.get(OUTSIDE)
         return 1 - (outside.device_ns if outside else 0) / everything if everything else None
-
-    @property
-    def kernel_balance(self) -> Balance | None:
-        """Over all kernels, or all regions where there are none. Waiting in a fence is not work."""
-        balanced = [(row.kind, row.balance) for row in self.rows if row.balance]
-        for kinds in (_native.KERNEL_KINDS, ("region",)):
-            for clock in ("gpu", "host"):
-                parts = [balance for kind, balance in balanced if kind in kinds and balance.clock == clock]
-                if parts:
-                    return Balance(clock, {rank: sum(part.by_rank[rank] for part in parts) for rank in self.ranks})
-        return None
 
     def _walk(self) -> Iterator[tuple[int, Node]]:
         """The call tree, depth first and costliest first."""
@@ -148,12 +143,36 @@ def spell_ranks(ranks: list[int]) -> str:
     return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
 
 
+class _RankTimes:
+    def __init__(self) -> None:
+        self._host: collections.Counter[int] = collections.Counter()
+        self._gpu: collections.Counter[int] = collections.Counter()
+
+    def add(self, rank: int, totals: Totals) -> None:
+        self._host[rank] += totals.total_ns or 0
+        self._gpu[rank] += totals.device_ns
+
+    def balance(self, ranks: list[int]) -> Balance:
+        clock, times = ("gpu", self._gpu) if self._gpu.total() else ("host", self._host)
+        return Balance(clock, {rank: times[rank] for rank in ranks})
+
+
+def _enclosing(paths: list[CallPath], parent: int) -> Iterator[Key]:
+    """Without those that never ended, which have no time that could count twice."""
+    while parent >= 0:
+        parent, key, totals = paths[parent]
+        if totals.count:
+            yield key
+
+
 class Builder:
     """Takes processes one at a time, so that memory grows with names and ranks but not with events."""
 
     def __init__(self) -> None:
         self._rows: dict[Key, Row] = {}
-        self._by_rank: dict[Key, dict[int, list[int]]] = {}
+        self._by_rank: dict[Key, _RankTimes] = collections.defaultdict(_RankTimes)
+        self._work: dict[tuple[str, ...], _RankTimes] = collections.defaultdict(_RankTimes)
+        self._recursive: set[str] = set()
         self._metrics: dict[tuple[Key, str], tuple[float, int]] = {}
         self._tree = Node(key=Key("", ""))
         self._counters: dict[str, Counter] = {}
@@ -173,7 +192,7 @@ class Builder:
             node.add(totals)
             nodes.append(node)
             if totals.count or totals.device_ns:
-                self._add_to_row(process, key, totals)
+                self._add_to_row(process, key, totals, list(_enclosing(process.paths, parent)))
         for key, metrics in process.weighted_metrics.items():
             for metric, (weighted, weight) in metrics.items():
                 before = self._metrics.get((key, metric), (0.0, 0))
@@ -182,18 +201,25 @@ class Builder:
             old = self._counters.get(name, new._replace(samples=0))
             self._counters[name] = Counter(old.samples + new.samples, min(old.min, new.min), max(old.max, new.max))
         self._metadata = process.metadata | self._metadata
-        for note in process.notes:
+        for note in process.notes + [_SAMPLED] * source.sampled:
             self._notes.setdefault(note, []).append(source.file)
 
-    def _add_to_row(self, process: Process, key: Key, totals: Totals) -> None:
+    def _add_to_row(self, process: Process, key: Key, totals: Totals, around: list[Key]) -> None:
         if key not in self._rows:
             framework = process.frameworks.get(key, "")
             self._rows[key] = Row(name=key.name, kind=key.kind, framework=framework, _label=process.labels.get(key))
+        if key in around:  # the outer range has this GPU work already
+            totals = replace(totals, gpu_ns=None, gpu_copy_ns=None)
+            if totals.total_ns is None:  # ncu counts kernels, not ranges
+                totals.count = 0
+            else:
+                self._recursive.add(key.name)
         self._rows[key].add(totals)
-        if process.source.rank is not None:
-            times = self._by_rank.setdefault(key, {}).setdefault(process.source.rank, [0, 0])
-            times[0] += totals.total_ns or 0
-            times[1] += totals.device_ns
+        if (rank := process.source.rank) is not None:
+            self._by_rank[key].add(rank, totals)
+            for kinds in _WORK:
+                if key.kind in kinds and not any(outer.kind in kinds for outer in around):
+                    self._work[kinds].add(rank, totals)
 
     def _measure_open_ranges(self) -> None:
         order = [self._tree]
@@ -210,8 +236,14 @@ class Builder:
             yield f"No data from rank {spell_ranks(missing)}: not profiled, no range marked, or the file is missing."
         runs = {source.run or source.file for source in self._sources if source.run or source.rank is None}
         formats = {source.format for source in self._sources}
+        processes = collections.Counter(source.rank for source in self._sources if source.rank is not None)
         if len(runs) > 1:
             yield f"The figures add up {len(runs)} runs."
+        elif repeated := sorted(rank for rank, count in processes.items() if count > 1):
+            yield f"The figures add up several processes of rank {spell_ranks(repeated)}."
+        if self._recursive:
+            names = ", ".join(sorted(self._recursive)[:3]) + ", ..." * (len(self._recursive) > 3)
+            yield f"{names}: it runs inside itself, so its host total counts each level again; its self time does not."
         if len(formats) > 1:
             yield f"The figures add up inputs of different sorts: {', '.join(sorted(formats))}."
 
@@ -221,10 +253,11 @@ class Builder:
         for (key, metric), (weighted, weight) in self._metrics.items():
             if weight:
                 self._rows[key].metrics[metric] = weighted / weight
-        for key, times in self._by_rank.items() if len(ranks) > 1 else ():
-            on_gpu = self._rows[key].device_ns > 0
-            by_rank = {rank: times[rank][on_gpu] if rank in times else 0 for rank in ranks}
-            self._rows[key].balance = Balance("gpu" if on_gpu else "host", by_rank)
+        work = None
+        if len(ranks) > 1:
+            for key, times in self._by_rank.items():
+                self._rows[key].balance = times.balance(ranks)
+            work = next((self._work[kinds].balance(ranks) for kinds in _WORK if kinds in self._work), None)
         self._measure_open_ranges()
         rows = sorted(self._rows.values(), key=lambda row: (-row.device_ns, -(row.total_ns or 0), row.name))
         notes = [*notes, *self._notes_on_inputs(missing)]
@@ -235,5 +268,14 @@ class Builder:
                 "For the kernel's own, use `nvtxbridge nsys` on the GPU, or --sync."
             )
         return Report(
-            rows, notes, ranks, missing, self._counters, self._metadata, self._tree, self._sources, self._from_bridge
+            rows,
+            notes,
+            ranks,
+            missing,
+            self._counters,
+            self._metadata,
+            work,
+            self._tree,
+            self._sources,
+            self._from_bridge,
         )

@@ -14,7 +14,6 @@ class Key(NamedTuple):
 
 
 OUTSIDE = Key("(outside any range)", "none")
-SAMPLED = "it was made with `every`, so kernels' counts and times cover only the launches that were marked."
 
 
 @dataclass(slots=True, kw_only=True)
@@ -80,6 +79,7 @@ class Source:
     origin_ns: int = 0
     """Since 1970."""
     synced: bool = False
+    sampled: bool = False
     idle_ns: int = 0
     """From the origin to the first range."""
     timeline: Callable[[], Iterator["Batch"]] = field(default=lambda: iter(()), repr=False)

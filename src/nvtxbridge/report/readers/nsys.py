@@ -13,7 +13,6 @@ from nvtxbridge._messages import decode
 from nvtxbridge.nsight.export import export_sqlite
 from nvtxbridge.report.process import (
     OUTSIDE,
-    SAMPLED,
     CallPath,
     Counter,
     Key,
@@ -169,7 +168,7 @@ def _read(file: Path, open_export: Opener) -> Iterator[Process]:
             if rank := re.fullmatch(r"rank (\d{1,7}) of (\d{1,6})", told):
                 source.rank, source.ranks = int(rank[1]), int(rank[2])
             process = Process(source, metadata=metadata, from_bridge=profile.from_bridge)
-            process.notes += [SAMPLED] * (b"sampled" in run)
+            source.sampled = b"sampled" in run
             analysis = _Analysis(profile, number, process)
             for _ in analysis.nest_threads():
                 pass
@@ -183,7 +182,7 @@ def _read(file: Path, open_export: Opener) -> Iterator[Process]:
 
 
 def read_sqlite(file: Path) -> Iterator[Process]:
-    return _read(file, functools.partial(nsys_tables.opened, file, file))
+    return _read(file, functools.partial(nsys_tables.opened, file.absolute(), file))
 
 
 @contextlib.contextmanager
@@ -195,4 +194,4 @@ def _exported(file: Path) -> Iterator[Export]:
 
 
 def read_report(file: Path) -> Iterator[Process]:
-    return _read(file, functools.partial(_exported, file))
+    return _read(file, functools.partial(_exported, file.absolute()))

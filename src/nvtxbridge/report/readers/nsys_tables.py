@@ -45,6 +45,7 @@ class Export:
         self._database = database
         database.text_factory = bytes  # labels need not be UTF-8
         self._tables = {decode(name) for (name,) in database.execute("SELECT name FROM sqlite_master")}
+        self.is_from_nsys = bool(self._tables & {"StringIds", "NVTX_EVENTS"})
         self._texts: dict[int, bytes] = {}
 
     def rows(self, table: str, query: str, *values: object) -> list[Any]:
@@ -52,7 +53,7 @@ class Export:
         return self._database.execute(query, values).fetchall() if table in self._tables else []
 
     def check(self, shown_as: Path) -> None:
-        if not self._tables & {"StringIds", "NVTX_EVENTS"}:
+        if not self.is_from_nsys:
             raise Error(f"{shown_as} is an SQLite database, but not an export of Nsight Systems")
         query = "SELECT value FROM META_DATA_EXPORT WHERE name = 'EXPORT_SCHEMA_VERSION_MAJOR'"
         for (major,) in self.rows("META_DATA_EXPORT", query):
@@ -181,12 +182,23 @@ class Export:
         return next((re.sub(".*/", "", decode(name)) for (name,) in names if name), "")
 
 
+def _connect(file: Path) -> "contextlib.closing[sqlite3.Connection]":
+    # immutable: no lock and no journal, so that a read-only folder serves too.
+    address = f"{file.resolve().as_uri()}?mode=ro&immutable=1"
+    return contextlib.closing(sqlite3.connect(address, uri=True, check_same_thread=False))
+
+
+def is_other_database(file: Path) -> bool:
+    """False for a damaged one, which may have been an export."""
+    with contextlib.suppress(sqlite3.Error), _connect(file) as database:
+        return not Export(database).is_from_nsys
+    return False
+
+
 @contextlib.contextmanager
 def opened(file: Path, shown_as: Path) -> Iterator[Export]:
     try:
-        # immutable: no lock and no journal, so that a read-only folder serves too.
-        address = f"{file.resolve().as_uri()}?mode=ro&immutable=1"
-        with contextlib.closing(sqlite3.connect(address, uri=True, check_same_thread=False)) as database:
+        with _connect(file) as database:
             export = Export(database)
             export.check(shown_as)
             yield export

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from nvtxbridge._messages import Error, decode
 from nvtxbridge._native import ALL_KINDS, COUNTER_KINDS
-from nvtxbridge.report.process import SAMPLED, CallPath, Counter, Key, Process, Source, Totals
+from nvtxbridge.report.process import CallPath, Counter, Key, Process, Source, Totals
 
 if TYPE_CHECKING:
     from nvtxbridge.report.timeline import Batch
@@ -21,18 +21,18 @@ SUFFIX = ".nvtxrec"
 VERSION = 1
 
 _HEADER = struct.Struct("<8sIIQQQQdIii4x96s64s64s")
+HEADER_BYTES = _HEADER.size
 _CHUNK = struct.Struct("<III116x")
 _TEXT = struct.Struct("<IIIII")
 _NODE = struct.Struct("<IIIIQQQQQQQQQ40x")
 _TEXT_CHUNK, _NODE_CHUNK, EVENT_CHUNK = 1, 2, 3
 FIRST_NODE = 16
-_FINISHED, _SYNCED = 1, 32
+_FINISHED, _SAMPLED, _SYNCED = 1, 16, 32
 _MOST_RANKS = 1 << 20  # beyond this the missing ones are not listed, which would take gigabytes
 _FLAG_NOTES = {
     2: "the timeline ends early, at its size limit or on a full disk; counts and totals are exact.",
     4: "the file could not grow, so names that were new after that are missing.",
     8: "the call tree was full, so some ranges show outside their parents; totals per name are exact.",
-    16: SAMPLED,
 }
 
 
@@ -94,8 +94,9 @@ def _source(file: Path, header: Header) -> Source:
         rank=header.rank if header.rank >= 0 else None,
         ranks=header.ranks if header.ranks <= _MOST_RANKS else 0,
         synced=bool(header.flags & _SYNCED),
+        sampled=bool(header.flags & _SAMPLED),
         origin_ns=header.origin_unix_ns,
-        timeline=functools.partial(_timeline, file),
+        timeline=functools.partial(_timeline, file.absolute()),
     )
 
 

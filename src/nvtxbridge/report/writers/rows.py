@@ -10,9 +10,9 @@ from nvtxbridge.report.model import Report, Row
 ORDERS: dict[str, Callable[[Row], Any]] = {
     "total": lambda row: -(row.total_ns or 0),
     "self": lambda row: -(row.self_ns or 0),
-    "gpu": lambda row: -row.device_ns,
+    "gpu": lambda row: (-(row.gpu_ns or 0), -row.device_ns),
     "count": lambda row: -row.count,
-    "mean": lambda row: -(row.mean_ns or 0),
+    "mean": lambda row: -(row.mean_ns or (row.gpu_ns or 0) / max(row.count, 1)),
     "min": lambda row: -(row.min_ns or 0),
     "max": lambda row: -(row.max_ns or 0),
     "imbalance": lambda row: -(row.balance.imbalance if row.balance else 0),
@@ -25,7 +25,7 @@ def select(report: Report, sort: str | None = None, top: int | None = None, filt
     if filter:
         try:
             pattern = re.compile(filter)
-        except re.error as error:
+        except (re.error, OverflowError, RecursionError) as error:
             raise Error(f"the filter {filter} is not a regular expression: {error}") from error
         rows = [row for row in rows if pattern.search(row.name)]
     if sort and sort not in ORDERS:

@@ -4,6 +4,7 @@ import gzip
 import itertools
 import json
 import os
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
@@ -126,7 +127,7 @@ def _read_foreign(file: Path) -> list[dict[str, Any]]:
         return events
     except OSError as error:
         raise Error(f"cannot read {file}: {error.strerror or error}") from error
-    except (ValueError, TypeError, EOFError, RecursionError) as error:
+    except (ValueError, TypeError, EOFError, RecursionError, OverflowError, zlib.error) as error:
         raise Error(f"{file} is not a trace in Chrome's format: {error}") from error
 
 
