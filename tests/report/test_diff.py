@@ -4,7 +4,7 @@ import pytest
 
 import nvtxbridge
 from nvtxbridge.report import diff, load
-from nvtxbridge.report.model import Builder
+from nvtxbridge.report.builder import Builder
 from nvtxbridge.report.process import CallPath, Key, Process, Source, Totals
 from support import DATA, assert_one_line, cli, need_module
 from support.native import scripted_clock

@@ -9,7 +9,8 @@ from pathlib import Path
 from nvtxbridge import _environment
 from nvtxbridge._messages import Error
 from nvtxbridge.report import runs
-from nvtxbridge.report.model import Builder, Report
+from nvtxbridge.report.builder import Builder
+from nvtxbridge.report.model import Report
 from nvtxbridge.report.process import Process
 from nvtxbridge.report.readers import ncu, recording
 

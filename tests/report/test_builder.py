@@ -1,6 +1,6 @@
 """Ranges inside ranges must not count the same time twice."""
 
-from nvtxbridge.report.model import Builder
+from nvtxbridge.report.builder import Builder
 from nvtxbridge.report.process import CallPath, Key, Process, Source, Totals
 from support import row
 
