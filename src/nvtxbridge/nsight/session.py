@@ -2,6 +2,8 @@
 
 import contextlib
 import os
+import re
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -38,6 +40,22 @@ def _control(nsys: discovery.Install, verb: str, *options: str) -> None:
         raise Error(f"`nsys {verb}` failed: {outcome.last_line}")
 
 
+def _is_busy_nsys_thread(task: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return bool(re.search(rb"(NSys|Comms).*\) [RD] ", (task / "stat").read_bytes()))
+    return False
+
+
+def _wait_until_collecting() -> None:
+    """`nsys start` can return before nsys's threads in this process have acted on it, and no NVTX call tells when
+    they have. Until they rest again, a busy machine would lose the block's first ranges."""
+    looks_at_rest, deadline = 0, time.monotonic() + 2
+    while looks_at_rest < 5 and time.monotonic() < deadline:
+        time.sleep(0.005)
+        is_busy = any(map(_is_busy_nsys_thread, Path("/proc/self/task").glob("*")))
+        looks_at_rest = 0 if is_busy else looks_at_rest + 1
+
+
 @contextlib.contextmanager
 def capture(output: Path) -> Iterator[Path]:
     """Collects while the block runs. A report that exists is kept, and the new one gets a number."""
@@ -51,6 +69,7 @@ def capture(output: Path) -> Iterator[Path]:
     _control(nsys, "start", f"--output={str(report).replace('%', '%%')}", "--sample=none", "--cpuctxsw=none")
     owner = os.getpid()  # a forked child leaves the block too
     try:
+        _wait_until_collecting()
         yield report
     finally:
         if os.getpid() == owner:
