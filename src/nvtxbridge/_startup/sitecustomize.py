@@ -42,11 +42,11 @@ def _give_way_to_the_script(imported):
         place = os.path.abspath(script)  # a folder or a zip
     else:
         place = os.path.dirname(os.path.realpath(script)) if os.path.isfile(script) else ""
-    for package in {name.partition(".")[0] for name in imported} - {"nvtxbridge"}:
-        if getattr(PathFinder.find_spec(package, [place]), "origin", None):
-            for name in imported:
-                if name.partition(".")[0] == package:
-                    del sys.modules[name]
+    packages = {name.partition(".")[0] for name in imported} - {"nvtxbridge"}
+    hidden = {package for package in packages if getattr(PathFinder.find_spec(package, [place]), "origin", None)}
+    for name in imported:
+        if name.partition(".")[0] in hidden:
+            del sys.modules[name]
 
 
 try:

@@ -47,12 +47,12 @@ class Search:
         outcome = helper.run([file, "--version"], VERSION_TIMEOUT)
         version = re.search(r"[Vv]ersion (20\d\d(?:\.\d+)+)", outcome.output)
         other = "Nsight Compute" if self._tool.product == "Systems" else "Nsight Systems"
-        if outcome.status == 0 and version and other in outcome.output:
+        if outcome.status != 0 or not version:
+            self.rejected.append(f"{file} does not run ({outcome.last_line[:200]})")
+        elif other in outcome.output:
             self.rejected.append(f"{file} is {other}, not {self._tool.name}")
-            return None
-        if outcome.status == 0 and version:
+        else:
             return Install(self._tool.name, file.absolute(), version[1], found_by)
-        self.rejected.append(f"{file} does not run ({outcome.last_line[:200]})")
         return None
 
     def _working(self, files: Iterable[Path], found_by: str) -> Iterator[Install]:

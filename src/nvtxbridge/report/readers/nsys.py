@@ -11,16 +11,7 @@ import numpy as np
 
 from nvtxbridge._messages import decode
 from nvtxbridge.nsight.export import export_sqlite
-from nvtxbridge.report.process import (
-    OUTSIDE,
-    CallPath,
-    Counter,
-    Key,
-    Process,
-    Source,
-    Totals,
-    roll_up_gpu_time,
-)
+from nvtxbridge.report.process import OUTSIDE, CallPath, Counter, Key, Process, Source, Totals, roll_up_gpu_time
 from nvtxbridge.report.readers import categories, nsys_tables
 from nvtxbridge.report.readers.nesting import Intervals, PathTable, nest
 from nvtxbridge.report.readers.nsys_tables import CODE_BITS, IS_MARK, IS_SPAN, THREAD_BITS, Export, GpuWork
