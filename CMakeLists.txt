@@ -28,7 +28,7 @@ set(warnings -Wall -Wextra -Wshadow $<$<BOOL:${NVTXBRIDGE_WERROR}>:-Werror>)
 find_package(Threads REQUIRED)
 include(cmake/Dependencies.cmake)
 
-file(GLOB sources CONFIGURE_DEPENDS c/core/*.c c/names/*.c c/sinks/*.c c/hosts/*.c)
+file(GLOB sources CONFIGURE_DEPENDS c/*.c c/base/*.c c/names/*.c c/sinks/*.c c/core/*.c c/hosts/*.c c/hosts/kokkos/*.c)
 add_library(nvtxbridge SHARED ${sources})
 target_include_directories(nvtxbridge PUBLIC c)
 target_include_directories(nvtxbridge SYSTEM PRIVATE ${NVTX_INCLUDE_DIR})

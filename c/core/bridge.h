@@ -1,7 +1,7 @@
 /* The process-wide state that hot paths read. */
 #ifndef NB_BRIDGE_H
 #define NB_BRIDGE_H
-#include "core/base.h"
+#include "base/base.h"
 
 typedef struct {
     atomic_int listening; /* an NVTX tool, a recording or `capture` wants events */

@@ -1,6 +1,6 @@
 #ifndef NB_CUDA_H
 #define NB_CUDA_H
-#include "core/base.h"
+#include "base/base.h"
 
 /* True, with one warning, while a CUDA graph is being captured: waiting for the device would abort that. */
 bool nb_cuda_is_capturing_graph(void);

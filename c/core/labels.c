@@ -1,5 +1,5 @@
 #include "core/labels.h"
-#include "core/text.h"
+#include "base/text.h"
 #include <stdlib.h>
 
 /* Slots are only ever filled, and at most half of them, so readers need no lock and always find an end. */

@@ -1,7 +1,7 @@
 /* The label cache. A known label costs one string comparison: no lock, no allocation. */
 #ifndef NB_LABELS_H
 #define NB_LABELS_H
-#include "core/base.h"
+#include "base/base.h"
 #include "sinks/nvtx.h"
 #include <string.h>
 

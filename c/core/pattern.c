@@ -1,6 +1,6 @@
 /* libc's regular expressions, kept from the patterns that would exhaust the host's memory or time. */
 #include "core/settings.h"
-#include "core/text.h"
+#include "base/text.h"
 #include <stdlib.h>
 
 enum { PATTERN_BYTES = 4096, GROUP_DEPTH = 16, EXPANDED_ATOMS = 4096, ANCHORS = 64 };

@@ -1,7 +1,7 @@
 /* The one table of settings. The variables, the Kokkos tool arguments, the command line's flags and every
  * help text come from it. */
 #include "core/settings.h"
-#include "core/text.h"
+#include "base/text.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>

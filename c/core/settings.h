@@ -1,6 +1,6 @@
 #ifndef NB_SETTINGS_H
 #define NB_SETTINGS_H
-#include "core/base.h"
+#include "base/base.h"
 #include <regex.h>
 
 typedef struct {

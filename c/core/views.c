@@ -1,7 +1,7 @@
 /* Applies the name rules and the filters to a label, once for each state of the settings. */
 #include "core/labels.h"
 #include "core/settings.h"
-#include "core/text.h"
+#include "base/text.h"
 #include <stdlib.h>
 
 static nvtxbridge_rename rename_hook;

@@ -1,7 +1,7 @@
 /* An XPTI subscriber for the DPC++ SYCL runtime. It listens to the calls into the Unified Runtime (ur.call),
  * which stay balanced when a launch throws; the `sycl` stream does not. */
 #include "core/stack.h"
-#include "core/text.h"
+#include "base/text.h"
 #include <dlfcn.h>
 
 enum { CALL_BEGINS = 28, CALL_ENDS = 29, KERNEL_SLOTS = 65536, PROBES = 32 };

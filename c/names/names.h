@@ -1,7 +1,7 @@
 /* The steps of the name rules (docs/names.md). They run on the big stack, and may recurse. */
 #ifndef NB_NAMES_H
 #define NB_NAMES_H
-#include "core/text.h"
+#include "base/text.h"
 
 typedef enum {
     NB_NOT_MANGLED,

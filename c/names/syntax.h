@@ -7,7 +7,7 @@
  */
 #ifndef NB_SYNTAX_H
 #define NB_SYNTAX_H
-#include "core/text.h"
+#include "base/text.h"
 
 typedef enum { NB_ENTITY, NB_PATH, NB_GROUP, NB_TOKEN, NB_NAME, NB_LAMBDA, NB_ANONYMOUS } nb_syntax_kind;
 

@@ -1,7 +1,7 @@
 /* A hash map from a non-zero key to a node of the call tree. One thread owns each map. */
 #ifndef NB_NODE_MAP_H
 #define NB_NODE_MAP_H
-#include "core/base.h"
+#include "base/base.h"
 #include "sinks/recording_format.h"
 #include <stdlib.h>
 

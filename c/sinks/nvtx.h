@@ -1,7 +1,7 @@
 /* The NVTX sink. Without a tool, NVTX's inline functions find a null pointer and return. */
 #ifndef NB_NVTX_H
 #define NB_NVTX_H
-#include "core/base.h"
+#include "base/base.h"
 #include <nvtx3/nvToolsExt.h>
 
 /* Built once per name, and handed to NVTX as it is. */

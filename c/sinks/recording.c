@@ -1,5 +1,5 @@
 /* A recording's life, its names and its call tree. */
-#include "core/text.h"
+#include "base/text.h"
 #include "sinks/recording_state.h"
 #include <stdio.h>
 #include <time.h>

@@ -3,7 +3,7 @@
 #ifndef NB_RECORDING_H
 #define NB_RECORDING_H
 #include "core/labels.h"
-#include "sinks/clock.h"
+#include "base/clock.h"
 #include "sinks/node_map.h"
 
 enum { NB_RUN_RECORDING, NB_BLOCK_RECORDING, NB_RECORDINGS };

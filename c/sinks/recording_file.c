@@ -1,5 +1,5 @@
 #include "sinks/recording_file.h"
-#include "core/text.h"
+#include "base/text.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>

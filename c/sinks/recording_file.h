@@ -2,7 +2,7 @@
  * All calls are made under the lock. */
 #ifndef NB_RECORDING_FILE_H
 #define NB_RECORDING_FILE_H
-#include "sinks/clock.h"
+#include "base/clock.h"
 #include "sinks/recording_format.h"
 #include <sys/types.h>
 

@@ -8,13 +8,13 @@ import time
 import pytest
 
 from nvtxbridge.report import load
-from nvtxbridge.report.timeline import Ranges
+from nvtxbridge.report.model.timeline import Ranges
 from support import complaints, counts, need_program, row, run
 from support.native import as_script, kernel, on, scripted_clock
 
 
 def timeline(report):
-    return [batch for source in report._sources for batch in source.timeline() if isinstance(batch, Ranges)]
+    return [batch for source in report.sources for batch in source.timeline() if isinstance(batch, Ranges)]
 
 
 def on_timeline(report):
@@ -155,7 +155,7 @@ def test_a_host_that_changes_directory_and_closes_every_file(plain_host):
     ids=["Open MPI", "PMI", "srun", "batch script"],
 )
 def test_rank_and_run_come_from_the_job(host, env, rank, run_id):
-    (source,) = host.play(*kernel("k"), env=env).report._sources
+    (source,) = host.play(*kernel("k"), env=env).report.sources
     assert (source.rank, source.run) == (rank, run_id)
 
 
@@ -166,4 +166,4 @@ def test_hydras_ranks_share_the_control_port_of_their_proxy(plain_host):
         input=as_script([("init",), *kernel("k")]),
         env={"PMI_RANK": 0, "PMI_SIZE": 2, "NVTXBRIDGE_OUTPUT": "out"},
     )
-    assert load("out")._sources[0].run == "hydra-node1:4711"
+    assert load("out").sources[0].run == "hydra-node1:4711"

@@ -46,7 +46,7 @@ def test_a_hidden_region_keeps_the_nesting(host):
         env={"NVTXBRIDGE_EVENTS": " for , COPY"},
     )
     assert [path.count(" > ") for path in played.nvtx.paths] == [0, 1, 1]
-    assert [(depth, node.count) for depth, node in played.report._walk()] == [(0, 1), (1, 2)]
+    assert [(depth, node.count) for depth, node in played.report.walk()] == [(0, 1), (1, 2)]
 
 
 def test_every_counts_each_name_and_starts_with_the_first(host):

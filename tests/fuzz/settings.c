@@ -1,5 +1,5 @@
 /* The input is tool arguments, separated by spaces. */
-#include "hosts/kokkos_abi.h"
+#include "hosts/kokkos/abi.h"
 #include <stdlib.h>
 #include <string.h>
 

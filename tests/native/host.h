@@ -1,7 +1,7 @@
 /* Loads a tool as Kokkos does. */
 #ifndef HOST_H
 #define HOST_H
-#include "hosts/kokkos_abi.h"
+#include "hosts/kokkos/abi.h"
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,5 +1,5 @@
 /* A user's own Kokkos tool, which prints what it gets. It answers no settings call, so it expects fences. */
-#include "hosts/kokkos_abi.h"
+#include "hosts/kokkos/abi.h"
 #include <stdio.h>
 
 void kokkosp_init_library(int load_order, uint64_t version, uint32_t device_count, void *devices) {

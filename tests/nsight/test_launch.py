@@ -138,7 +138,7 @@ def test_runs_in_one_folder_stay_apart():
         done = cli("record", "-o", "out", sys.executable, "-c", f"import nvtxbridge; nvtxbridge.mark('{name}')")
     assert "first" not in done.stderr
     newest = load("out")
-    first = sorted({name.partition(".")[0] for name in os.listdir("out")} - {newest._sources[0].run})[0]
+    first = sorted({name.partition(".")[0] for name in os.listdir("out")} - {newest.sources[0].run})[0]
     assert counts(newest) == {"second": 1} and "2 runs" in newest.notes[0]
     assert [entry["name"] for entry in as_json("out", "--run", first)["ranges"]] == ["first"]
     assert counts(load("out", run="all")) == {"first": 1, "second": 1}

@@ -19,7 +19,7 @@ PRELUDE = """
                 except Exception:
                     pass
             nvtxbridge.mark("end")
-        return [[depth, *node.key, node.count] for depth, node in run.report._walk() if node.key.name != "end" or depth]
+        return [[depth, *node.key, node.count] for depth, node in run.report.walk() if node.key.name != "end" or depth]
 
     # Borrowed memory needs no device.
     memory = cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(8, 64, None, 0), 0)

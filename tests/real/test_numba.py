@@ -59,6 +59,6 @@ def test_uninstall_during_a_compilation_closes_its_range():
         with nvtxbridge.profile() as run:
             compiled.compile(())
             nvtxbridge.mark("after")
-        print(sorted((depth, node.key.name, node.count) for depth, node in run.report._walk()))
+        print(sorted((depth, node.key.name, node.count) for depth, node in run.report.walk()))
     """
     assert python(program).stdout == "[(0, 'after', 1), (0, 'compile <lambda>', 1)]\n"

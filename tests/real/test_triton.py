@@ -30,7 +30,7 @@ def test_hooks_a_failed_launch_and_uninstall():
             launch("broken", fails=True), launch("softmax"), launch("softmax")
             nvtxbridge.uninstall()
             launch("softmax")
-        print(sorted((depth, node.key.name, node.count) for depth, node in run.report._walk()))
+        print(sorted((depth, node.key.name, node.count) for depth, node in run.report.walk()))
         print(knobs.runtime.launch_enter_hook.calls, knobs.runtime.launch_exit_hook.calls)
     """
     assert python(program).stdout == "[(0, 'broken', 1), (0, 'softmax', 2)]\n[] []\n"

@@ -1,7 +1,7 @@
 """Ranges inside ranges must not count the same time twice."""
 
-from nvtxbridge.report.builder import Builder
-from nvtxbridge.report.process import CallPath, Key, Process, Source, Totals
+from nvtxbridge.report.model.builder import Builder
+from nvtxbridge.report.model.process import CallPath, Key, Process, Source, Totals
 from support import row
 
 

@@ -4,8 +4,8 @@ import pytest
 
 import nvtxbridge
 from nvtxbridge.report import diff, load
-from nvtxbridge.report.builder import Builder
-from nvtxbridge.report.process import CallPath, Key, Process, Source, Totals
+from nvtxbridge.report.model.builder import Builder
+from nvtxbridge.report.model.process import CallPath, Key, Process, Source, Totals
 from support import DATA, assert_one_line, cli, need_module
 from support.native import scripted_clock
 

@@ -15,7 +15,7 @@ from hypothesis import strategies as st
 
 import nvtxbridge
 from nvtxbridge.report import load, write
-from nvtxbridge.report.process import Key
+from nvtxbridge.report.model.process import Key
 from nvtxbridge.report.readers import nesting
 from nvtxbridge.report.writers import FORMATS
 from support import DATA, as_json, assert_one_line, cli, counts, executable, need_module, row, run, tree
@@ -123,12 +123,12 @@ def test_gpu_time_is_rolled_up_and_none_is_lost():
             database.execute(f"SELECT sum(end - start) FROM CUPTI_ACTIVITY_KIND_{table}").fetchone()[0]
             for table in ("KERNEL", "GRAPH_TRACE", "MEMCPY", "MEMSET")
         )
-    tops = [node for depth, node in report._walk() if depth == 0]
+    tops = [node for depth, node in report.walk() if depth == 0]
     assert sum(node.gpu_ns for node in tops) == sum(entry.gpu_self_ns for entry in report.rows) == kernels + graphs
     assert sum(node.gpu_copy_ns for node in tops) == copies + fills
     assert all(
         node.gpu_ns == node.gpu_self_ns + sum(child.gpu_ns for child in node.children.values())
-        for _, node in report._walk()
+        for _, node in report.walk()
     )
     outside = row(report, "(outside any range)")
     assert report.named_share == pytest.approx(1 - outside.device_ns / (kernels + graphs + copies + fills))

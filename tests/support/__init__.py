@@ -95,7 +95,7 @@ def need_path(variable):
 def tree(report):
     """{"outer > inner": count}"""
     found, stack = {}, []
-    for depth, node in report._walk():
+    for depth, node in report.walk():
         stack[depth:] = [node.key.name]
         found[" > ".join(stack)] = node.count
     return found

@@ -25,7 +25,7 @@ def assert_kernel_times_agree(nsys, export, report):
     ours = Counter()
     for row in report.rows:
         ours[row.name] += row.gpu_self_ns
-    for source in report._sources:  # nsys leaves graphs out of this summary
+    for source in report.sources:  # nsys leaves graphs out of this summary
         for batch in source.timeline():
             if getattr(batch, "category", None) == "graph":
                 for key, duration in zip(batch.key, batch.duration, strict=True):

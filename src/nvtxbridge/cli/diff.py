@@ -34,7 +34,7 @@ def run(options: argparse.Namespace) -> int:
     for path, report in ((options.old, old), (options.new, new)):
         if not report.rows:  # a gate must not pass because nothing was measured
             raise Error(f"{path} has no ranges to compare")
-    old_is_sampled, new_is_sampled = (any(source.sampled for source in run._sources) for run in (old, new))
+    old_is_sampled, new_is_sampled = (any(source.sampled for source in run.sources) for run in (old, new))
     if options.fail_over is not None and old_is_sampled != new_is_sampled:
         raise Error(f"only {options.old if old_is_sampled else options.new} was made with `every`, so no verdict holds")
     changes = diff(old, new)

@@ -93,7 +93,7 @@ class Profiling:
         report = common.read(reports)
         if report.rows:
             common.print_table(report, *reports)
-        if not report._from_bridge:
+        if not report.from_bridge:
             warn(f"{reports[0]} has no range of the bridge. {record.NO_RANGES}")
 
     def _open(self, report: Path) -> None:

@@ -9,9 +9,9 @@ from pathlib import Path
 from nvtxbridge import _environment
 from nvtxbridge._messages import Error
 from nvtxbridge.report import runs
-from nvtxbridge.report.builder import Builder
-from nvtxbridge.report.model import Report
-from nvtxbridge.report.process import Process
+from nvtxbridge.report.model.builder import Builder
+from nvtxbridge.report.model.report import Report
+from nvtxbridge.report.model.process import Process
 from nvtxbridge.report.readers import ncu, recording
 
 Reader = Callable[[Path], Iterator[Process]]

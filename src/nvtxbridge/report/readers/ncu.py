@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from nvtxbridge._messages import Error, decode
-from nvtxbridge.report.process import OUTSIDE, CallPath, Key, Process, Source, Totals, roll_up_gpu_time
+from nvtxbridge.report.model.process import OUTSIDE, CallPath, Key, Process, Source, Totals, roll_up_gpu_time
 from nvtxbridge.report.readers import categories
 
 _DURATION = "gpu__time_duration.sum"

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nvtxbridge.report.process import CallPath, Key, Totals
-from nvtxbridge.report.timeline import Integers
+from nvtxbridge.report.model.process import CallPath, Key, Totals
+from nvtxbridge.report.model.timeline import Integers
 
 BLOCK = 1 << 18
 DEEPEST = 256

@@ -11,11 +11,11 @@ import numpy as np
 
 from nvtxbridge._messages import decode
 from nvtxbridge.nsight.export import export_sqlite
-from nvtxbridge.report.process import OUTSIDE, CallPath, Counter, Key, Process, Source, Totals, roll_up_gpu_time
+from nvtxbridge.report.model.process import OUTSIDE, CallPath, Counter, Key, Process, Source, Totals, roll_up_gpu_time
 from nvtxbridge.report.readers import categories, nsys_tables
 from nvtxbridge.report.readers.nesting import Intervals, PathTable, nest
 from nvtxbridge.report.readers.nsys_tables import CODE_BITS, IS_MARK, IS_SPAN, THREAD_BITS, Export, GpuWork
-from nvtxbridge.report.timeline import Batch, DeviceWork, Integers, Ranges
+from nvtxbridge.report.model.timeline import Batch, DeviceWork, Integers, Ranges
 
 _LOW_BITS = (1 << THREAD_BITS) - 1
 Opener = Callable[[], contextlib.AbstractContextManager[Export]]

@@ -13,7 +13,7 @@ import numpy as np
 from nvtxbridge._messages import Error, decode
 from nvtxbridge.report.readers import categories
 from nvtxbridge.report.readers.nesting import Intervals
-from nvtxbridge.report.timeline import Integers, Samples
+from nvtxbridge.report.model.timeline import Integers, Samples
 
 MARK, PUSH_POP, START_END, CATEGORY_NAME = 34, 59, 60, 33
 NEWEST_SCHEMA = 3

@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, BinaryIO, NamedTuple
 
 from nvtxbridge._messages import Error, decode
 from nvtxbridge._native import ALL_KINDS, COUNTER_KINDS
-from nvtxbridge.report.process import CallPath, Counter, Key, Process, Source, Totals
+from nvtxbridge.report.model.process import CallPath, Counter, Key, Process, Source, Totals
 
 if TYPE_CHECKING:
-    from nvtxbridge.report.timeline import Batch
+    from nvtxbridge.report.model.timeline import Batch
 
 MAGIC = b"NVTXBREC"
 SUFFIX = ".nvtxrec"

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nvtxbridge._native import COUNTER_KINDS
-from nvtxbridge.report.process import Key
+from nvtxbridge.report.model.process import Key
 from nvtxbridge.report.readers.recording import (
     EVENT_CHUNK,
     FIRST_NODE,
@@ -18,7 +18,7 @@ from nvtxbridge.report.readers.recording import (
     read_header,
     read_tree,
 )
-from nvtxbridge.report.timeline import Batch, Ranges, Samples
+from nvtxbridge.report.model.timeline import Batch, Ranges, Samples
 
 _EVENT = np.dtype([("value", "<u8"), ("node", "<u4"), ("duration", "<u4")])
 _THREAD_RECORD, _DURATION_RECORD, _VALUE_RECORD = 0, 1, 2

@@ -5,7 +5,7 @@ import io
 from typing import TYPE_CHECKING, Any, TextIO
 
 if TYPE_CHECKING:
-    from nvtxbridge.report.model import Report
+    from nvtxbridge.report.model.report import Report
 
 _SELECTION = ("sort", "top", "filter")
 FORMATS = {  # each with the options that it takes

@@ -4,7 +4,7 @@ import dataclasses
 import json
 from typing import TextIO
 
-from nvtxbridge.report.comparison import Change
+from nvtxbridge.report.analysis.comparison import Change
 from nvtxbridge.report.writers import text
 
 VERSION = 1

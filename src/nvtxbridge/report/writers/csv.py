@@ -2,7 +2,7 @@ import csv
 from typing import Any, TextIO
 
 from nvtxbridge._messages import printable
-from nvtxbridge.report.model import Report, Row
+from nvtxbridge.report.model.report import Report, Row
 from nvtxbridge.report.writers import rows
 
 

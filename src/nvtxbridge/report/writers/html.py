@@ -10,9 +10,9 @@ from typing import Any, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
-from nvtxbridge.report.model import Report
-from nvtxbridge.report.process import Source
-from nvtxbridge.report.timeline import DeviceWork, Integers, Ranges, Samples
+from nvtxbridge.report.model.report import Report
+from nvtxbridge.report.model.process import Source
+from nvtxbridge.report.model.timeline import DeviceWork, Integers, Ranges, Samples
 from nvtxbridge.report.writers import table
 from nvtxbridge.report.writers.json import document
 
@@ -79,7 +79,7 @@ def _over_time(report: Report) -> dict[str, Any]:
     copies: dict[str, _Series] = {}
     levels: list[tuple[str, _Level]] = []
     has_any = report.counters or any(row.bytes or row.gpu_copy_ns for row in report.rows)
-    sources: list[Source] = [source for source in report._sources if has_any and source.format != "ncu"]
+    sources: list[Source] = [source for source in report.sources if has_any and source.format != "ncu"]
     origin = min((source.origin_ns + source.idle_ns for source in sources), default=0)
     end = 0
     for source in sources:
@@ -112,8 +112,8 @@ def _over_time(report: Report) -> dict[str, Any]:
 
 def _tree(report: Report) -> list[list[Any]]:
     """Depth first. Of a very large tree the smallest nodes go, which no screen could show."""
-    nodes = list(report._walk())
-    all_host, all_gpu = report._tree.extent_ns or 1, report._device_ns or 1
+    nodes = list(report.walk())
+    all_host, all_gpu = report.tree.extent_ns or 1, report.device_ns or 1
     shares = [max(node.extent_ns / all_host, node.device_ns / all_gpu) for _, node in nodes]
     least = sorted(shares)[-_MOST_NODES] if len(shares) > _MOST_NODES else 0
     return [
@@ -129,8 +129,8 @@ def _data(report: Report) -> dict[str, Any]:
         fields["by_rank"] = list(row.balance.by_rank.values()) if row.balance else None
     overall = report.kernel_balance
     return {
-        "title": ", ".join(sorted({source.program for source in report._sources} - {""})[:3]),
-        "processes": len(report._sources),
+        "title": ", ".join(sorted({source.program for source in report.sources} - {""})[:3]),
+        "processes": len(report.sources),
         "ranges": data["ranges"],
         "ranks": report.ranks,
         "overall_by_rank": list(overall.by_rank.values()) if overall else None,

@@ -1,7 +1,7 @@
 import json
 from typing import Any, TextIO
 
-from nvtxbridge.report.model import Report
+from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.writers import rows
 
 VERSION = 1

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from nvtxbridge._messages import Error
-from nvtxbridge.report.model import Report, Row
+from nvtxbridge.report.model.report import Report, Row
 
 ORDERS: dict[str, Callable[[Row], Any]] = {
     "total": lambda row: -(row.total_ns or 0),

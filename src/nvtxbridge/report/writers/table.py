@@ -3,8 +3,8 @@ from collections.abc import Callable, Iterator
 from typing import Any, TextIO
 
 from nvtxbridge._messages import printable
-from nvtxbridge.report.model import Report, Row
-from nvtxbridge.report.process import OUTSIDE
+from nvtxbridge.report.model.report import Report, Row
+from nvtxbridge.report.model.process import OUTSIDE
 from nvtxbridge.report.writers import rows, text
 from nvtxbridge.report.writers.text import duration
 

@@ -12,9 +12,9 @@ from typing import Any, TextIO
 import numpy as np
 
 from nvtxbridge._messages import Error
-from nvtxbridge.report.model import Report
-from nvtxbridge.report.process import OUTSIDE, Source
-from nvtxbridge.report.timeline import DeviceWork, Ranges, Samples
+from nvtxbridge.report.model.report import Report
+from nvtxbridge.report.model.process import OUTSIDE, Source
+from nvtxbridge.report.model.timeline import DeviceWork, Ranges, Samples
 
 
 def _microseconds(ns: int) -> str:
@@ -150,8 +150,8 @@ def _merged(events: list[dict[str, Any]], title: str, start_ns: int, ids: Iterat
 
 def _events(report: Report, merge: Path | None, at: str | None) -> Iterator[str]:
     foreign = _read_foreign(merge) if merge else []
-    sources = [source for source in report._sources if source.format != "ncu"]
-    if report._sources and not sources:
+    sources = [source for source in report.sources if source.format != "ncu"]
+    if report.sources and not sources:
         raise Error("Nsight Compute's reports have no timeline; use a recording or a report of Nsight Systems")
     origin = min((source.origin_ns for source in sources), default=0)
     ids = itertools.count(1)

@@ -1,6 +1,6 @@
 /* Kokkos' sections: start/end ranges with an id, which any thread may use. */
-#include "core/text.h"
-#include "hosts/kokkos.h"
+#include "base/text.h"
+#include "hosts/kokkos/kokkos.h"
 #include <stdlib.h>
 
 enum { SECTIONS = 65536 };

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from nvtxbridge import _native
 from nvtxbridge._messages import decode
-from nvtxbridge.report.process import OUTSIDE, Counter, Key, Source, Totals
+from nvtxbridge.report.model.process import OUTSIDE, Counter, Key, Source, Totals
 
 
 class Balance(NamedTuple):
@@ -83,9 +83,9 @@ class Report:
     metadata: dict[str, str]
     kernel_balance: Balance | None
     """Over all kernels, or all regions where there are none. Waiting in a fence is not work."""
-    _tree: Node = field(repr=False)
-    _sources: list[Source] = field(repr=False)
-    _from_bridge: bool = field(repr=False)
+    tree: Node = field(repr=False)
+    sources: list[Source] = field(repr=False)
+    from_bridge: bool = field(repr=False)
 
     @property
     def has_gpu_times(self) -> bool:
@@ -96,20 +96,20 @@ class Report:
         return any(row.total_ns is not None for row in self.rows)
 
     @property
-    def _device_ns(self) -> int:
+    def device_ns(self) -> int:
         """All of the GPU's time. The rows' would count it again for each range around a launch."""
-        return sum(node.device_ns for node in self._tree.children.values())
+        return sum(node.device_ns for node in self.tree.children.values())
 
     @property
     def named_share(self) -> float | None:
         """The part of the GPU's time that was launched inside some range."""
-        everything = self._device_ns
-        outside = self._tree.children.get(OUTSIDE)
+        everything = self.device_ns
+        outside = self.tree.children.get(OUTSIDE)
         return 1 - (outside.device_ns if outside else 0) / everything if everything else None
 
-    def _walk(self) -> Iterator[tuple[int, Node]]:
+    def walk(self) -> Iterator[tuple[int, Node]]:
         """The call tree, depth first and costliest first."""
-        stack = [(-1, self._tree)]
+        stack = [(-1, self.tree)]
         while stack:
             depth, node = stack.pop()
             if depth >= 0:

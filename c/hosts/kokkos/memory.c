@@ -1,6 +1,6 @@
 /* The bytes that Kokkos holds in each memory space, as counters. */
-#include "core/text.h"
-#include "hosts/kokkos.h"
+#include "base/text.h"
+#include "hosts/kokkos/kokkos.h"
 
 enum { SPACES = 32 };
 

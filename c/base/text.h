@@ -1,7 +1,7 @@
 /* Pieces of text that point into a longer one, and a builder that cannot overflow. */
 #ifndef NB_TEXT_H
 #define NB_TEXT_H
-#include "core/base.h"
+#include "base/base.h"
 #include <string.h>
 
 typedef struct {

@@ -1,4 +1,4 @@
-#include "core/base.h"
+#include "base/base.h"
 #include <errno.h>
 #include <pthread.h>
 #include <signal.h>

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from nvtxbridge import _native
-from nvtxbridge.report.model import Balance, Node, Report, Row
-from nvtxbridge.report.process import OUTSIDE, CallPath, Counter, Key, Process, Source, Totals
+from nvtxbridge.report.model.report import Balance, Node, Report, Row
+from nvtxbridge.report.model.process import OUTSIDE, CallPath, Counter, Key, Process, Source, Totals
 
 _WORK = (_native.KERNEL_KINDS, ("region",))
 _SAMPLED = "it was made with `every`, so kernels' counts and times cover only the launches that were marked."

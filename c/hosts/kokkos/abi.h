@@ -1,7 +1,7 @@
 /* The Kokkos Tools callback ABI, as Kokkos 3.4 to 5.x call it. */
 #ifndef NB_KOKKOS_ABI_H
 #define NB_KOKKOS_ABI_H
-#include "core/base.h"
+#include "base/base.h"
 
 typedef struct {
     char name[64]; /* may lack its NUL */

@@ -1,7 +1,7 @@
 /* Kokkos' kernels, fences, regions and copies: the callbacks that push and pop. */
 #include "core/stack.h"
-#include "core/text.h"
-#include "hosts/kokkos.h"
+#include "base/text.h"
+#include "hosts/kokkos/kokkos.h"
 
 typedef void (*begin_callback)(const char *label, uint32_t device, uint64_t *id);
 typedef void (*end_callback)(uint64_t id);

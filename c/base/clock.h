@@ -1,7 +1,7 @@
 /* The recording's clock: the time-stamp counter where the kernel trusts it, else monotonic nanoseconds. */
 #ifndef NB_CLOCK_H
 #define NB_CLOCK_H
-#include "core/base.h"
+#include "base/base.h"
 
 typedef struct {
     uint64_t ticks;

@@ -1,8 +1,8 @@
 /* The bridge as a Kokkos tool: loading, arguments, help, and the next tool in the chain. */
 #include "core/cuda.h"
 #include "core/settings.h"
-#include "core/text.h"
-#include "hosts/kokkos.h"
+#include "base/text.h"
+#include "hosts/kokkos/kokkos.h"
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* GCC's demangler and libc's regular expressions recurse deeply. A helper thread would give them room too,
  * but it would show in profiles and make a single-threaded host multi-threaded. */
-#include "core/base.h"
+#include "base/base.h"
 #include <errno.h>
 #include <sys/mman.h>
 #include <ucontext.h>

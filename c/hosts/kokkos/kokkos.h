@@ -1,7 +1,7 @@
 #ifndef NB_KOKKOS_H
 #define NB_KOKKOS_H
 #include "core/bridge.h"
-#include "hosts/kokkos_abi.h"
+#include "hosts/kokkos/abi.h"
 
 /* The next library in KOKKOS_TOOLS_LIBS. It sees every callback, whatever the bridge's settings hide. */
 NB_EXTERN kokkos_tool nb_next_tool;

@@ -1,4 +1,4 @@
-#include "sinks/clock.h"
+#include "base/clock.h"
 #include <stdio.h>
 #include <string.h>
 #include <time.h>

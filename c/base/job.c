@@ -1,5 +1,5 @@
 /* Which parallel job this process belongs to, from what its launcher left in the environment. */
-#include "core/text.h"
+#include "base/text.h"
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>

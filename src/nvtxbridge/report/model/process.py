@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
-    from nvtxbridge.report.timeline import Batch
+    from nvtxbridge.report.model.timeline import Batch
 
 
 class Key(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from nvtxbridge.report.process import Key
+from nvtxbridge.report.model.process import Key
 
 Integers = NDArray[np.int64]
 

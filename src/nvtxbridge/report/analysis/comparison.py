@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from nvtxbridge._messages import Error
-from nvtxbridge.report.model import Report, Row
+from nvtxbridge.report.model.report import Report, Row
 
 
 @dataclass(frozen=True)
@@ -34,16 +34,16 @@ class Change:
 class _Run:
     def __init__(self, report: Report, other: Report) -> None:
         self.rows = {(row.name, row.kind): row for row in report.rows if row.kind != "mark"}
-        if other._from_bridge and not report._from_bridge:  # another tool's kinds are only guessed
+        if other.from_bridge and not report.from_bridge:  # another tool's kinds are only guessed
             kinds = {row.name: row.kind for row in reversed(other.rows) if row.kind != "mark"}
             for name, kind in list(self.rows):
                 if (name, kinds.get(name, kind)) not in self.rows:
                     self.rows[name, kinds[name]] = self.rows.pop((name, kind))
         self._ranks = max(len(report.ranks), 1)
-        tops = report._tree.children.values()
+        tops = report.tree.children.values()
         self._whole = {
-            "gpu": report._device_ns,
-            "host": report._tree.extent_ns or sum(node.extent_ns for node in tops),
+            "gpu": report.device_ns,
+            "host": report.tree.extent_ns or sum(node.extent_ns for node in tops),
         }
 
     def measure(self, row: Row | None, clock: str) -> tuple[float | None, float]:
