@@ -28,7 +28,8 @@ set(warnings -Wall -Wextra -Wshadow $<$<BOOL:${NVTXBRIDGE_WERROR}>:-Werror>)
 find_package(Threads REQUIRED)
 include(cmake/Dependencies.cmake)
 
-file(GLOB sources CONFIGURE_DEPENDS c/*.c c/base/*.c c/names/*.c c/sinks/*.c c/core/*.c c/hosts/*.c c/hosts/kokkos/*.c)
+file(GLOB sources CONFIGURE_DEPENDS c/*.c c/base/*.c c/names/*.c c/sinks/*.c c/core/*.c c/hosts/*.c c/hosts/*/*.c)
+list(FILTER sources EXCLUDE REGEX "/c/hosts/cpython/") # an extension module of its own
 add_library(nvtxbridge SHARED ${sources})
 target_include_directories(nvtxbridge PUBLIC c)
 target_include_directories(nvtxbridge SYSTEM PRIVATE ${NVTX_INCLUDE_DIR})

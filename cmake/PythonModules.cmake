@@ -1,9 +1,11 @@
 find_package(Python REQUIRED COMPONENTS Interpreter Development.Module)
 
 set(binding ${PROJECT_BINARY_DIR}/_ffi.c)
+file(GLOB host_headers CONFIGURE_DEPENDS c/hosts/*/api.h)
+set(headers ${PROJECT_SOURCE_DIR}/c/nvtxbridge.h ${host_headers})
 add_custom_command(OUTPUT ${binding}
-  COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/cmake/emit_binding.py ${PROJECT_SOURCE_DIR}/c/nvtxbridge.h ${binding}
-  DEPENDS cmake/emit_binding.py c/nvtxbridge.h)
+  COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/cmake/emit_binding.py ${binding} ${headers}
+  DEPENDS cmake/emit_binding.py ${headers})
 python_add_library(_ffi MODULE WITH_SOABI ${binding})
 
 file(GLOB call_sources CONFIGURE_DEPENDS c/hosts/cpython/*.c)
@@ -16,3 +18,5 @@ foreach(module _ffi _calls)
   set_target_properties(${module} PROPERTIES INSTALL_RPATH "$ORIGIN/lib")
   install(TARGETS ${module} DESTINATION nvtxbridge)
 endforeach()
+
+include(cmake/Torch.cmake OPTIONAL)
