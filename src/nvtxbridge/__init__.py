@@ -1,11 +1,4 @@
-"""Readable kernel names in NVIDIA Nsight, for Kokkos, CuPy, numba, SYCL, Triton and your own framework."""
-
-from nvtxbridge._bridge import Bridge
-from nvtxbridge._connector import Connector, hookimpl
-from nvtxbridge._install import install, register, uninstall
-from nvtxbridge._messages import Error
-from nvtxbridge._profile import profile
-from nvtxbridge._region import mark, region
+"""Readable kernel names in NVIDIA Nsight, for Kokkos, PyTorch, JAX, CuPy, numba and your own framework."""
 
 __all__ = [
     "Bridge",
@@ -19,3 +12,20 @@ __all__ = [
     "register",
     "uninstall",
 ]
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from nvtxbridge._api import Bridge, Connector, Error, hookimpl, install, mark, profile, region, register, uninstall
+else:
+    # Every Python under a launcher imports this package, so the public names are loaded at their first use.
+    def __getattr__(name: str) -> object:
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        from nvtxbridge import _api
+
+        globals().update({public: getattr(_api, public) for public in __all__})
+        globals().pop("__getattr__", None)  # while it exists, CPython does not cache look-ups in this module
+        return getattr(_api, name)
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

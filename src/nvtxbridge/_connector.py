@@ -1,11 +1,15 @@
 """What a plugin provides."""
 
 from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import pluggy
-
+from nvtxbridge import _isolated
 from nvtxbridge._bridge import Bridge
+
+if TYPE_CHECKING:
+    import pluggy
+else:
+    pluggy = _isolated.dependency("pluggy")
 
 hookimpl = pluggy.HookimplMarker("nvtxbridge")
 _hookspec = pluggy.HookspecMarker("nvtxbridge")
@@ -30,3 +34,9 @@ class Hooks:
     @_hookspec(firstresult=True)
     def nvtxbridge_rename(self, name: str, label: str, kind: str, framework: str) -> str | None:
         """Another name for a label, or None to keep `name`, which the name rules made of it."""
+
+
+def new_manager() -> pluggy.PluginManager:
+    manager = pluggy.PluginManager("nvtxbridge")
+    manager.add_hookspecs(Hooks)
+    return manager

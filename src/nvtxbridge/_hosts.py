@@ -33,7 +33,6 @@ def _sycl_has_started() -> bool:
 
 
 class _Host(NamedTuple):
-    number: int
     changes: Callable[[Mapping[str, str]], dict[str, str]]
     has_started: Callable[[], bool]
     start: str
@@ -41,12 +40,11 @@ class _Host(NamedTuple):
 
 _HOSTS = {
     "kokkos": _Host(
-        1,
         lambda environ: _environment.for_kokkos(environ, old_kokkos=False),
         _kokkos_has_started,
         "importing or first using the package that has Kokkos",
     ),
-    "sycl": _Host(2, _environment.for_sycl, _sycl_has_started, "the first SYCL queue or array is made"),
+    "sycl": _Host(_environment.for_sycl, _sycl_has_started, "the first SYCL queue or array is made"),
 }
 
 
@@ -66,16 +64,16 @@ def _set_variable(variable: str, value: str, undo: contextlib.ExitStack) -> None
 
 
 def connect(name: str, undo: contextlib.ExitStack) -> None:
-    host = _HOSTS[name]
+    host, number = _HOSTS[name], getattr(lib, f"NVTXBRIDGE_{name.upper()}")
     changes = {
         variable: value for variable, value in host.changes(os.environ).items() if os.environ.get(variable) != value
     }
-    if changes and not lib.nvtxbridge_host_started(host.number) and host.has_started():
+    if changes and not lib.nvtxbridge_host_started(number) and host.has_started():
         raise Error(
             f"it is too late, since its runtime has started. Call install() before {host.start}, "
             "or start the program with `nvtxbridge record`, `nvtxbridge nsys` or `nvtxbridge ncu`"
         )
     for variable, value in changes.items():
         _set_variable(variable, value, undo)
-    lib.nvtxbridge_mute_host(host.number, False)
-    undo.callback(lib.nvtxbridge_mute_host, host.number, True)
+    lib.nvtxbridge_mute_host(number, False)
+    undo.callback(lib.nvtxbridge_mute_host, number, True)

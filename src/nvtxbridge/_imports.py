@@ -1,12 +1,17 @@
-"""Calls a function once a module has been imported."""
+"""Calls a function once a module has been imported. Start-up imports this module: see _install.py."""
 
+from __future__ import annotations
+
+import _thread
 import importlib
 import sys
-import threading
-from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
-from typing import Any
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable, Sequence
+    from importlib.machinery import ModuleSpec
+    from types import ModuleType
+    from typing import Any
 
 _waiting: dict[str, list[Callable[[], None]]] = {}
 
@@ -37,7 +42,7 @@ class _Finder:
         self._searching: set[tuple[int, str]] = set()  # other finders may delegate as this one does
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: ModuleType | None = None) -> ModuleSpec | None:
-        search = (threading.get_ident(), name)
+        search = (_thread.get_ident(), name)
         if not _waiting.get(name) or search in self._searching:
             return None
         self._searching.add(search)

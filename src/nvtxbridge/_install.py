@@ -1,83 +1,60 @@
-"""Finds connectors with pluggy, and attaches and detaches them."""
+"""Attaches and detaches connectors.
+
+Every Python under a launcher imports this module before its script. Until a framework is imported, it may import
+only what is built into Python or already loaded: anything else takes time, and would hide a module of the same name
+in the script's folder.
+"""
+
+from __future__ import annotations
 
 import atexit
-import functools
 import importlib
 import os
-from collections.abc import Callable, Iterable
 
-import pluggy
+from nvtxbridge import _imports, _plugins
+from nvtxbridge._messages import Error, describe, is_from_signal_handler, warn
+from nvtxbridge.connectors import BUILT_IN, BuiltIn
 
-from nvtxbridge import _imports, _native
-from nvtxbridge._bridge import Bridge, describe
-from nvtxbridge._connector import Connector, Hooks
-from nvtxbridge._messages import Error, is_from_signal_handler, warn
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from nvtxbridge._bridge import Bridge
+    from nvtxbridge._connector import Connector
 
 # No lock guards these: attaching happens inside imports, where one could deadlock with the import locks. Each
 # connector is claimed by a single dict operation instead.
 _attached: dict[str, Bridge] = {}
 _waiting: dict[str, list[Callable[[], None]]] = {}
+_postponed: dict[str, Connector | BuiltIn] = {}
 _configured: dict[str, str] = {}
 _follows_imports = False
+_rename_hooks = 0
 
 
-@functools.cache
-def _plugins() -> pluggy.PluginManager:
-    from importlib.metadata import entry_points
-
-    manager = pluggy.PluginManager("nvtxbridge")
-    manager.add_hookspecs(Hooks)
-    for entry in entry_points(group="nvtxbridge"):
-        try:
-            plugin = entry.load()
-            if not manager.is_registered(plugin):
-                manager.register(plugin, entry.value)
-        except Exception as error:
-            manager.set_blocked(entry.value)
-            warn(f"skipping the plugin {entry.value}: {describe(error)}")
-    return manager
+def connectors() -> dict[str, Connector | BuiltIn]:
+    """By name. A plugin's connector replaces a built-in one."""
+    return {**{connector.name: connector for connector in BUILT_IN}, **_plugins.connectors()}
 
 
-def connectors() -> dict[str, Connector]:
-    """By name. A later plugin's connector replaces an earlier one's."""
-    found: dict[str, Connector] = {}
-    for implementation in _plugins().hook.nvtxbridge_connectors.get_hookimpls():
-        try:
-            listed: Iterable[Connector] = implementation.function() or ()  # type: ignore[assignment]
-            found |= {connector.name: connector for connector in listed}
-        except Exception as error:
-            warn(f"skipping the plugin {implementation.plugin_name}: {describe(error)}")
-    return found
+def _use_rename_hooks(count: int) -> None:
+    global _rename_hooks
+    if count == _rename_hooks:  # each change of the hook has every label named again
+        return
+    from nvtxbridge import _native
+
+    if not _native.missing:
+        _rename_hooks = count
+        _native.calls.set_rename(_plugins.rename if count else None)
+        atexit.unregister(_use_rename_hooks)
+        atexit.register(_use_rename_hooks, 0)
 
 
-def _rename(name: str, label: str, kind: str, framework: str) -> str | None:
-    renamed: str | None = _plugins().hook.nvtxbridge_rename(name=name, label=label, kind=kind, framework=framework)
-    return renamed
-
-
-@functools.cache
-def _renaming_plugins(count: int) -> None:
-    """Cached, since each change of the hook has every label named again."""
-    if count:
-        _native.calls.set_rename(_rename)
-        atexit.unregister(_stop_renaming)
-        atexit.register(_stop_renaming)
-
-
-def _stop_renaming() -> None:
-    _renaming_plugins.cache_clear()
-    _native.calls.set_rename(None)
-
-
-def _start_renaming() -> None:
-    _renaming_plugins(len(_plugins().hook.nvtxbridge_rename.get_hookimpls()))
-
-
-def modules_of(connector: Connector) -> tuple[str, ...]:
+def modules_of(connector: Connector | BuiltIn) -> tuple[str, ...]:
     return (connector.modules,) if isinstance(connector.modules, str) else tuple(connector.modules)
 
 
-def _import_framework(connector: Connector) -> None:
+def _import_framework(connector: Connector | BuiltIn) -> None:
     modules = modules_of(connector)
     for module in modules:
         try:
@@ -90,30 +67,67 @@ def _import_framework(connector: Connector) -> None:
         raise Error(f"{' or '.join(modules)} is not installed in this Python")
 
 
-def _attach(connector: Connector, *, import_first: bool = False) -> None:
-    bridge = Bridge(connector.name)
-    if _attached.setdefault(connector.name, bridge) is not bridge:
-        return
+def _claim(name: str) -> Bridge | None:
+    """None if the connector is attached already, or nothing can be."""
+    from nvtxbridge import _native
+
+    if _native.missing:
+        _native.warn_of_missing()
+        return None
+    from nvtxbridge._bridge import Bridge
+
+    bridge = Bridge(name)
+    return bridge if _attached.setdefault(name, bridge) is bridge else None
+
+
+def _attach(connector: Connector | BuiltIn, *, import_first: bool = False) -> None:
+    bridge = None
     try:
-        if import_first:
-            _import_framework(connector)
-        connector.attach(bridge)
+        if bridge := _claim(connector.name):
+            if import_first:
+                _import_framework(connector)
+            connector.attach(bridge)
     except BaseException as error:
-        bridge._detach()
-        _attached.pop(connector.name, None)
+        if bridge:
+            bridge._detach()
+            _attached.pop(connector.name, None)
         if not isinstance(error, Exception) or is_from_signal_handler(error):
             raise
         warn(f"the {connector.name} connector is not attached: {describe(error)}")
 
 
-def _attach_on_import(connector: Connector) -> None:
+def _attach_on_import(connector: Connector | BuiltIn) -> None:
     cancels: list[Callable[[], None]] = []
     if _waiting.setdefault(connector.name, cancels) is not cancels:
         return
-    attach_once = functools.cache(functools.partial(_attach, connector))
+    untried = {connector.name: connector}
+
+    def attach_once() -> None:
+        if untried.pop(connector.name, None):
+            _attach(connector)
+
     cancels += [_imports.when_imported(module, attach_once) for module in modules_of(connector)]
     if not cancels:
         attach_once()
+
+
+def _attach_postponed() -> None:
+    for name in list(_postponed):
+        if connector := _postponed.pop(name, None):
+            _attach_on_import(connector)
+
+
+def start_under_launcher() -> None:
+    """As `install()`, but the library is loaded only when a framework or a plugin needs it."""
+    global _follows_imports
+    _follows_imports = True
+    known = connectors()
+    # Kokkos will load the library by itself, so its connector matters only to install() and uninstall().
+    if isinstance(known["kokkos"], BuiltIn) and "libnvtxbridge.so" in os.environ.get("KOKKOS_TOOLS_LIBS", ""):
+        _postponed["kokkos"] = known.pop("kokkos")
+    _use_rename_hooks(_plugins.count_rename_hooks())
+    for connector in known.values():
+        _attach_on_import(connector)
 
 
 def _spell(value: object) -> str:
@@ -133,8 +147,10 @@ def install(*connector_names: str, **settings: object) -> tuple[str, ...]:
     and a setting with a bad value, give one line on stderr. Returns the names of all attached connectors.
     """
     global _follows_imports
+    from nvtxbridge import _native
+
     if _native.missing:
-        warn(f"no launch is marked: {_native.missing}")
+        _native.warn_of_missing()
         return ()
     known = connectors()
     by_any_name = {alias: connector for connector in known.values() for alias in connector.aliases} | known
@@ -150,7 +166,8 @@ def install(*connector_names: str, **settings: object) -> tuple[str, ...]:
         if _configured.get(name) != _spell(value):
             _configured[name] = _spell(value)
             _native.configure(name, _configured[name])
-    _start_renaming()
+    _use_rename_hooks(_plugins.count_rename_hooks())
+    _attach_postponed()
     for name in connector_names:
         _attach(by_any_name[name], import_first=True)
     if not connector_names:
@@ -163,7 +180,10 @@ def install(*connector_names: str, **settings: object) -> tuple[str, ...]:
 def uninstall() -> None:
     """Undo `install()`: every wrapper, hook and setting. Calls in flight finish, and close their ranges."""
     global _follows_imports
+    from nvtxbridge import _native
+
     _follows_imports = False
+    _attach_postponed()  # detaching Kokkos is what mutes it
     while _waiting:
         for cancel in _waiting.popitem()[1]:
             cancel()
@@ -171,21 +191,14 @@ def uninstall() -> None:
         _attached.popitem()[1]._detach()
     while _configured:
         _native.configure(_configured.popitem()[0], None)
-    if not _native.missing:
-        _stop_renaming()
+    _use_rename_hooks(0)
 
 
 def register(plugin: object) -> None:
     """Add a module or an object whose functions are marked with `hookimpl`, as an entry point would."""
-    manager = _plugins()
-    if manager.is_registered(plugin):
+    if not _plugins.add(plugin):
         return
-    try:
-        manager.register(plugin)
-    except pluggy.PluginValidationError:
-        manager.unregister(plugin)
-        raise
     if _follows_imports:
         install()
-    elif not _native.missing:
-        _start_renaming()
+    else:
+        _use_rename_hooks(_plugins.count_rename_hooks())

@@ -1,24 +1,30 @@
-"""How faults and other people's text reach the user."""
+"""How faults and other people's text reach the user. Start-up imports this module: see _install.py."""
 
-import contextlib
-import re
 import sys
 
 # Control characters, the marks that reorder or break a line, and the surrogates of undecodable bytes.
-_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 
 
 class Error(Exception):
-    """A fault that the user can mend. Its message names the cause."""
+    """A fault that the user can fix. Its message names the cause."""
 
 
 def printable(text: str) -> str:
     """The text on one line, with nothing that a terminal would act on."""
-    return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+    if text.isprintable():
+        return text
+    import re
+
+    return re.sub(_UNPRINTABLE, lambda found: found[0].encode("unicode_escape").decode(), text)
 
 
 def decode(label: bytes) -> str:
     return label.decode("utf-8", "backslashreplace")
+
+
+def describe(error: Exception) -> str:
+    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
 
 
 def is_from_signal_handler(error: BaseException) -> bool:
@@ -35,6 +41,9 @@ def is_from_signal_handler(error: BaseException) -> bool:
 
 def warn(message: str) -> None:
     # Not warnings.warn, which the host may have turned into an exception.
-    with contextlib.suppress(OSError, ValueError, AttributeError):
+    try:
         sys.stderr.write(f"nvtxbridge: {printable(message)}\n")
         sys.stderr.flush()
+    except (OSError, ValueError, AttributeError) as error:
+        if is_from_signal_handler(error):
+            raise

@@ -1,9 +1,19 @@
-"""The binding to libnvtxbridge.so. This module imports even where the library could not be built."""
+"""The binding to libnvtxbridge.so. This module imports even where the library could not be built.
+
+`nvtxbridge path` and start-up may import it, so it imports as little as _install.py does.
+"""
+
+from __future__ import annotations
 
 import os
-from typing import Any, NamedTuple
+import sys
 
-from nvtxbridge._messages import Error
+from nvtxbridge import _isolated
+from nvtxbridge._messages import Error, warn
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from typing import Any
 
 KINDS = ("for", "reduce", "scan", "kernel", "region", "section", "fence", "copy", "compile", "mark")
 COUNTER_KINDS = ("memory", "counter")
@@ -17,32 +27,45 @@ class _Missing:
         raise Error(missing)
 
 
+def _why_missing(error: ImportError) -> str:
+    if not _isolated.lender:
+        return f"libnvtxbridge.so is missing ({error}); it needs Linux, and gcc and g++ at install time"
+    return (
+        f"{sys.executable} has no nvtxbridge, and cannot load the launcher's, which was built for another Python. "
+        f"Run: {_isolated.install_command()}"
+    )
+
+
+def warn_of_missing() -> None:
+    global _has_warned
+    if not _has_warned:
+        _has_warned = True
+        warn(f"no launch is marked: {missing}")
+
+
 missing = ""
+_has_warned = False
 try:
     import nvtxbridge._calls as calls
+
+    _isolated.dependency("_cffi_backend")
     from nvtxbridge._ffi import ffi, lib
 except ImportError as error:
-    missing = f"libnvtxbridge.so is missing ({error}); it needs Linux, and gcc and g++ at install time"
+    missing = _why_missing(error)
     calls = ffi = lib = _Missing()  # type: ignore[assignment]
 
 __all__ = ["calls", "ffi", "lib"]
 
 
-class Setting(NamedTuple):
-    name: str
-    argument: str | None
-    default: str
-    help: str
-
-    @property
-    def variable(self) -> str:
-        return f"NVTXBRIDGE_{self.name.upper()}"
+class Setting:
+    def __init__(self, name: str, argument: str | None, default: str, help: str) -> None:
+        self.name, self.argument, self.default, self.help = name, argument, default, help
+        self.variable = f"NVTXBRIDGE_{name.upper()}"
 
 
-class Job(NamedTuple):
-    rank: int
-    size: int
-    id: str
+class Job:
+    def __init__(self, rank: int, size: int, id: str) -> None:
+        self.rank, self.size, self.id = rank, size, id
 
 
 def _text(pointer: Any) -> str:
@@ -71,7 +94,7 @@ def library_path() -> str:
 
 
 def name_of(label: bytes, mode: str = "short") -> bytes:
-    name = lib.nvtxbridge_name(label, NAME_MODES.index(mode))
+    name = lib.nvtxbridge_name(label, getattr(lib, f"NVTXBRIDGE_{mode.upper()}"))
     if not name:
         raise MemoryError
     try:

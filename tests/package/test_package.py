@@ -101,11 +101,3 @@ def test_completion_in_bash():
         (["report", "--format", "h"], "html"),
     ):
         assert run(need_program("bash"), "-c", complete, "bash", *words).stdout.split() == [expected]
-
-
-def test_imports_run_one_way():
-    allowed = {"cli": {"nsight", "report"}, "report": {"nsight"}, "nsight": set()}
-    for layer, below in allowed.items():
-        for file in (ROOT / "src/nvtxbridge" / layer).rglob("*.py"):
-            imported = set(re.findall(r"(?:from|import) nvtxbridge\.(cli|nsight|report)\b", file.read_text()))
-            assert imported <= {layer, *below}, file

@@ -4,16 +4,17 @@ import types
 import pytest
 
 import nvtxbridge
-from nvtxbridge import _install
+from nvtxbridge import _plugins
 
 _serial = itertools.count()
 
 
 @pytest.fixture(autouse=True)
-def _fresh_plugins():
+def _fresh_plugins(monkeypatch):
+    monkeypatch.setattr(_plugins, "_manager", None)
+    monkeypatch.setattr(_plugins, "_has_searched", False)
     yield
     nvtxbridge.uninstall()
-    _install._plugins.cache_clear()
 
 
 @pytest.fixture

@@ -1,58 +1,79 @@
 # The launchers put this folder on PYTHONPATH, so every Python that the program starts runs this file: also
 # one without nvtxbridge, and also Python 2, which is why it has no annotations.
+import importlib
 import os
 import sys
+
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
+_THIS = sys.modules[__name__]  # Python 2 empties a module that nothing refers to
 
 
 def _run_users_sitecustomize():
     # type: () -> None
-    here = os.path.dirname(os.path.realpath(__file__))
-    sys.path[:] = [entry for entry in sys.path if os.path.realpath(entry) != here]
-    this = sys.modules.pop("sitecustomize")
+    """With this folder off the path, reloading a blank module of this name finds the user's."""
+    sys.path[:] = [entry for entry in sys.path if entry.split(os.sep)[-2:] != ["nvtxbridge", "_startup"]]
+    sys.modules[__name__] = blank = type(sys)(__name__)
     try:
-        __import__("sitecustomize")
+        (getattr(importlib, "reload", None) or reload)(blank)  # type: ignore[name-defined] # noqa: F821
     except ImportError as error:
-        if "sitecustomize" not in str(error):
+        sys.modules[__name__] = _THIS
+        if __name__ not in str(error):
             raise
-    finally:
-        sys.modules.setdefault("sitecustomize", this)
-        sys.modules["_nvtxbridge_startup"] = this  # Python 2 empties a module that nothing refers to
 
 
-def _attach_connectors():
+def _borrow_the_launchers_package():
     # type: () -> None
-    try:
-        from nvtxbridge import _native, install
-
-        if not _native.missing:  # as in the Python inside ncu, which cannot load extension modules
-            install()
-    except (ImportError, SyntaxError):
-        pass
-    except Exception as error:
-        sys.stderr.write("nvtxbridge: no connector is attached in " + sys.executable + ": " + str(error) + "\n")
-
-
-def _give_way_to_the_script(imported):
-    # type: (set[str]) -> None
-    """The script's folder is not on sys.path yet. Its own calendar.py, say, must still win over the standard one."""
+    """See _isolated.py."""
     from importlib.machinery import PathFinder
 
-    script = (getattr(sys, "argv", None) or [""])[0]
-    if os.path.exists(script) and PathFinder.find_spec("__main__", [os.path.abspath(script)]):
-        place = os.path.abspath(script)  # a folder or a zip
-    else:
-        place = os.path.dirname(os.path.realpath(script)) if os.path.isfile(script) else ""
-    packages = {name.partition(".")[0] for name in imported} - {"nvtxbridge"}
-    hidden = {package for package in packages if getattr(PathFinder.find_spec(package, [place]), "origin", None)}
-    for name in imported:
-        if name.partition(".")[0] in hidden:
-            del sys.modules[name]
+    folders = os.environ.get("NVTXBRIDGE_PACKAGES", "").split(os.pathsep)
+    if folders[0] != os.path.dirname(_PACKAGE):  # not set, or set by another install's launcher
+        folders = [os.path.dirname(_PACKAGE)]
+
+    class Finder:
+        @staticmethod
+        def find_spec(name, path=None, target=None):  # type: ignore[no-untyped-def]
+            spec = PathFinder.find_spec(name, folders) if name == "nvtxbridge" else None
+            if spec:
+                spec.submodule_search_locations = [os.path.join(folder, name) for folder in folders]
+            return spec
+
+    sys.meta_path.insert(0, Finder)
+    try:
+        from nvtxbridge import _isolated
+    finally:
+        sys.meta_path.remove(Finder)
+    _isolated.lender = folders
+
+
+def _own_package():
+    # type: () -> str | None
+    """The folder of this Python's own nvtxbridge. A folder that merely has that name is none."""
+    for finder in sys.meta_path:
+        spec = finder.find_spec("nvtxbridge", None) if hasattr(finder, "find_spec") else None
+        if spec:
+            return spec.origin and os.path.dirname(spec.origin)
+    return None
+
+
+def _start_the_bridge():
+    # type: () -> None
+    try:
+        own = _own_package()
+        if not own:
+            _borrow_the_launchers_package()
+        elif own != _PACKAGE:
+            # Its binding must meet its own library, before Kokkos loads the launcher's under the same name.
+            from nvtxbridge import _native  # noqa: F401
+        from nvtxbridge import _install
+
+        getattr(_install, "start_under_launcher", _install.install)()  # version 0.1 has only install()
+    except Exception as error:
+        sys.stderr.write("nvtxbridge: no connector is attached in " + sys.executable + ": " + str(error) + "\n")
 
 
 try:
     _run_users_sitecustomize()
 finally:
-    _before = set(sys.modules)
-    _attach_connectors()
-    if sys.version_info >= (3, 4):
-        _give_way_to_the_script(set(sys.modules) - _before)
+    if sys.version_info >= (3, 10):  # noqa: UP036
+        _start_the_bridge()
