@@ -75,5 +75,5 @@ def _start_the_bridge():
 try:
     _run_users_sitecustomize()
 finally:
-    if sys.version_info >= (3, 10):  # noqa: UP036
+    if sys.version_info >= (3, 10):
         _start_the_bridge()
