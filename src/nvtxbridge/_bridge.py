@@ -1,24 +1,38 @@
 """What a connector works with."""
 
 import contextlib
+import functools
+import itertools
 import sys
 import threading
 from collections.abc import Callable, Iterator
 from types import ModuleType
-from typing import Any, Literal
+from typing import Any, Literal, ParamSpec, TypeVar
 
-from nvtxbridge import _hosts, _imports, _wrapping
+from nvtxbridge import _function_names, _hosts, _imports, _wrapping
+from nvtxbridge._kinds import KINDS
 from nvtxbridge._messages import Error, is_from_signal_handler, warn
-from nvtxbridge._native import ALL_KINDS, KINDS, calls, lib
+from nvtxbridge._native import calls, lib
 
-_KIND_NUMBERS = {kind: number for number, kind in enumerate(ALL_KINDS)}
-_RANGE_KINDS = tuple(kind for kind in KINDS if kind not in ("section", "mark"))
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+_group_bits: dict[str, int] = {}
+_group_numbers = itertools.count()
 
 
-def _kind_number(kind: str, allowed: tuple[str, ...]) -> int:
-    if kind not in allowed:
-        raise ValueError(f"unknown kind {kind!r}; use one of {', '.join(allowed)}")
-    return _KIND_NUMBERS[kind]
+def _kind_number(name: str, *shapes: str) -> int:
+    """With `shapes`, only a kind of one of those is allowed."""
+    kind = KINDS.get(name)
+    if kind is None or (shapes and kind.shape not in shapes):
+        allowed = [kind.name for kind in KINDS.values() if not shapes or kind.shape in shapes]
+        raise ValueError(f"unknown kind {name!r}; use one of {', '.join(allowed)}")
+    return kind.number
+
+
+def _group_bit(group: str) -> int:
+    """Each thread has 64 flags. Groups past that number share them."""
+    return _group_bits.get(group) or _group_bits.setdefault(group, 1 << next(_group_numbers) % 64)
 
 
 def describe(error: Exception) -> str:
@@ -34,6 +48,9 @@ class Bridge:
         self._whole_undo = contextlib.ExitStack()
         self._transactions: dict[int, contextlib.ExitStack] = {}  # by thread: several may be importing parts
         self._detached = False
+        self._waits: dict[int, Callable[[], object]] = {}  # by handle, for `end`
+        self._failed_hooks: set[str] = set()
+        self._function_names = _function_names.FunctionNames()
 
     @property
     def _undo(self) -> contextlib.ExitStack:
@@ -44,47 +61,118 @@ class Bridge:
         owner: object,
         attribute: str,
         *,
-        name: str | Callable[[Any], str | None] | None = None,
+        name: str | Callable[..., str | None] | None = None,
         kind: str = "kernel",
-        wait: Callable[[], object] | None = None,
-        outermost: bool = False,
-        unless: type | None = None,
+        argument: int | str | None = None,
+        per_call: bool = False,
+        wait: Callable[..., object] | None = None,
+        wait_on: int | str | None = None,
+        outermost: bool | str = False,
+        unless: type | Callable[..., object] | None = None,
     ) -> None:
         """Put a range around each call of a class's method or a module's function.
 
         name: the label, or a function of the called object that runs once per object and may return None
-            for no range.
-        wait: waits for the device; called around the launch when `sync` is on.
-        outermost: no range while the thread is inside another of this connector's `outermost` calls.
-        unless: no range when the first argument is of this type.
+            for no range. The default is `Owner.attribute`.
+        kind: the kind of the range, such as "kernel", "copy" or "compile".
+        argument: a position (not counting `self`) or a keyword. `name` gets that argument in place of the called
+            object. A call that leaves it out gets the default label.
+        per_call: `name` runs at every call, and gets the call's own arguments, `self` included.
+        wait: waits for the device; called before and after the launch when `sync` is on.
+        wait_on: a position or a keyword. `wait` gets that argument, or None if the call leaves it out. With
+            "return", `wait` gets the result, and is called only afterwards.
+        outermost: no range while the thread is inside another call of the same group. True stands for the
+            group that has this connector's name; connectors that give the same name share a group.
+        unless: no range when the first argument is of this type, or when this function, which gets the call's
+            own arguments, returns true.
         """
-        if name is None:
-            name = f"{getattr(owner, '__name__', type(owner).__name__)}.{attribute}"
-        site = calls.Site(name, _kind_number(kind, _RANGE_KINDS), self._framework, wait, outermost, unless)
-        _wrapping.wrap(owner, attribute, site, self._undo)
+        if not (name is None or isinstance(name, str) or callable(name)):
+            raise TypeError(f"name must be a str or a function, not {type(name).__name__}")
+        if not (unless is None or callable(unless)):
+            raise TypeError(f"unless must be a type or a function, not {type(unless).__name__}")
+        if per_call and argument is not None:
+            raise TypeError("give argument or per_call, not both")
+        default = f"{getattr(owner, '__name__', type(owner).__name__)}.{attribute}"
+        annotation = calls.Annotation(
+            text=name if isinstance(name, str) else default,
+            kind=_kind_number(kind, "range"),
+            framework=self._framework,
+            name=None if isinstance(name, str) else name,
+            per_call=per_call,
+            argument=_wrapping.find_parameter(owner, attribute, argument),
+            wait=wait,
+            wait_on=_wrapping.find_parameter(owner, attribute, None if wait_on == "return" else wait_on),
+            waits_on_result=wait_on == "return",
+            group=_group_bit(outermost if isinstance(outermost, str) else self._name) if outermost else 0,
+            unless=unless,
+        )
+        _wrapping.wrap(owner, attribute, annotation, self._undo)
 
-    def begin(self, label: str, kind: str = "kernel") -> int:
-        """Open a range on this thread. The handle is 0 if the settings leave it out; `end` takes that too."""
-        number = _kind_number(kind, KINDS)
-        handle = 0 if self._detached else calls.begin(label, number, self._framework)
-        return -handle if kind == "section" else handle
+    def is_inside(self, group: str) -> bool:
+        """Whether this thread is inside a call that was wrapped with `outermost=group`."""
+        return calls.is_inside(_group_bit(group))
+
+    def function_name(self, kernel: object, function_of: Callable[[Any], Any]) -> str:
+        """The name of the Python function `function_of(kernel)`, with its module in front if another module has a
+        kernel of the same name. It searches the imported modules, so call it once per kernel, as `wrap` does."""
+        return self._function_names.name(kernel, function_of)
+
+    def begin(self, label: str, kind: str = "kernel", *, wait: Callable[[], object] | None = None) -> int:
+        """Open a range on this thread. The handle is 0 if the settings leave it out; `end` takes that too.
+
+        wait: waits for the device. When `sync` is on and the range is not left out, it is called before the
+            range opens and before `end` closes it.
+        """
+        number = _kind_number(kind, "range", "span", "mark")
+        if self._detached:
+            return 0
+        if KINDS[kind].shape == "span":
+            return -calls.begin(label, number, self._framework, None)
+        wait = self.guard(wait) if wait is not None and lib.nvtxbridge_syncs() else None
+        handle = calls.begin(label, number, self._framework, wait)
+        if handle and wait:
+            self._waits[handle] = wait
+        return handle
 
     def end(self, handle: int) -> None:
         """Close a range, and whatever was left open inside it."""
         if handle < 0:
             lib.nvtxbridge_end_span(-handle)
-        else:
+            return
+        try:
+            if wait := self._waits.pop(handle, None):
+                wait()
+        finally:
             calls.end(handle)
+
+    def guard(self, hook: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result | None]:
+        """Decorate a function that the framework will call. If it raises, the user gets one warning and the
+        framework gets None. Ctrl-C, and what the program's signal handlers raise, still reach the program."""
+
+        @functools.wraps(hook)
+        def guarded(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result | None:
+            try:
+                return hook(*args, **kwargs)
+            except Exception as error:
+                if is_from_signal_handler(error):
+                    raise
+                name = getattr(hook, "__name__", type(hook).__name__)
+                if name not in self._failed_hooks:
+                    self._failed_hooks.add(name)
+                    warn(f"the {self._name} connector's hook {name} raised {error!r}; the program goes on")
+                return None
+
+        return guarded
 
     def counter(self, name: str, value: float) -> None:
         """One sample of a named quantity."""
         if not self._detached:
-            style = (_KIND_NUMBERS["counter"], self._framework, 0)
+            style = (KINDS["counter"].number, self._framework, 0)
             lib.nvtxbridge_counter(name.encode("utf-8", "backslashreplace"), style, float(value))
 
     def wants(self, what: str) -> bool:
         """Whether the settings ask for a kind of event, such as "memory", or for "sync"."""
-        return bool(lib.nvtxbridge_syncs() if what == "sync" else lib.nvtxbridge_shows(_kind_number(what, ALL_KINDS)))
+        return bool(lib.nvtxbridge_syncs() if what == "sync" else lib.nvtxbridge_shows(_kind_number(what)))
 
     def wait_for_cuda(self) -> None:
         """Wait for the current CUDA context, unless it captures a graph. Made to be passed as `wait`."""

@@ -9,10 +9,11 @@ from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import TYPE_CHECKING, Any
 
 from nvtxbridge import _native
-from nvtxbridge._native import KINDS, calls
+from nvtxbridge._kinds import KINDS
+from nvtxbridge._native import calls
 
 _PYTHON = 0
-_MARK = KINDS.index("mark")
+_MARK = KINDS["mark"].number
 
 
 class _UnmarkedRegion(contextlib.nullcontext):  # type: ignore[type-arg]
@@ -37,14 +38,16 @@ else:
 def mark(name: str) -> None:
     """Note a moment on the timeline."""
     if not _native.missing:
-        calls.begin(name, _MARK, _PYTHON)
+        calls.begin(name, _MARK, _PYTHON, None)
 
 
 @functools.lru_cache(maxsize=256)
 def to_argb(color: str | int) -> int:
     if not isinstance(color, int):
-        from nvtx.colors import color_to_hex  # imported late, since nvtx imports NumPy
-
+        try:
+            from nvtx.colors import color_to_hex  # imported late, since nvtx imports NumPy
+        except ImportError:  # a Python that borrows nvtxbridge from an isolated install has no nvtx
+            return 0
         try:
             color = int(color_to_hex(color))
         except (TypeError, ValueError) as error:

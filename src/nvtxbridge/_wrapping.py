@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any
 from nvtxbridge._native import calls
 
 if TYPE_CHECKING:
-    from nvtxbridge._calls import Site
+    from nvtxbridge._calls import Annotation
 
 _ABSENT = object()
 _NEVER_BIND = (types.MethodType,) if sys.version_info >= (3, 14) else (types.MethodType, functools.partial)
@@ -41,40 +41,76 @@ def _reduction(owner: object, attribute: str) -> object:
     return getattr, (owner, attribute)
 
 
-def _wrapper_for_class(owner: type, attribute: str, site: Site) -> object:
-    original: Any = next((vars(base)[attribute] for base in owner.__mro__ if attribute in vars(base)), None)
+def _class_member(owner: type, attribute: str) -> Any:
+    return next((vars(base)[attribute] for base in owner.__mro__ if attribute in vars(base)), None)
+
+
+def _binds(member: object) -> bool:
+    # A bound method has __get__ in some Pythons, and a partial in 3.13, yet neither binds.
+    return hasattr(type(member), "__get__") and not isinstance(member, (staticmethod, *_NEVER_BIND))
+
+
+def find_parameter(owner: object, attribute: str, which: int | str | None) -> tuple[int, str | None]:
+    """A parameter's position (not counting `self`; -1 for none) and its keyword, given either one."""
+    if which is None:
+        return -1, None
+    if not isinstance(which, (int, str)) or isinstance(which, bool) or (isinstance(which, int) and which < 0):
+        raise TypeError(f"an argument is given by its position, from 0, or by its keyword, not by {which!r}")
+    import inspect  # slow to import, and seldom needed
+
+    member = _class_member(owner, attribute) if isinstance(owner, type) else getattr(owner, attribute)
+    function = member.__func__ if isinstance(member, (staticmethod, classmethod)) else member
+    try:
+        parameters = list(inspect.signature(function).parameters.values())
+    except (TypeError, ValueError):  # compiled code may have no signature
+        return (which, None) if isinstance(which, int) else (-1, which)
+    positional = [found.name for found in parameters if found.kind <= found.POSITIONAL_OR_KEYWORD]
+    if isinstance(owner, type) and _binds(member):
+        del positional[:1]
+    kinds = {found.name: found.kind for found in parameters}
+    if isinstance(which, int) and which < len(positional):
+        which = positional[which]
+    if isinstance(which, str) and which in positional:
+        return positional.index(which), None if kinds[which] == inspect.Parameter.POSITIONAL_ONLY else which
+    if isinstance(which, int) and inspect.Parameter.VAR_POSITIONAL in kinds.values():
+        return which, None
+    if isinstance(which, str) and (which in kinds or inspect.Parameter.VAR_KEYWORD in kinds.values()):
+        return -1, which
+    raise TypeError(f"{attribute} has no argument {which!r}")
+
+
+def _wrapper_for_class(owner: type, attribute: str, annotation: Annotation) -> object:
+    original = _class_member(owner, attribute)
     reduction = _reduction(owner, attribute)
     if isinstance(original, staticmethod):
-        return staticmethod(calls.Wrapper(original.__func__, site, False, reduction))
+        return staticmethod(calls.Wrapper(original.__func__, annotation, False, reduction))
     if isinstance(original, classmethod):
-        return classmethod(calls.Wrapper(original.__func__, site, True, reduction))
+        return classmethod(calls.Wrapper(original.__func__, annotation, True, reduction))
     if isinstance(original, types.ClassMethodDescriptorType):
-        return classmethod(calls.Wrapper(original, site, True, reduction))
+        return classmethod(calls.Wrapper(original, annotation, True, reduction))
     if not callable(original) or isinstance(original, type):
         raise TypeError(f"{owner.__qualname__} has no method {attribute}")
-    if isinstance(original, types.WrapperDescriptorType) and (slot := calls.wrap_slot(owner, original, site)):
+    if isinstance(original, types.WrapperDescriptorType) and (slot := calls.wrap_slot(owner, original, annotation)):
         return slot
-    # A bound method has __get__ in some Pythons, and a partial in 3.13, yet neither binds.
-    binds = hasattr(type(original), "__get__") and not isinstance(original, _NEVER_BIND)
-    return calls.Wrapper(original, site, binds, reduction)
+    return calls.Wrapper(original, annotation, _binds(original), reduction)
 
 
-def _wrapper_for_object(owner: object, attribute: str, site: Site) -> object:
+def _wrapper_for_object(owner: object, attribute: str, annotation: Annotation) -> object:
     original = getattr(owner, attribute)
     if not callable(original) or isinstance(original, type):
         raise TypeError(f"{attribute} is not a function; for a class, wrap one of its methods")
     if attribute == "__call__":
         raise TypeError("Python looks __call__ up on the type: wrap the object's class")
-    return calls.Wrapper(original, site, False, _reduction(owner, attribute))
+    return calls.Wrapper(original, annotation, False, _reduction(owner, attribute))
 
 
-def wrap(owner: object, attribute: str, site: Site, undo: contextlib.ExitStack) -> None:
-    undo.callback(site.close)
+def wrap(owner: object, attribute: str, annotation: Annotation, undo: contextlib.ExitStack) -> None:
+    undo.callback(annotation.close)
     before = vars(owner).get(attribute, _ABSENT)
     if isinstance(owner, type):
-        wrapper = _wrapper_for_class(owner, attribute, site)
+        wrapper = _wrapper_for_class(owner, attribute, annotation)
     else:
-        wrapper = _wrapper_for_object(owner, attribute, site)
+        wrapper = _wrapper_for_object(owner, attribute, annotation)
 
     def restore() -> None:
         # Whoever replaced the wrapper since holds on to it. Closed, it only passes calls on.

@@ -320,8 +320,110 @@ def test_a_later_patch_by_someone_else_survives_uninstall(bridge):
         (Kernel("k"), "__call__", {}, "wrap the object's class"),
         (Kernel, "launch", {"kind": "kernal"}, "unknown kind"),
         (Kernel, "launch", {"name": 5}, "str or a function"),
+        (Kernel, "launch", {"unless": 5}, "type or a function"),
+        (Kernel, "launch", {"argument": "wrok"}, "launch has no argument 'wrok'"),
+        (Kernel, "launch", {"argument": 1}, "launch has no argument 1"),
+        (Kernel, "launch", {"wait_on": -1}, "position, from 0"),
+        (Kernel, "launch", {"argument": 0, "per_call": True}, "not both"),
     ],
 )
 def test_what_cannot_be_wrapped_says_why(bridge, owner, attribute, options, message):
     with pytest.raises((TypeError, ValueError), match=message):
         bridge.wrap(owner, attribute, **options)
+
+
+def launch(grid, kernel=None, *, stream=None):
+    return grid
+
+
+class Queue:
+    def __call__(self, grid, kernel=None, *, stream=None):
+        return grid
+
+
+@pytest.mark.parametrize("argument", [1, "kernel"])
+@pytest.mark.parametrize("sort", ["function", "method"])
+def test_an_argument_names_the_call_however_it_is_passed(bridge, argument, sort):
+    asked, first, second = [], Kernel("first"), Kernel("second")
+    owner, attribute = (THIS, "launch") if sort == "function" else (Queue, "__call__")
+    bridge.wrap(owner, attribute, argument=argument, name=lambda kernel: asked.append(kernel) or kernel.symbol)
+    call = launch if sort == "function" else Queue()
+    with nvtxbridge.profile() as run:
+        assert [call(1, first), call(2, stream=0, kernel=first), call(grid=3, kernel=second), call(4)] == [1, 2, 3, 4]
+    assert counts(run.report) == {"first": 2, "second": 1, f"{owner.__name__}.{attribute}": 1}
+    assert asked == [first, second]
+
+
+def test_an_extension_types_call_is_named_by_a_keyword_or_by_all_its_arguments(bridge):
+    bridge.wrap(functools.partial, "__call__", argument="kernel", name=symbol, unless=lambda *_, **given: not given)
+    bridge.wrap(operator.itemgetter, "__call__", per_call=True, name=lambda getter, text: f"got {text}")
+    call, getter = functools.partial(launch, 1), operator.itemgetter(0)
+    with nvtxbridge.profile() as run:
+        assert [call(kernel=Kernel("k")), call(), getter("ab"), getter("cd")] == [1, 1, "a", "c"]
+    assert {"k": 1, "got ab": 1, "got cd": 1}.items() <= counts(run.report).items()
+    assert "partial.__call__" not in counts(run.report)
+
+
+def test_an_argument_that_is_a_plain_value_never_gets_an_earlier_values_name(bridge):
+    bridge.wrap(THIS, "launch", argument="grid", name=repr)
+    with nvtxbridge.profile() as run:
+        for index in range(20):
+            launch(index + 0.5), launch((index,)), launch(f"text {index}")
+    assert len(counts(run.report)) == 60
+
+
+@pytest.mark.parametrize(
+    ("wait_on", "expected"), [("stream", [7, 7, None, None]), (0, [1, 1, 2, 2]), ("return", [1, 2])]
+)
+def test_wait_gets_an_argument_or_the_result(bridge, wait_on, expected):
+    waits = []
+    nvtxbridge.install("toy", sync=True)
+    bridge.wrap(THIS, "launch", wait=waits.append, wait_on=wait_on)
+    with nvtxbridge.profile():
+        launch(1, stream=7), launch(2)
+    assert waits == expected
+
+
+def test_begin_waits_only_for_a_range_that_is_marked(bridge, capsys):
+    order = []
+
+    def run_kernel(label, wait=lambda: order.append("wait")):
+        handle = bridge.begin(label, wait=wait)
+        order.append(label)
+        bridge.end(handle)
+
+    with nvtxbridge.profile() as run:
+        run_kernel("plain")
+        nvtxbridge.install("toy", sync=True, exclude="hidden")
+        run_kernel("synced"), run_kernel("hidden"), run_kernel("broken", wait=lambda: 1 / 0)
+    assert order == ["plain", "wait", "synced", "wait", "hidden", "broken"]
+    assert tree(run.report) == {"plain": 1, "synced": 1, "broken": 1} and len(complaints(capsys.readouterr().err)) == 1
+
+
+def test_a_guarded_hook_and_a_failing_unless_warn_once_and_pass_on_ctrl_c(bridge, capsys):
+    @bridge.guard
+    def hook(error=None):
+        if error:
+            raise error
+        return "answer"
+
+    bridge.wrap(THIS, "launch", name="launch", unless=lambda: False)
+    with nvtxbridge.profile() as run:
+        assert [hook(), hook(KeyError), hook(KeyError), launch(1), launch(2)] == ["answer", None, None, 1, 2]
+    with pytest.raises(KeyboardInterrupt):
+        hook(KeyboardInterrupt)
+    of_hook, of_unless = complaints(capsys.readouterr().err)
+    assert "toy connector's hook hook raised KeyError" in of_hook and "unless" in of_unless
+    assert counts(run.report) == {"launch": 2}
+
+
+def test_connectors_share_a_group_by_its_name(bridge, plug):
+    bridge.wrap(Kernel, "launch", name=symbol, outermost="other")
+    nvtxbridge.install(plug(lambda other: other.wrap(THIS, "solve", name="solve", outermost=True), name="other"))
+    with nvtxbridge.profile() as run:
+        assert Kernel("outer").launch(lambda: (solve(1), bridge.is_inside("other"), bridge.is_inside("toy")))[1:] == (
+            True,
+            False,
+        )
+        solve(1)
+    assert tree(run.report) == {"outer": 1, "solve": 1}

@@ -1,67 +1,96 @@
-/* nvtxbridge._calls: ranges around Python calls, with no Python frame of their own. The GIL guards all of it.
- */
+/* nvtxbridge._calls: ranges around Python calls, with no Python frame of their own. */
 #ifndef NB_CALLS_H
 #define NB_CALLS_H
 #define PY_SSIZE_T_CLEAN
 #include "nvtxbridge.h"
 #include <Python.h>
 
-/* One wrapped callable: how its calls are named and marked. */
+/* The GIL guards this module's tables. A free-threaded Python takes this mutex instead. Nothing that can
+ * block or run Python code happens under it, so no thread holds it when the interpreter pauses or forks. */
+#ifdef Py_GIL_DISABLED
+extern pthread_mutex_t nb_tables_mutex;
+#define NB_LOCK_TABLES() pthread_mutex_lock(&nb_tables_mutex)
+#define NB_UNLOCK_TABLES() pthread_mutex_unlock(&nb_tables_mutex)
+#else
+#define NB_LOCK_TABLES() (void)0
+#define NB_UNLOCK_TABLES() (void)0
+#endif
+#define NB_LOAD(place) __atomic_load_n(&(place), __ATOMIC_ACQUIRE)
+#define NB_STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
+
+/* A parameter of a wrapped callable. Positions do not count `self`. */
+typedef struct {
+    Py_ssize_t position; /* -1 if it has none */
+    PyObject *keyword;   /* None if it has none */
+} nb_parameter;
+
+/* How the calls of one wrapped callable are named and marked. Bridge.wrap documents the options. */
 typedef struct {
     PyObject ob_base;
-    PyObject *name;   /* a str, or a function of the called object */
-    PyObject *wait;   /* for `sync`, or None */
-    PyObject *unless; /* the first argument's type for which there is no range, or None */
-    nvtxbridge_label *label;
+    PyObject *text;   /* the label of a call that `name` does not name */
+    PyObject *name;   /* a function, or None */
+    PyObject *wait;   /* a function, or None */
+    PyObject *unless; /* a type, a function, or None */
+    nb_parameter argument;
+    nb_parameter wait_on;
+    nvtxbridge_label *label; /* `text`, once it has been used */
     nvtxbridge_style style;
-    bool outermost; /* no range inside another such call of the same framework */
+    uint64_t group; /* the bit of its `outermost` group, or 0 */
+    int per_call;
+    int waits_on_result;
     bool closed;
     bool warned;
-} nb_site;
+} nb_annotation;
 
+/* One call of a wrapped callable. The wrapper fills in the arguments, which it only borrows. */
 typedef struct {
+    nb_annotation *annotation;
+    PyObject *called;
+    bool is_method; /* `called` is the call's `self` */
+    PyObject *const *arguments;
+    Py_ssize_t count;
+    PyObject *keywords; /* a dict, a vectorcall's tuple of names, or NULL */
     uint64_t handle;
-    uint64_t *inside; /* the thread's flags to restore, or NULL */
+    uint64_t *groups; /* the thread's open groups, if this call opened one */
 } nb_call;
 
-extern PyTypeObject nb_site_type, nb_wrapper_type, nb_region_type;
+extern PyTypeObject nb_annotation_type, nb_wrapper_type, nb_region_type;
 extern const int *nb_listening;
-/* A function of the package, for what is easier in Python. */
-PyObject *nb_helper(const char *module_name, const char *name);
 
 static inline bool nb_is_listening(void) {
     return __atomic_load_n(nb_listening, __ATOMIC_RELAXED);
 }
 
 void nb_start_once(void);
+/* `from module_name import name`, for what is easier in Python. */
+PyObject *nb_import(const char *module_name, const char *name);
 /* UTF-8 that lives as long as *text does. A str that has none is replaced by its escaped form. */
 const char *nb_utf8(PyObject **text);
+
 /* Clears the current exception, and returns it with its traceback. */
-PyObject *nb_take_error(void);
+PyObject *nb_fetch_error(void);
 /* Makes it the current exception again, and takes over the reference. */
-void nb_raise(PyObject *error);
-/* Swallows and reports the current exception. False for one that the program must see, as from Ctrl-C. */
-bool nb_forgive(bool *warned, const char *what);
+void nb_restore_error(PyObject *error);
+/* Clears the current exception, and warns once. False for one that the program must see, such as Ctrl-C. */
+bool nb_suppress_error(bool *warned, const char *what);
 
-/* False only with an exception that must not be swallowed. */
-bool nb_enter(nb_site *site, PyObject *subject, PyObject *first_argument, nb_call *call);
-PyObject *nb_leave(nb_site *site, nb_call call, PyObject *result);
+/* False only with an exception that must not be suppressed. */
+bool nb_enter(nb_call *call);
+PyObject *nb_leave(nb_call *call, PyObject *result);
+PyObject *nb_is_inside(PyObject *module, PyObject *group);
 
-/* What a site's name function said of an object. `text` is None for no range. */
-typedef struct nb_known {
-    PyObject *object; /* not owned */
-    const nb_site *site;
+/* What a name function returned for an object. */
+typedef struct {
     nvtxbridge_label *label;
-    PyObject *text;
-    PyObject *weak;
-    struct nb_known *next;
-} nb_known;
+    PyObject *text; /* only if there is no label: a str that the label cache had no room for, or None */
+} nb_name;
 
-const nb_known *nb_recall(const nb_site *site, const PyObject *object);
-void nb_remember(const nb_site *site, PyObject *object, PyObject *text, nvtxbridge_label *label);
-void nb_forget_site(const nb_site *site);
+/* Both fields are NULL on a miss. The caller owns `text`. */
+nb_name nb_name_cache_get(const nb_annotation *annotation, const PyObject *object);
+void nb_name_cache_put(const nb_annotation *annotation, PyObject *object, nb_name name);
+void nb_name_cache_clear(const nb_annotation *annotation);
 
 PyObject *nb_wrap_slot(PyObject *module, PyObject *arguments);
-void nb_release_slots(const nb_site *site);
+void nb_release_slots(const nb_annotation *annotation);
 
 #endif

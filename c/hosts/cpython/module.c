@@ -2,24 +2,43 @@
 
 const int *nb_listening;
 static PyObject *rename_function;
+#ifdef Py_GIL_DISABLED
+pthread_mutex_t nb_tables_mutex = PTHREAD_MUTEX_INITIALIZER;
+#endif
 
 void nb_start_once(void) {
     static bool started;
-    if (!started) {
-        started = true;
+    if (!NB_LOAD(started)) {
         nvtxbridge_start();
+        NB_STORE(started, true);
     }
 }
 
-PyObject *nb_helper(const char *module_name, const char *name) {
+const char *nb_utf8(PyObject **text) {
+    const char *utf8 = PyUnicode_AsUTF8(*text);
+    if (utf8)
+        return utf8;
+    PyErr_Clear();
+    PyObject *bytes = PyUnicode_AsEncodedString(*text, "utf-8", "backslashreplace");
+    PyObject *escaped = bytes ? PyUnicode_FromEncodedObject(bytes, "utf-8", NULL) : NULL;
+    Py_XDECREF(bytes);
+    if (escaped) {
+        Py_SETREF(*text, escaped);
+        utf8 = PyUnicode_AsUTF8(escaped);
+    }
+    PyErr_Clear();
+    return utf8;
+}
+
+PyObject *nb_import(const char *module_name, const char *name) {
     PyObject *module = PyImport_ImportModule(module_name);
-    PyObject *helper = module ? PyObject_GetAttrString(module, name) : NULL;
+    PyObject *member = module ? PyObject_GetAttrString(module, name) : NULL;
     Py_XDECREF(module);
-    return helper;
+    return member;
 }
 
 static bool read_event(PyObject *const *arguments, Py_ssize_t count, nvtxbridge_style *style) {
-    if (count != 3 || !PyUnicode_Check(arguments[0])) {
+    if (count != 4 || !PyUnicode_Check(arguments[0])) {
         PyErr_Format(PyExc_TypeError, "a label must be a str");
         return false;
     }
@@ -31,7 +50,11 @@ static bool read_event(PyObject *const *arguments, Py_ssize_t count, nvtxbridge_
     return !PyErr_Occurred();
 }
 
-/* begin(label, kind, framework) -> handle. Unlike cffi it keeps the GIL, so the rename hook can run. */
+static void call_wait(void *wait) {
+    Py_XDECREF(PyObject_CallNoArgs(wait));
+}
+
+/* begin(label, kind, framework, wait) -> handle. Unlike cffi it keeps the GIL, so the rename hook can run. */
 static PyObject *begin(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
     nvtxbridge_style style;
     if (!read_event(arguments, count, &style))
@@ -44,8 +67,13 @@ static PyObject *begin(PyObject *module, PyObject *const *arguments, Py_ssize_t 
     else if (style.kind == NVTXBRIDGE_SECTION)
         handle = nvtxbridge_start_span(nb_utf8(&text), style);
     else
-        handle = nvtxbridge_begin(nb_utf8(&text), style, NULL, NULL);
+        handle =
+            nvtxbridge_begin(nb_utf8(&text), style, arguments[3] == Py_None ? NULL : call_wait, arguments[3]);
     Py_DECREF(text);
+    if (PyErr_Occurred()) {
+        nvtxbridge_end(handle);
+        return NULL;
+    }
     return PyLong_FromUnsignedLongLong(handle);
 }
 
@@ -105,7 +133,7 @@ static bool holds_main_gil(void) {
 }
 
 static int raise_later(void *error) {
-    nb_raise(error);
+    nb_restore_error(error);
     return -1;
 }
 
@@ -115,19 +143,23 @@ static char *rename_label(const char *name, const char *label, nvtxbridge_style 
     static _Thread_local bool renaming;
     static bool warned;
     if (renaming || style.framework == NVTXBRIDGE_SYCL || style.kind == NVTXBRIDGE_FENCE ||
-        !Py_IsInitialized() || !holds_main_gil() || !rename_function || PyErr_Occurred())
+        !Py_IsInitialized() || !holds_main_gil() || PyErr_Occurred())
+        return NULL;
+    NB_LOCK_TABLES();
+    PyObject *function = Py_XNewRef(rename_function);
+    NB_UNLOCK_TABLES();
+    if (!function)
         return NULL;
     renaming = true;
-    PyObject *function = Py_NewRef(rename_function);
     PyObject *text =
         PyObject_CallFunction(function, "NNss", decode(name), decode(label), nvtxbridge_kind_name(style.kind),
                               nvtxbridge_framework_name(style.framework));
     renaming = false;
     const char *utf8 = text && PyUnicode_Check(text) ? nb_utf8(&text) : NULL;
     char *renamed = utf8 && *utf8 ? nvtxbridge_name(utf8, NVTXBRIDGE_RAW) : NULL;
-    if (!text && !nb_forgive(&warned, "a rename hook")) {
+    if (!text && !nb_suppress_error(&warned, "a rename hook")) {
         /* There is no way to raise it through the host, so it waits for Python as a signal would. */
-        PyObject *error = nb_take_error();
+        PyObject *error = nb_fetch_error();
         if (Py_AddPendingCall(raise_later, error) < 0)
             Py_DECREF(error);
     }
@@ -137,14 +169,19 @@ static char *rename_label(const char *name, const char *label, nvtxbridge_style 
 }
 
 static PyObject *set_rename(PyObject *module, PyObject *function) {
-    Py_XSETREF(rename_function, function == Py_None ? NULL : Py_NewRef(function));
-    nvtxbridge_set_rename(rename_function ? rename_label : NULL);
+    NB_LOCK_TABLES();
+    PyObject *replaced = rename_function;
+    rename_function = function == Py_None ? NULL : Py_NewRef(function);
+    NB_UNLOCK_TABLES();
+    nvtxbridge_set_rename(function == Py_None ? NULL : rename_label);
+    Py_XDECREF(replaced);
     Py_RETURN_NONE;
 }
 
 static PyMethodDef functions[] = {
     {"begin", (PyCFunction)(void (*)(void))begin, METH_FASTCALL, NULL},
     {"end", end, METH_O, NULL},
+    {"is_inside", nb_is_inside, METH_O, NULL},
     {"set_attribute", set_attribute, METH_VARARGS, NULL},
     {"use_vectorcall", use_vectorcall, METH_VARARGS, NULL},
     {"wrap_slot", nb_wrap_slot, METH_VARARGS, NULL},
@@ -159,8 +196,12 @@ PyMODINIT_FUNC PyInit__calls(void) { // NOLINT(bugprone-reserved-identifier)
     nb_listening = nvtxbridge_listening();
     PyObject *module = PyModule_Create(&definition);
     if (module &&
-        (PyModule_AddType(module, &nb_site_type) < 0 || PyModule_AddType(module, &nb_wrapper_type) < 0 ||
-         PyModule_AddType(module, &nb_region_type) < 0))
+        (PyModule_AddType(module, &nb_annotation_type) < 0 ||
+         PyModule_AddType(module, &nb_wrapper_type) < 0 || PyModule_AddType(module, &nb_region_type) < 0))
         Py_CLEAR(module);
+#ifdef Py_GIL_DISABLED
+    if (module)
+        PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED);
+#endif
     return module;
 }

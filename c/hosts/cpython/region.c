@@ -2,6 +2,11 @@
 #include "calls.h"
 #include <frameobject.h>
 
+#if PY_VERSION_HEX < 0x030D0000
+#define Py_BEGIN_CRITICAL_SECTION(object) {
+#define Py_END_CRITICAL_SECTION() }
+#endif
+
 typedef struct {
     uint64_t handle;
     const void *thread;
@@ -57,19 +62,24 @@ static PyObject *region_enter(PyObject *object, PyObject *unused) {
     region *self = (region *)object;
     if (self->name == Py_None)
         return PyErr_Format(PyExc_TypeError, "region() needs a name, unless it decorates a function");
+    bool has_room = false;
     entry entered = {.thread = PyThreadState_Get()};
     if (nb_is_listening()) {
         PyFrameObject *frame = PyEval_GetFrame();
-        const char *label = nb_utf8(&self->name);
+        PyObject *text = Py_NewRef(self->name);
+        const char *label = nb_utf8(&text);
         entered.frame = frame;
         entered.is_span = can_be_suspended(frame);
         entered.handle = entered.is_span ? nvtxbridge_start_span(label, self->style)
                                          : nvtxbridge_begin(label, self->style, NULL, NULL);
+        Py_DECREF(text);
     }
-    if (self->count == self->capacity && !make_room(self))
-        return PyErr_NoMemory();
-    self->entries[self->count++] = entered;
-    return Py_NewRef(object);
+    Py_BEGIN_CRITICAL_SECTION(object);
+    has_room = self->count < self->capacity || make_room(self);
+    if (has_room)
+        self->entries[self->count++] = entered;
+    Py_END_CRITICAL_SECTION();
+    return has_room ? Py_NewRef(object) : PyErr_NoMemory();
 }
 
 /* The newest entry of the calling frame, else of the calling thread, else of all. */
@@ -90,19 +100,22 @@ static Py_ssize_t find_entry(const region *self) {
 
 static PyObject *region_exit(PyObject *object, PyObject *const *arguments, Py_ssize_t count) {
     region *self = (region *)object;
+    entry left = {0};
+    Py_BEGIN_CRITICAL_SECTION(object);
     Py_ssize_t index = self->count > 0 ? find_entry(self) : -1;
     if (index >= 0) {
-        entry left = self->entries[index];
+        left = self->entries[index];
         for (self->count--; index < self->count; index++)
             self->entries[index] = self->entries[index + 1];
-        if (left.handle)
-            (left.is_span ? nvtxbridge_end_span : nvtxbridge_end)(left.handle);
     }
+    Py_END_CRITICAL_SECTION();
+    if (left.handle)
+        (left.is_span ? nvtxbridge_end_span : nvtxbridge_end)(left.handle);
     Py_RETURN_NONE;
 }
 
 static PyObject *decorate(PyObject *function, PyObject *name, uint32_t argb) {
-    PyObject *helper = nb_helper("nvtxbridge._region", "decorate");
+    PyObject *helper = nb_import("nvtxbridge._region", "decorate");
     PyObject *decorated = helper ? PyObject_CallFunction(helper, "OOI", function, name, argb) : NULL;
     Py_XDECREF(helper);
     return decorated;
@@ -117,8 +130,12 @@ static PyObject *region_call(PyObject *object, PyObject *arguments, PyObject *ke
 }
 
 static bool read_colour(PyObject *colour, uint32_t *argb) {
-    static PyObject *to_argb;
-    to_argb = to_argb ? to_argb : nb_helper("nvtxbridge._region", "to_argb");
+    static PyObject *imported;
+    PyObject *to_argb = NB_LOAD(imported);
+    if (!to_argb) {
+        to_argb = nb_import("nvtxbridge._region", "to_argb");
+        NB_STORE(imported, to_argb);
+    }
     PyObject *number = to_argb ? PyObject_CallOneArg(to_argb, colour) : NULL;
     if (number)
         *argb = (uint32_t)PyLong_AsUnsignedLongMask(number);

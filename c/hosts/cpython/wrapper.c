@@ -5,7 +5,7 @@ typedef struct {
     PyObject ob_base;
     vectorcallfunc vectorcall;
     PyObject *wrapped;
-    nb_site *site;
+    nb_annotation *annotation;
     PyObject *reduction; /* what __reduce__ answers */
     PyObject *weak_references;
     int is_method; /* the called object is the first argument */
@@ -14,31 +14,34 @@ typedef struct {
 static PyObject *wrapper_call(PyObject *self, PyObject *const *arguments, size_t flags, PyObject *keywords) {
     wrapper *w = (wrapper *)self;
     Py_ssize_t count = PyVectorcall_NARGS(flags);
-    if (!nb_is_listening() || w->site->closed || count < w->is_method)
+    if (!nb_is_listening() || NB_LOAD(w->annotation->closed) || count < w->is_method)
         return PyObject_Vectorcall(w->wrapped, arguments, flags, keywords);
-    PyObject *first = count > w->is_method ? arguments[w->is_method] : NULL;
-    nb_call call;
+    nb_call call = {.annotation = w->annotation,
+                    .called = w->is_method ? arguments[0] : w->wrapped,
+                    .is_method = w->is_method,
+                    .arguments = arguments + w->is_method,
+                    .count = count - w->is_method,
+                    .keywords = keywords};
     Py_INCREF(self); /* uninstall may happen during the call */
     PyObject *result =
-        nb_enter(w->site, w->is_method ? arguments[0] : w->wrapped, first, &call)
-            ? nb_leave(w->site, call, PyObject_Vectorcall(w->wrapped, arguments, flags, keywords))
-            : NULL;
+        nb_enter(&call) ? nb_leave(&call, PyObject_Vectorcall(w->wrapped, arguments, flags, keywords)) : NULL;
     Py_DECREF(self);
     return result;
 }
 
 static PyObject *wrapper_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     PyObject *wrapped = NULL;
-    PyObject *site = NULL;
+    PyObject *annotation = NULL;
     PyObject *reduction = NULL;
     int is_method = 0;
-    if (!PyArg_ParseTuple(arguments, "OO!pO", &wrapped, &nb_site_type, &site, &is_method, &reduction))
+    if (!PyArg_ParseTuple(arguments, "OO!pO", &wrapped, &nb_annotation_type, &annotation, &is_method,
+                          &reduction))
         return NULL;
     wrapper *w = (wrapper *)type->tp_alloc(type, 0);
     if (w) {
         w->vectorcall = wrapper_call;
         w->wrapped = Py_NewRef(wrapped);
-        w->site = (nb_site *)Py_NewRef(site);
+        w->annotation = (nb_annotation *)Py_NewRef(annotation);
         w->reduction = Py_NewRef(reduction);
         w->is_method = is_method;
     }
@@ -90,7 +93,7 @@ static PyObject *wrapper_copy(PyObject *self, PyObject *memo) {
 
 static int wrapper_traverse(PyObject *self, visitproc visit, void *arg) {
     Py_VISIT(((wrapper *)self)->wrapped);
-    Py_VISIT(((wrapper *)self)->site);
+    Py_VISIT(((wrapper *)self)->annotation);
     Py_VISIT(((wrapper *)self)->reduction);
     return 0;
 }
@@ -101,7 +104,7 @@ static void wrapper_dealloc(PyObject *self) {
     if (w->weak_references)
         PyObject_ClearWeakRefs(self);
     Py_DECREF(w->wrapped);
-    Py_DECREF(w->site);
+    Py_DECREF(w->annotation);
     Py_DECREF(w->reduction);
     Py_TYPE(self)->tp_free(self);
 }

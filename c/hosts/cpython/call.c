@@ -1,0 +1,171 @@
+/* Opens and closes the range of one wrapped call. */
+#include "calls.h"
+
+/* A bit per `outermost` group: this thread is inside one of its calls. */
+static _Thread_local uint64_t open_groups;
+/* A connector's function may call what it is asked about. Such calls get no range. */
+static _Thread_local bool in_callback;
+
+PyObject *nb_is_inside(PyObject *module, PyObject *group) {
+    return PyBool_FromLong((open_groups & PyLong_AsUnsignedLongLongMask(group)) != 0);
+}
+
+static bool is_given(nb_parameter parameter) {
+    return parameter.position >= 0 || parameter.keyword != Py_None;
+}
+
+/* Borrowed. NULL if the call leaves it out. */
+static PyObject *find_argument(const nb_call *call, nb_parameter parameter) {
+    if (parameter.position >= 0 && parameter.position < call->count)
+        return call->arguments[parameter.position];
+    if (!call->keywords || parameter.keyword == Py_None)
+        return NULL;
+    if (PyDict_Check(call->keywords))
+        return PyDict_GetItem(call->keywords, parameter.keyword);
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(call->keywords); i++)
+        if (PyUnicode_Compare(PyTuple_GET_ITEM(call->keywords, i), parameter.keyword) == 0)
+            return call->arguments[call->count + i];
+    return NULL;
+}
+
+static PyObject *call_with_same_arguments(PyObject *function, const nb_call *call) {
+    PyObject *bound = call->is_method ? PyMethod_New(function, call->called) : Py_NewRef(function);
+    if (!bound)
+        return NULL;
+    PyObject *result = call->keywords && PyDict_Check(call->keywords)
+                           ? PyObject_VectorcallDict(bound, call->arguments, call->count, call->keywords)
+                           : PyObject_Vectorcall(bound, call->arguments, call->count, call->keywords);
+    Py_DECREF(bound);
+    return result;
+}
+
+/* Calls a connector's function with `subject` or, if that is NULL, with the call's own arguments. */
+static PyObject *call_back(PyObject *function, const nb_call *call, PyObject *subject) {
+    in_callback = true;
+    PyObject *result =
+        subject ? PyObject_CallOneArg(function, subject) : call_with_same_arguments(function, call);
+    in_callback = false;
+    return result;
+}
+
+/* `result` is NULL before the call. */
+static void wait_for_device(const nb_call *call, PyObject *result) {
+    nb_annotation *annotation = call->annotation;
+    PyObject *subject = result;
+    if (!annotation->waits_on_result) {
+        subject = find_argument(call, annotation->wait_on);
+        if (!subject && is_given(annotation->wait_on))
+            subject = Py_None;
+    }
+    PyObject *done =
+        subject ? PyObject_CallOneArg(annotation->wait, subject) : PyObject_CallNoArgs(annotation->wait);
+    if (!done)
+        nb_suppress_error(&annotation->warned, "waiting for the device");
+    Py_XDECREF(done);
+}
+
+static void wait_before(void *call) {
+    wait_for_device(call, NULL);
+}
+
+/* If the function fails, the label is the name of the subject's type, or the wrapped callable's own. */
+static nb_name ask_name(const nb_call *call, PyObject *subject) {
+    nb_annotation *annotation = call->annotation;
+    PyObject *text = call_back(annotation->name, call, subject);
+    if (text && text != Py_None && !PyUnicode_Check(text)) {
+        PyErr_Format(PyExc_TypeError, "expected a str, got %s", Py_TYPE(text)->tp_name);
+        Py_CLEAR(text);
+    }
+    if (!text && nb_suppress_error(&annotation->warned, "a connector's name function"))
+        text = subject ? PyUnicode_FromString(Py_TYPE(subject)->tp_name) : Py_NewRef(annotation->text);
+    nvtxbridge_label *label =
+        text && text != Py_None ? nvtxbridge_intern(nb_utf8(&text), annotation->style) : NULL;
+    if (label)
+        Py_CLEAR(text);
+    return (nb_name){label, text};
+}
+
+static nb_name fixed_name(nb_annotation *annotation) {
+    nvtxbridge_label *label = NB_LOAD(annotation->label);
+    if (!label) {
+        label = nvtxbridge_intern(PyUnicode_AsUTF8(annotation->text), annotation->style);
+        NB_STORE(annotation->label, label);
+    }
+    return (nb_name){label, label ? NULL : Py_NewRef(annotation->text)};
+}
+
+/* Both fields are NULL only with an exception that must not be suppressed. */
+static nb_name name_call(const nb_call *call) {
+    nb_annotation *annotation = call->annotation;
+    PyObject *subject =
+        is_given(annotation->argument) ? find_argument(call, annotation->argument) : call->called;
+    if (annotation->name == Py_None || !subject)
+        return fixed_name(annotation);
+    nb_name name = nb_name_cache_get(annotation, subject);
+    if (name.label || name.text)
+        return name;
+    if (in_callback)
+        return (nb_name){NULL, Py_NewRef(Py_None)};
+    name = ask_name(call, annotation->per_call ? NULL : subject);
+    if (!annotation->per_call && (name.label || name.text))
+        nb_name_cache_put(annotation, subject, name);
+    return name;
+}
+
+/* 1 if `unless` leaves the call out, 0 if not, and -1 with an exception. */
+static int is_excluded(const nb_call *call) {
+    nb_annotation *annotation = call->annotation;
+    if (PyType_Check(annotation->unless))
+        return call->count > 0 && PyObject_TypeCheck(call->arguments[0], (PyTypeObject *)annotation->unless);
+    if (in_callback)
+        return 1;
+    PyObject *answer = call_back(annotation->unless, call, NULL);
+    int excluded = answer ? PyObject_IsTrue(answer) : -1;
+    Py_XDECREF(answer);
+    return excluded < 0 && nb_suppress_error(&annotation->warned, "a connector's unless function") ? 0
+                                                                                                   : excluded;
+}
+
+bool nb_enter(nb_call *call) {
+    const nb_annotation *annotation = call->annotation;
+    uint64_t *groups = annotation->group ? &open_groups : NULL;
+    if (groups && (*groups & annotation->group))
+        return true;
+    int excluded = annotation->unless == Py_None ? 0 : is_excluded(call);
+    if (excluded)
+        return excluded > 0;
+    nb_name name = name_call(call);
+    nvtxbridge_wait wait = annotation->wait == Py_None || annotation->waits_on_result ? NULL : wait_before;
+    if (name.label) {
+        call->handle = nvtxbridge_begin_interned(name.label, wait, call);
+    } else if (name.text && name.text != Py_None) {
+        call->handle = nvtxbridge_begin(nb_utf8(&name.text), annotation->style, wait, call);
+        Py_DECREF(name.text);
+    } else {
+        Py_XDECREF(name.text);
+        return name.text != NULL;
+    }
+    if (wait && PyErr_Occurred()) {
+        nvtxbridge_end(call->handle);
+        return false;
+    }
+    /* Also when the settings hide this call: its inner calls are the same launch. */
+    if (groups) {
+        *groups |= annotation->group;
+        call->groups = groups;
+    }
+    return true;
+}
+
+PyObject *nb_leave(nb_call *call, PyObject *result) {
+    const nb_annotation *annotation = call->annotation;
+    if (call->groups)
+        *call->groups &= ~annotation->group;
+    if (call->handle && result && annotation->wait != Py_None && nvtxbridge_syncs()) {
+        wait_for_device(call, result);
+        if (PyErr_Occurred())
+            Py_CLEAR(result);
+    }
+    nvtxbridge_end(call->handle);
+    return result;
+}
