@@ -11,7 +11,7 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 from nvtxbridge import _function_names, _hosts, _imports, _wrapping
 from nvtxbridge._kinds import KINDS
-from nvtxbridge._messages import Error, is_from_signal_handler, warn
+from nvtxbridge._messages import describe, is_from_signal_handler, warn
 from nvtxbridge._native import calls, lib
 
 _Parameters = ParamSpec("_Parameters")
@@ -33,10 +33,6 @@ def _kind_number(name: str, *shapes: str) -> int:
 def _group_bit(group: str) -> int:
     """Each thread has 64 flags. Groups past that number share them."""
     return _group_bits.get(group) or _group_bits.setdefault(group, 1 << next(_group_numbers) % 64)
-
-
-def describe(error: Exception) -> str:
-    return str(error) if isinstance(error, Error) else f"{type(error).__name__}: {error}"
 
 
 class Bridge:
