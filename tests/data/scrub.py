@@ -9,7 +9,11 @@ import sys
 PREFIXES = (
     "NVTX_EVENTS",
     "CUPTI_ACTIVITY_KIND_",
+    "CUDA_GRAPH_",
+    "MPI_",
+    "DIAGNOSTIC_EVENT",
     "GENERIC_EVENT",
+    "ENUM_DIAGNOSTIC_",
     "ENUM_CUDA_MEMCPY_OPER",
     "TARGET_INFO_SESSION_START",
 )
@@ -29,7 +33,7 @@ def main(export, fixture):
             database.execute(f"INSERT INTO {table} SELECT * FROM export.{table}")
             columns = [column[1] for column in database.execute(f"PRAGMA table_info({table})")]
             used += [f"SELECT {column} FROM {table}" for column in columns if column in STRING_COLUMNS]
-    wanted = f"id IN ({' UNION '.join(used)}) OR value LIKE 'nvtxbridge.label%'"
+    wanted = f"id IN ({' UNION '.join(used)}) OR value LIKE 'nvtxbridge.%'"
     database.execute(f"INSERT INTO StringIds SELECT * FROM export.StringIds WHERE {wanted}")
     database.execute("INSERT INTO META_DATA_EXPORT SELECT * FROM export.META_DATA_EXPORT WHERE name LIKE '%VERSION%'")
     database.commit()
