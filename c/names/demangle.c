@@ -101,7 +101,21 @@ static nb_demangling demangle_part(nb_text text, plausibility chance, nb_builder
     return NB_REFUSED;
 }
 
+/* __nv_static_27__<an id of the file>__Z4stepv */
+static nb_demangling demangle_static(nb_text label, nb_builder *out) {
+    nb_text symbol = label;
+    while (symbol.length > 3 &&
+           !(nb_starts(symbol, "__Z") && (nb_is_digit(symbol.at[3]) || strchr("NLZ", symbol.at[3]))))
+        symbol = nb_skip(symbol, 1);
+    symbol = nb_skip(symbol, 1);
+    plausibility chance = judge(symbol);
+    nb_demangling outcome = chance >= IF_VALID ? demangle_part(symbol, chance, out) : NB_NOT_MANGLED;
+    return outcome == NB_DEMANGLED ? NB_DEMANGLED_STATIC : outcome;
+}
+
 nb_demangling nb_demangle(nb_text label, nb_builder *out) {
+    if (nb_starts(label, "__nv_static_"))
+        return demangle_static(label, out);
     const char *slash = memchr(label.at, '/', label.length);
     nb_text functor = {label.at, slash ? (size_t)(slash - label.at) : label.length};
     plausibility functor_chance = judge(functor);

@@ -48,8 +48,7 @@ static char *name_of(nb_text label, nvtxbridge_names names) {
     }
     if (outcome == NB_REFUSED)
         return with_hash(nb_cut(full, stem.capacity), label);
-    return nb_shorten(full, outcome == NB_DEMANGLED, &stem) ? with_hash(nb_built(&stem), label)
-                                                            : copy_of(full);
+    return nb_shorten(full, outcome, &stem) ? with_hash(nb_built(&stem), label) : copy_of(full);
 }
 
 static void run_naming(void *context) {

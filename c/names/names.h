@@ -6,7 +6,8 @@
 typedef enum {
     NB_NOT_MANGLED,
     NB_DEMANGLED,
-    NB_REFUSED, /* mangled, but too long or too new for the demangler */
+    NB_DEMANGLED_STATIC, /* without the prefix that nvcc gives a static kernel */
+    NB_REFUSED,          /* mangled, but too long or too new for the demangler */
 } nb_demangling;
 
 /* Writes the C++ name, or for a refused label the identifiers that can be read from it. */
@@ -19,7 +20,7 @@ bool nb_numba_name(nb_text label, nb_builder *out);
 
 /* Writes a short form of a C++ name; false if the text should stay as it is. A compiler wrote the text for
  * certain if it was demangled; otherwise its shape decides. */
-bool nb_shorten(nb_text name, bool demangled, nb_builder *out);
+bool nb_shorten(nb_text name, nb_demangling origin, nb_builder *out);
 
 /* Takes <length><identifier> off the front of the text. Empty if that is not there. */
 nb_text nb_take_source_name(nb_text *text);

@@ -160,6 +160,8 @@ static nb_text take_name(parser *p) {
         return name;
     accept(p, "~");
     if (nb_equals(take_word(p), "operator")) {
+        if (nb_starts(p->rest, " ()") || nb_starts(p->rest, " []")) /* Nsight's spelling */
+            take(p, 1);
         size_t i = 0;
         while (i < NB_COUNT(operators) && !accept(p, operators[i]))
             i++;
@@ -194,7 +196,7 @@ static nb_syntax *parse_component(parser *p) {
         adopt(&head, parse_list(p, '>'));
     head.is_function = head.kind == NB_NAME && accept(p, "(");
     if (head.is_function) {
-        parse_list(p, ')');
+        head.parameters = parse_list(p, ')');
         skip_qualifiers(p);
     }
     nb_syntax *node = new_node(p, head.kind);
@@ -266,10 +268,10 @@ static nb_syntax *parse_list(parser *p, char closer) {
     p->depth--;
     if (peek(p) == closer)
         take(p, 1);
-    else if (peek(p))
+    else if (peek(p) || p->capacity <= NB_LABEL_BYTES)
         p->result.well_formed = false;
     else /* only a label at the length limit has a reason to end early */
-        p->result.well_formed &= p->capacity > NB_LABEL_BYTES;
+        p->result.is_cut_off = true;
     return entities;
 }
 

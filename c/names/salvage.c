@@ -109,6 +109,11 @@ static void write_leading_name(nb_text *text, bool with_scopes, nb_builder *out)
     }
 }
 
+/* Namespaces are seldom capitalized, and another identifier follows them at once. */
+static bool is_scope(nb_text identifier, nb_text rest) {
+    return !nb_is_capital(identifier.at[0]) && nb_take_source_name(&rest).length > 0;
+}
+
 static void write_later_identifiers(nb_text text, nb_builder *out) {
     const char *separator = "<";
     while (text.length > 0) {
@@ -117,7 +122,8 @@ static void write_later_identifiers(nb_text text, nb_builder *out) {
             text = skip_code(text);
         } else if (out->length + 3 + identifier.length > out->capacity) {
             break;
-        } else if (!is_noise(identifier) && !memmem(out->at, out->length, identifier.at, identifier.length)) {
+        } else if (!is_noise(identifier) && !is_scope(identifier, text) &&
+                   !memmem(out->at, out->length, identifier.at, identifier.length)) {
             nb_put(out, separator);
             nb_append(out, identifier);
             separator = ", ";

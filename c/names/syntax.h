@@ -20,6 +20,7 @@ typedef struct nb_syntax {
     long ordinal;      /* a lambda's, or -1 */
     struct nb_syntax
         *children; /* an entity's items, a path's components, a group's entities, template arguments */
+    struct nb_syntax *parameters; /* a function's */
     struct nb_syntax *next;
 } nb_syntax;
 
@@ -27,6 +28,7 @@ typedef struct {
     nb_syntax *functor;
     nb_syntax *tag;   /* after a top-level slash, or NULL */
     bool well_formed; /* every bracket matched, and nothing was left over */
+    bool is_cut_off;  /* at the limit of a label's length */
     bool has_template;
     bool has_artefact; /* a lambda, an anonymous namespace or an ABI tag */
     nb_syntax *nodes;  /* to free */
@@ -40,6 +42,8 @@ static inline const nb_syntax *nb_last(const nb_syntax *node) {
         node = node->next;
     return node;
 }
+
+bool nb_is_keyword(nb_text name);
 
 /* The path that an entity names: a function rather than its return type, a class rather than `const`. */
 const nb_syntax *nb_named_path(const nb_syntax *entity);
@@ -58,5 +62,15 @@ typedef struct {
 } nb_subject;
 
 nb_subject nb_unwrap(const nb_syntax *path);
+
+/* True for a lambda in any compiler's form, or for something inside one. */
+bool nb_is_lambda(const nb_syntax *path);
+/* The first lambda at or below a node, or NULL. */
+const nb_syntax *nb_find_lambda(const nb_syntax *node);
+/* Of wrappers that pass a lambda on inside lambdas of their own, the innermost is the user's. */
+const nb_syntax *nb_innermost_lambda(const nb_syntax *lambda);
+
+/* Whether a compiler printed this text, whose named path is given, and not a person. */
+bool nb_looks_compiled(const nb_parsed *parsed, const nb_syntax *path);
 
 #endif

@@ -1,7 +1,7 @@
 /* What the parts of a C++ name mean: which are the user's, and which only wrap the user's kernel. */
 #include "names/syntax.h"
 
-static bool is_keyword(nb_text name) {
+bool nb_is_keyword(nb_text name) {
     static const char *const keywords[] = {
         "void",   "bool",    "char",     "short",    "int",      "long",     "float",
         "double", "signed",  "unsigned", "const",    "volatile", "auto",     "true",
@@ -19,7 +19,7 @@ bool nb_is_users(const nb_syntax *path) {
     static const char *const libraries[] = {"std",    "__gnu_cxx", "Kokkos", "cuda",
                                             "thrust", "cub",       "RAJA",   "camp"};
     const nb_syntax *root = path->children;
-    return root && !is_sycl(path) && !is_keyword(root->text) &&
+    return root && !is_sycl(path) && !nb_is_keyword(root->text) &&
            !(root->next && nb_is_one_of(root->text, libraries, NB_COUNT(libraries)));
 }
 
@@ -28,7 +28,7 @@ const nb_syntax *nb_named_path(const nb_syntax *entity) {
     for (const nb_syntax *item = entity ? entity->children : NULL; item; item = item->next) {
         /* &(void f<int>(int)) */
         const nb_syntax *path = item->kind == NB_GROUP && !named ? nb_named_path(item->children) : item;
-        if (path && path->kind == NB_PATH && path->children && !is_keyword(path->children->text))
+        if (path && path->kind == NB_PATH && path->children && !nb_is_keyword(path->children->text))
             named = path;
     }
     return named;
@@ -84,6 +84,24 @@ static bool is_policy(const nb_syntax *path) {
     return name.length >= 6 && nb_equals(nb_skip(name, name.length - 6), "Policy");
 }
 
+/* The policy's argument that is no space, schedule or index type. Without namespaces, only its name shows
+ * that. */
+static const nb_syntax *find_tag(const nb_syntax *policy) {
+    bool in_kokkos = nb_equals(policy->children->text, "Kokkos");
+    for (const nb_syntax *entity = nb_last(policy->children)->children; entity; entity = entity->next) {
+        const nb_syntax *path = nb_named_path(entity);
+        if (!path)
+            continue;
+        nb_text name = nb_last(path->children)->text;
+        bool is_member = false; /* of a functor, since Kokkos' spaces and traits are members of no template */
+        for (const nb_syntax *part = path->children; part->next; part = part->next)
+            is_member |= part->is_template;
+        if ((in_kokkos && nb_is_users(path)) || is_member || memmem(name.at, name.length, "Tag", 3))
+            return path;
+    }
+    return NULL;
+}
+
 /* Kokkos' wrappers take the functor first. Kokkos itself and Nsight may print them without namespaces. */
 static bool unwrap_kokkos(const nb_syntax *wrapper, nb_subject *subject) {
     static const char *const patterns[] = {"ParallelFor", "ParallelReduce", "ParallelScan",
@@ -93,8 +111,7 @@ static bool unwrap_kokkos(const nb_syntax *wrapper, nb_subject *subject) {
     if (!functor)
         return false;
     if (nb_is_one_of(wrapper->text, patterns, NB_COUNT(patterns)) && is_policy(policy)) {
-        bool in_kokkos = nb_equals(policy->children->text, "Kokkos"); /* else its spaces look like tags */
-        subject->tag = in_kokkos ? nb_find_users(policy, false) : NULL;
+        subject->tag = find_tag(policy);
     } else if (!nb_equals(wrapper->text, "CombinedFunctorReducer") &&
                !nb_equals(wrapper->text, "CombinedReductionFunctorWrapper") &&
                !nb_equals(wrapper->text, "SYCLFunctionWrapper") &&
@@ -126,4 +143,31 @@ nb_subject nb_unwrap(const nb_syntax *path) {
         subject.was_wrapped = true;
     }
     return subject;
+}
+
+bool nb_is_lambda(const nb_syntax *path) {
+    for (const nb_syntax *component = path->children; component; component = component->next)
+        if (component->kind == NB_LAMBDA)
+            return true;
+    return nb_unwrap(path).lambda >= 0;
+}
+
+const nb_syntax *nb_find_lambda(const nb_syntax *node) {
+    if (node->kind == NB_PATH && node->children && nb_is_lambda(node))
+        return node;
+    for (const nb_syntax *child = node->children; child; child = child->next) {
+        const nb_syntax *found = nb_find_lambda(child);
+        if (found)
+            return found;
+    }
+    return NULL;
+}
+
+const nb_syntax *nb_innermost_lambda(const nb_syntax *lambda) {
+    for (const nb_syntax *component = lambda->children; component; component = component->next) {
+        const nb_syntax *inner = nb_unwrap(lambda).lambda < 0 ? nb_find_lambda(component) : NULL;
+        if (inner)
+            return nb_innermost_lambda(inner);
+    }
+    return lambda;
 }

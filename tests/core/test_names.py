@@ -54,6 +54,10 @@ def name(label, mode="short"):
         f"{LONG}::a_fourth_one::written_by_hand",
         "one_identifier_that_a_person_chose_" * 4,
         f"Kokkos::View::initialization [{LONG}] via memset",
+        f"{LONG}::unpack(remote rows, local columns)",
+        f"{LONG}::interpolate(coarse, fine, weights)",
+        f"second {LONG}::interpolate<3>(coarse, fine)",
+        "__nv_static_is_what_I_call__Zone",
     ],
 )
 def test_a_persons_label_stays(label):
@@ -127,8 +131,133 @@ def test_what_a_person_looks_for_is_kept(label, stem):
     assert re.fullmatch(re.escape(stem) + HASH, name(label))
 
 
+NESTED = "::{lambda()#2}::operator()() const::{lambda()#4}::operator()() const::{lambda(float)#1}"
+# Each case stands for a way to lose the word that tells two kernels apart.
+TOLD_APART = {
+    "a functor inside another": (
+        "N7weather7physics19ElementwiseLauncherILi4ENS0_8PairwiseIfffNS0_5TimesIfEEEESt5arrayIPcLm3EEEE",
+        "ElementwiseLauncher<4, Pairwise<Times>>",
+    ),
+    "among number types and plumbing": (
+        f"void {LONG}::each<lib::CellMetadata<2>, lib::Zip<lib::BFloat16, lib::Float8_e4m3fn, lib::Blend<lib::Half> >,"
+        " lib::OffsetCalculator<3>, lib::Mesh*, lib::LoadWithoutCast>(int)",
+        "each<Zip<Blend>>",
+    ),
+    "a functor behind a launcher's lambda": (
+        "void lib::each<128, lib::run<lib::Binary<float, lib::Times<float> > >(lib::Iter&)::{lambda(int)#1}>(int)",
+        "each<run<Binary<Times>>::lambda#1>",
+    ),
+    "the same without room for the lambda": (
+        "void lib::elementwise_kernel<lib::run_without_any_conversion<lib::CompareWithToleranceFunctor<float> >(int)"
+        "::{lambda(int)#1}>(int)",
+        "elementwise_kernel<CompareWithToleranceFunctor>",
+    ),
+    "a functor given to a call operator": (
+        "void lib::each<8, void lib::Scatter<float>::operator ()<lib::Add>(const T1 &)::[lambda(int) (instance 1)]>(T2)",
+        "each<Scatter::operator ()<Add>::lambda#1>",
+    ),
+    "a library's operator": (
+        "void cub::detail::ReduceKernel<cub::policy_hub<float, cuda::maximum<float> >::Policy900, float*, int,"
+        " cuda::maximum<float>, cub::GridEvenShareState<int>, cuda::std::identity>(float*)",
+        "ReduceKernel<maximum>",
+    ),
+    "a functor that only its scope names": (
+        f"void cub::static_kernel<cub::{LONG}::policy_500_t, long, thrust::fill::functor<thrust::device_ptr<float> > >()",
+        "static_kernel<fill::functor>",
+    ),
+    "a value in a lambda's function": ("ZN7weather7physics5sweepILi1EEEvvEUliE_", "physics::sweep<1>::lambda#1"),
+    "a class in a lambda's function": (
+        "app::sweep<double, app::Upwind>()::<lambda(int)>",
+        "app::sweep<Upwind>::lambda",
+    ),
+    "a value in a lambda's class": ("app::Grid<3>::refine()::<lambda(int)>", "Grid<3>::refine::lambda"),
+    "nested lambdas": (
+        "_ZN3app3lib31vectorised_pointwise_dispatcherILi4EZZZNS0_21smooth_velocity_fieldEvENKUlvE0_clEvENKUlvE0_clEvEUlfE_EEvT0_",
+        "vectorised_pointwise_dispatcher<smooth_velocity_field::lambda#2.2.1>",
+    ),
+    "a long function": (
+        f"void vectorised_pointwise_dispatcher<smooth_the_velocity_field_at_the_walls(){NESTED}>()",
+        "vectoris..spatcher<smooth_the_velocity_field_at_the_walls::lambda#2.4.1>",
+    ),
+    "a longer function": (
+        f"void vectorised_pointwise_dispatcher<smooth_the_velocity_field_at_the_walls_of_the_channel(){NESTED}>()",
+        "smooth_the_velocity_field_at_the_walls_of_the_channel::lambda#2.4.1",
+    ),
+    "a long class": (
+        "void lib::Kernel2<lib_80_tensorop_bf16_s16816gemm_relu_bf16_128x64_64x4_nn_align8_split>(T1::Params)",
+        "lib_80_tensorop_bf16_s16816gemm_relu_bf16_128x64_64x4_nn_align8_split",
+    ),
+    "Nsight's call operator": (
+        "void each<step(int)::[lambda() (instance 2)]::operator ()() const::[lambda(float) (instance 1)]>(T1)",
+        "each<step::lambda#2::lambda#1>",
+    ),
+    "Nsight's return type in an argument": (
+        "void each<(int)4, void app::step<float>(T1)::[lambda(float) (instance 1)]>(T2)",
+        "each<step::lambda#1>",
+    ),
+    "a return type": (
+        "std::enable_if<!T2, void>::type numerics::dense::matvec<double, (bool)0, numerics::dense::Params<double, int>>(T3)",
+        "matvec<double, 0, Params<double, int>>",
+    ),
+    "no return type": (
+        "geometry::bounds(int, geometry::vec<3u, float> const*, int const*, geometry::vec<3u, float>*)",
+        "geometry::bounds",
+    ),
+    "a declaration past the length limit": (
+        "void lib::Launch<lib::Gemm<" + "lib::Shape<128, 64>, " * 900,
+        "lib::Launch<Gemm>",
+    ),
+    "a kernel called kernel": (
+        "void internal::gemvx::kernel<int, double, double, double, false, false, 8, Params<int, Strided<double>>>(int)",
+        "gemvx::kernel<false, false, 8>",
+    ),
+    "a tag inside the functor": (
+        "Kokkos::Impl::ParallelFor<Kokkos::Impl::Init<app::Cell>,"
+        " Kokkos::RangePolicy<Kokkos::Impl::Init<app::Cell>::ZeroTag>, Kokkos::Cuda>",
+        "Init<Cell>/Init::ZeroTag",
+    ),
+    "a tag without namespaces": ("ParallelFor<Pair<Cuda>, RangePolicy<Cuda, TagForce>, Cuda>", "Pair<Cuda>/TagForce"),
+    "a const lambda": ("const app::step()::<lambda(int)>", "app::step::lambda"),
+    "nvcc's static prefix": ("__nv_static_10__8_tmpxft_0_unit__Z4stepIZ4mainEUliE_EvT_", "step<main::lambda#1>"),
+}
+
+
+@pytest.mark.parametrize(("label", "stem"), TOLD_APART.values(), ids=TOLD_APART)
+def test_the_word_that_tells_kernels_apart_is_kept(label, stem):
+    assert re.fullmatch(re.escape(stem) + HASH, name(label))
+
+
+@pytest.mark.parametrize(
+    ("label", "stem"),
+    [
+        (
+            f"void {LONG}::each<4, lib::Fill<float>, std::array<char*, 1ul> >(int)",
+            "each<4, Fill<float>, array<char*, 1ul>>",
+        ),
+        (
+            "void lib::Kernel2<lib_80_tensorop_s1688gemm_64x64_32x6_nt_align4>(T1::Params, int, int)",
+            "Kernel2<lib_80_tensorop_s1688gemm_64x64_32x6_nt_align4>",
+        ),
+        (f"{LONG}::Loop<app::apply<Kokkos::OpenMP, lib::Half, app::Mesh*>()::<lambda(int)> >", "Loop<apply::lambda>"),
+        (
+            f"{LONG}::search_in_every_work_group_of_the_whole_device_krn<lib::Maximum<float>, sycl::minimum<long>, true, true>",
+            "search_in_every_work_group_of_the_whole_device_krn<Maximum>",
+        ),
+    ],
+)
+def test_a_name_that_has_its_word_gains_no_other(label, stem):
+    assert re.fullmatch(re.escape(stem) + HASH, name(label))
+
+
 def test_the_hash_never_changes():
     assert name("Z4mainEUliE0_") == "main::lambda#2 ~ul87w5"
+    assert name("ZN7weather7physics5sweepILi1EEEvvEUliE_").endswith(" ~ymyuud")
+
+
+def test_a_kernels_full_name_is_free_of_what_differs_between_builds():
+    for symbol in ("_ZN20_GLOBAL__N__{}4stepEPf", "__nv_static_10__{}_unit__Z4stepPf"):
+        (full,) = {name(symbol.format(build), "full") for build in ("b4f6f56c", "0a1b2c3d")}
+        assert full.endswith("step(float*)")
 
 
 @pytest.mark.parametrize(
