@@ -15,6 +15,7 @@ import nvtxbridge
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from importlib.machinery import ModuleSpec
     from types import ModuleType
 
 _NEEDED = ("pluggy", "_cffi_backend")
@@ -40,18 +41,20 @@ def dependency(name: str) -> ModuleType:
     private = f"nvtxbridge.{name}"
     if not lender:
         sys.modules[private] = importlib.import_module(name)
-    elif _Finder not in sys.meta_path:
-        sys.meta_path = [*sys.meta_path, _Finder]  # type: ignore[list-item]
+    elif _finder not in sys.meta_path:
+        sys.meta_path = [*sys.meta_path, _finder]
     return importlib.import_module(private)
 
 
 class _Finder:
-    @staticmethod
-    def find_spec(name: str, path: object = None, target: object = None) -> object:
+    def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         from importlib.machinery import PathFinder
 
         is_needed = name.startswith("nvtxbridge.") and name.partition(".")[2] in _NEEDED
         return PathFinder.find_spec(name, lender) if is_needed else None
+
+
+_finder = _Finder()
 
 
 def _source() -> str:
