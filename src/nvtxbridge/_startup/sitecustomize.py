@@ -15,9 +15,9 @@ def _run_users_sitecustomize():
     sys.modules[__name__] = blank = type(sys)(__name__)
     try:
         (getattr(importlib, "reload", None) or reload)(blank)  # type: ignore[name-defined] # noqa: F821
-    except ImportError as error:
+    except Exception:
         sys.modules[__name__] = _THIS
-        if __name__ not in str(error):
+        if hasattr(blank, "__file__"):  # otherwise the user has none
             raise
 
 
@@ -68,6 +68,8 @@ def _start_the_bridge():
         from nvtxbridge import _install
 
         getattr(_install, "start_under_launcher", _install.install)()  # version 0.1 has only install()
+    except ImportError:  # as in the Python inside ncu, which has only a part of the standard library
+        pass
     except Exception as error:
         sys.stderr.write("nvtxbridge: no connector is attached in " + sys.executable + ": " + str(error) + "\n")
 
