@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
+import cupy
+
 import nvtxbridge
 
 # These reach CUB, Thrust or cuBLAS, or launch from compiled code, past the kernel types' __call__.
@@ -33,14 +35,7 @@ LAUNCHES_NOTHING = re.compile(
 )
 
 
-@nvtxbridge.hookimpl
-def nvtxbridge_connectors() -> list[nvtxbridge.Connector]:
-    return [nvtxbridge.Connector(name="cupy", modules=("cupy",), attach=attach)]
-
-
 def attach(bridge: nvtxbridge.Bridge) -> None:
-    import cupy
-
     if int(cupy.__version__.partition(".")[0]) < 13:
         raise nvtxbridge.Error(f"CuPy {cupy.__version__} is not supported; it needs 13 or later")
 
@@ -50,17 +45,17 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
             stream.synchronize()
 
     wrap = functools.partial(bridge.wrap, wait=wait, outermost=True)
-    _wrap_kernels(bridge, wrap, cupy)
-    _wrap_libraries(bridge, wrap, cupy)
+    _wrap_kernels(bridge, wrap)
+    _wrap_libraries(bridge, wrap)
     wrap(cupy.ndarray, "get", name="cupy copy to host", kind="copy")
     wrap(cupy.ndarray, "set", name="cupy copy to device", kind="copy")
     wrap(cupy._core, "array", name="cupy copy to device", kind="copy", unless=cupy.ndarray)
     bridge.wrap(cupy.cuda.compiler, "_compile_module_with_cache", name="compile cupy kernel", kind="compile")
     if bridge.wants("memory"):
-        _count_memory(bridge, cupy)
+        _count_memory(bridge)
 
 
-def _wrap_kernels(bridge: nvtxbridge.Bridge, wrap: Any, cupy: ModuleType) -> None:
+def _wrap_kernels(bridge: nvtxbridge.Bridge, wrap: Any) -> None:
     core = cupy._core
     for kernel_type in (
         cupy.ufunc,
@@ -74,8 +69,11 @@ def _wrap_kernels(bridge: nvtxbridge.Bridge, wrap: Any, cupy: ModuleType) -> Non
         wrap(kernel_type, "__call__", name=lambda kernel: kernel.name)
     wrap(cupy.cuda.Function, "__call__", name="cupy.cuda.Function")  # it keeps no name
 
+    def jit_name(kernel: Any) -> str:
+        return bridge.function_name(kernel, lambda kernel: kernel._func)
+
     def wrap_jit(module: ModuleType) -> None:
-        wrap(module._JitRawKernel, "__call__", name=lambda kernel: kernel._func.__qualname__)
+        wrap(module._JitRawKernel, "__call__", name=jit_name)
 
     bridge.when_imported("cupyx.jit._interface", wrap_jit)
 
@@ -88,7 +86,7 @@ def _launching(owner: object) -> list[str]:
     ]
 
 
-def _wrap_libraries(bridge: nvtxbridge.Bridge, wrap: Any, cupy: ModuleType) -> None:
+def _wrap_libraries(bridge: nvtxbridge.Bridge, wrap: Any) -> None:
     def wrap_all(owner: object, prefix: str, names: Iterable[str]) -> None:
         for name in names:
             if hasattr(owner, name):
@@ -126,14 +124,15 @@ def _wrap_libraries(bridge: nvtxbridge.Bridge, wrap: Any, cupy: ModuleType) -> N
     bridge.when_imported("cupy.cuda.cufft", wrap_plans)
 
 
-def _count_memory(bridge: nvtxbridge.Bridge, cupy: Any) -> None:
+def _count_memory(bridge: nvtxbridge.Bridge) -> None:
     pool = cupy.get_default_memory_pool()
 
     class Sampler(cupy.cuda.MemoryHook):
         name = f"nvtxbridge-{id(bridge)}"
 
+        @bridge.guard
         def malloc_postprocess(self, *, device_id: int, **_: object) -> None:
-            with contextlib.suppress(Exception):  # it would surface in the user's allocation, as after a fork
+            with contextlib.suppress(cupy.cuda.runtime.CUDARuntimeError):  # as after a fork
                 if device_id == cupy.cuda.runtime.getDevice():  # the pool answers only for that one
                     bridge.counter(f"memory cupy pool {device_id}", pool.used_bytes())
 

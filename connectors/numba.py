@@ -1,73 +1,112 @@
 """numba's compiled functions and ufuncs, and numba-cuda's kernels."""
 
-import threading
+import functools
+import re
+from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
+import numba
+
 import nvtxbridge
 
-
-@nvtxbridge.hookimpl
-def nvtxbridge_connectors() -> list[nvtxbridge.Connector]:
-    return [nvtxbridge.Connector(name="numba", modules=("numba",), attach=attach)]
-
-
-def python_name(dispatcher: Any) -> str:
-    return str(dispatcher.py_func.__qualname__)
+# In the names of jitclasses and of functions as arguments. They differ in every run.
+ADDRESS = re.compile(r" at 0x[0-9a-f]+|#[0-9a-f]+(?=<)")
 
 
 def attach(bridge: nvtxbridge.Bridge) -> None:
-    import numba
-
     if numba.version_info.short < (0, 59):
         raise nvtxbridge.Error(f"numba {numba.__version__} is not supported; it needs 0.59 or later")
     from numba.core.registry import CPUDispatcher
     from numba.np.ufunc.dufunc import DUFunc
     from numba.np.ufunc.gufunc import GUFunc
 
-    bridge.wrap(CPUDispatcher, "__call__", name=python_name)
-    # An argument's __array_ufunc__ may call the ufunc again, for the same launch.
-    bridge.wrap(DUFunc, "__call__", name=lambda ufunc: python_name(ufunc._dispatcher), outermost=True)
-    bridge.wrap(GUFunc, "__call__", name=lambda ufunc: python_name(ufunc.gufunc_builder), outermost=True)
+    name = functools.partial(_name, bridge)
+    bridge.wrap(CPUDispatcher, "__call__", name=name)
+    for ufunc_type in (DUFunc, GUFunc):
+        # An argument's __array_ufunc__ may call the ufunc again, for the same launch.
+        bridge.wrap(ufunc_type, "__call__", name=name, outermost=True)
     _mark_compilation(bridge)
     bridge.when_imported("numba.cuda.dispatcher", lambda module: _attach_cuda(bridge, module))
 
 
+def _python_function(compiled: Any) -> Any:
+    holder = getattr(compiled, "gufunc_builder", None) or getattr(compiled, "_dispatcher", compiled)
+    return getattr(holder, "py_func", None) or getattr(holder, "_pyfunc", None)
+
+
+def _name(bridge: nvtxbridge.Bridge, compiled: Any) -> str:
+    return bridge.function_name(compiled, _python_function)
+
+
+def _compile_label(name: str, types: Iterable[object]) -> str:
+    return f"compile {name}({ADDRESS.sub('', ', '.join(map(str, types)))})"
+
+
+def _argument_types(signature: Any) -> tuple[Any, ...]:
+    from numba.core.sigutils import normalize_signature
+
+    try:
+        return tuple(getattr(signature, "args", None) or normalize_signature(signature)[0])
+    except Exception:  # numba-cuda has types of its own, and a bad signature is for numba to report
+        return signature if isinstance(signature, tuple) else ()
+
+
+def _type_of(value: object) -> object:
+    try:
+        return numba.typeof(value)
+    except Exception:  # for numba to report, after it has loaded its extensions
+        return type(value).__name__
+
+
 def _mark_compilation(bridge: nvtxbridge.Bridge) -> None:
-    from numba.core import event
+    """numba's compile event leaves out its start-up and loads from its cache, so its methods are wrapped."""
+    from numba.core import ccallback, dispatcher
+    from numba.core.compiler_lock import global_compiler_lock
+    from numba.np.ufunc import dufunc, gufunc, ufuncbuilder
 
-    class Listener(event.Listener):
-        def __init__(self) -> None:
-            self.handles: dict[tuple[int, int], int] = {}
+    def label(compiled: Any, types: Iterable[object]) -> str | None:
+        is_helper = str(_python_function(compiled).__module__).partition(".")[0] == "numba"
+        if is_helper and global_compiler_lock.is_locked():  # part of the compilation that needs it
+            return None
+        return _compile_label(_name(bridge, compiled), types)
 
-        def on_start(self, compilation: Any) -> None:
-            function = getattr(compilation.data["dispatcher"], "py_func", None)
-            label = f"compile {getattr(function, '__qualname__', 'a lifted block')}"
-            self.handles[threading.get_ident(), id(compilation.data)] = bridge.begin(label, "compile")
+    def for_call(compiled: Any, *values: object, **_: object) -> str | None:
+        return label(compiled, map(_type_of, values))
 
-        def on_end(self, compilation: Any) -> None:
-            bridge.end(self.handles.pop((threading.get_ident(), id(compilation.data)), 0))
+    def for_signature(compiled: Any, sig: object, *_: object, **__: object) -> str | None:
+        types = _argument_types(sig)
+        is_marked = bridge.is_inside("numba call") and not global_compiler_lock.is_locked()
+        return None if is_marked or types in getattr(compiled, "overloads", ()) else label(compiled, types)
 
-    listener = Listener()
-    event.register("numba:compile", listener)
-    # During a compilation the listener stays, to close that range. Detached, it opens no other.
-    bridge.on_uninstall(lambda: listener.handles or event.unregister("numba:compile", listener))
+    def for_ufunc(ufunc: Any, signature: object, *_: object, **__: object) -> str | None:
+        return label(ufunc, _argument_types(signature))
 
-    # Ufuncs compile through a dispatcher of their own, which sends no event.
-    from numba.np.ufunc.ufuncbuilder import UFuncDispatcher
+    def for_build(ufunc: Any) -> str | None:
+        return f"compile {_name(bridge, ufunc)} loops"
 
-    bridge.wrap(UFuncDispatcher, "compile", name=_compile_name, kind="compile")
-
-
-def _compile_name(dispatcher: Any) -> str:
-    return f"compile {python_name(dispatcher)}"
+    wrap = functools.partial(bridge.wrap, kind="compile", per_call=True)
+    wrap(dispatcher.Dispatcher, "_compile_for_args", name=for_call, outermost="numba call")
+    wrap(dispatcher.Dispatcher, "compile", name=for_signature)
+    wrap(ccallback.CFunc, "compile", name=lambda callback: label(callback, callback._sig.args))
+    wrap(dufunc.DUFunc, "_compile_for_argtys", name=for_ufunc, outermost="numba ufunc")
+    wrap(gufunc.GUFunc, "add", name=for_ufunc, outermost="numba ufunc")
+    wrap(gufunc.GUFunc, "build_ufunc", name=for_build)
+    wrap(ufuncbuilder.UFuncDispatcher, "compile", name=for_ufunc, outermost="numba ufunc")
+    for lifted in (dispatcher.LiftedLoop, dispatcher.LiftedWith):
+        bridge.wrap(lifted, "compile", name="compile a lifted block", kind="compile")
 
 
 def _attach_cuda(bridge: nvtxbridge.Bridge, module: ModuleType) -> None:
-    bridge.wrap(module._Kernel, "launch", name=_kernel_name, wait=bridge.wait_for_cuda)
-    bridge.wrap(module.CUDADispatcher, "compile", name=_compile_name, kind="compile")
+    def kernel_name(kernel: Any) -> str:
+        # A kernel loaded from numba's cache has only its mangled symbol, which the name rules decode.
+        return _name(bridge, kernel) if hasattr(kernel, "py_func") else str(kernel.entry_name)
 
+    def compile_name(dispatcher: Any, sig: object) -> str | None:
+        types = _argument_types(sig)
+        return None if types in dispatcher.overloads else _compile_label(_name(bridge, dispatcher), types)
 
-def _kernel_name(kernel: Any) -> str:
-    # A kernel loaded from numba's cache has only its mangled symbol, which the name rules decode.
-    return python_name(kernel) if hasattr(kernel, "py_func") else str(kernel.entry_name)
+    # numba-cuda links and launches through cuda.core, whose connector must not mark that again.
+    wrap = functools.partial(bridge.wrap, outermost="cuda.core")
+    wrap(module._Kernel, "launch", name=kernel_name, wait=bridge.wait_for_cuda, wait_on="stream")
+    wrap(module.CUDADispatcher, "compile", name=compile_name, per_call=True, kind="compile")

@@ -2,74 +2,78 @@
 
 import functools
 import threading
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
+import triton
+
 import nvtxbridge
-
-
-@nvtxbridge.hookimpl
-def nvtxbridge_connectors() -> list[nvtxbridge.Connector]:
-    return [nvtxbridge.Connector(name="triton", modules=("triton",), attach=attach)]
 
 
 class _Launch(threading.local):
     handle = 0
 
 
-def _wait(bridge: nvtxbridge.Bridge) -> None:
-    import torch
-
-    # PyTorch captures graphs on non-blocking streams, which only PyTorch can tell of.
-    if not torch.cuda.is_current_stream_capturing():
-        bridge.wait_for_cuda()
-
-
 def attach(bridge: nvtxbridge.Bridge) -> None:
-    import triton
-
     runtime: Any = getattr(getattr(triton, "knobs", None), "runtime", None)
     if not hasattr(getattr(runtime, "launch_enter_hook", None), "add"):
         raise nvtxbridge.Error(f"Triton {triton.__version__} is not supported; it needs 3.5 or later")
     launch = _Launch()
 
-    def close() -> None:
-        handle, launch.handle = launch.handle, 0
-        bridge.end(handle)
-
-    def enter(metadata: Any) -> None:
-        if bridge.wants("sync"):
-            _wait(bridge)
+    @bridge.guard
+    def before_launch(metadata: Any) -> None:
+        if bridge.is_inside("triton"):  # as inside Inductor's launcher, which the torch connector marks
+            return
         # Not metadata.get(), which would run the kernel's own launch_metadata function.
-        launch.handle = bridge.begin(metadata.data["name"] if metadata else "triton kernel")
+        known = metadata.data if metadata else {}
+        wait = functools.partial(bridge.wait_for_cuda, known.get("stream"))
+        launch.handle = bridge.begin(known.get("name", "triton kernel"), wait=wait)
 
-    def leave(metadata: Any) -> None:
-        if launch.handle and bridge.wants("sync"):
-            _wait(bridge)
-        close()
+    @bridge.guard
+    def after_launch(metadata: Any = None) -> None:
+        if handle := launch.handle:
+            launch.handle = 0
+            bridge.end(handle)
 
-    def guard_launcher(driver: ModuleType) -> None:
+    def close_failed_launches(driver: ModuleType) -> None:
         """Triton skips the exit hook when a launch fails."""
         launcher, original = driver.CudaLauncher, driver.CudaLauncher.__call__
 
         @functools.wraps(original)
-        def guarded(*args: Any, **kwargs: Any) -> Any:
+        def closing(*args: Any, **kwargs: Any) -> Any:
             try:
                 return original(*args, **kwargs)
-            finally:
-                close()
+            except BaseException:
+                after_launch()
+                raise
 
         def restore() -> None:
-            if launcher.__call__ is guarded:
+            if launcher.__call__ is closing:
                 launcher.__call__ = original
 
-        launcher.__call__ = guarded
+        launcher.__call__ = closing
         bridge.on_uninstall(restore)
 
-    enter_hooks, exit_hooks = runtime.launch_enter_hook, runtime.launch_exit_hook
-    enter_hooks.add(enter)
-    exit_hooks.add(leave)
-    bridge.on_uninstall(lambda: (enter_hooks.remove(enter), exit_hooks.remove(leave)))
-    bridge.when_imported("triton.backends.nvidia.driver", guard_launcher)
+    _add_unlisted(bridge, runtime.launch_enter_hook, before_launch, is_first=False)
+    _add_unlisted(bridge, runtime.launch_exit_hook, after_launch, is_first=True)
+    bridge.when_imported("triton.backends.nvidia.driver", close_failed_launches)
     if hasattr(triton.JITFunction, "_do_compile"):
         bridge.wrap(triton.JITFunction, "_do_compile", name=lambda kernel: f"compile {kernel.__name__}", kind="compile")
+
+
+def _add_unlisted(bridge: nvtxbridge.Bridge, chain: Any, hook: Callable[..., object], *, is_first: bool) -> None:
+    """Inductor gives up its static launcher when a chain lists a hook. So the chain's class calls this one."""
+    original: Any = type(chain)
+
+    class HookChain(original):
+        def __call__(self, metadata: Any = None, *args: Any, **kwargs: Any) -> None:
+            if is_first:
+                hook(metadata)
+            if self.calls:
+                super().__call__(metadata, *args, **kwargs)
+            if not is_first:
+                hook(metadata)
+
+    chain.__class__ = HookChain
+    bridge.on_uninstall(lambda: setattr(chain, "__class__", original))

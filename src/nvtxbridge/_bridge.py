@@ -76,7 +76,7 @@ class Bridge:
         per_call: `name` runs at every call, and gets the call's own arguments, `self` included.
         wait: waits for the device; called before and after the launch when `sync` is on.
         wait_on: a position or a keyword. `wait` gets that argument, or None if the call leaves it out. With
-            "return", `wait` gets the result, and is called only afterwards.
+            "self" it gets the called object. With "return" it gets the result, and is called only afterwards.
         outermost: no range while the thread is inside another call of the same group. True stands for the
             group that has this connector's name; connectors that give the same name share a group.
         unless: no range when the first argument is of this type, or when this function, which gets the call's
@@ -170,9 +170,19 @@ class Bridge:
         """Whether the settings ask for a kind of event, such as "memory", or for "sync"."""
         return bool(lib.nvtxbridge_syncs() if what == "sync" else lib.nvtxbridge_shows(_kind_number(what)))
 
-    def wait_for_cuda(self) -> None:
-        """Wait for the current CUDA context, unless it captures a graph. Made to be passed as `wait`."""
-        lib.nvtxbridge_cuda_wait()
+    def wait_for_cuda(self, stream: Any = None) -> None:
+        """Wait for a CUDA stream or, without one, for the current context, unless it captures a graph. Made to be
+        passed as `wait`.
+
+        stream: a stream's address, or an object with `__cuda_stream__`. Give it where you can: the context does not
+            know that a non-blocking stream is capturing, and waiting for it then makes the capture fail.
+        """
+        if described := getattr(stream, "__cuda_stream__", None):
+            _version, stream = described() if callable(described) else described
+        if isinstance(stream, int) and stream:
+            lib.nvtxbridge_cuda_wait_stream(stream)
+        else:
+            lib.nvtxbridge_cuda_wait()
 
     def when_imported(self, module: str, attach: Callable[[ModuleType], object]) -> None:
         """Call `attach(module)` once the program has imported it. For parts of a framework that are slow to

@@ -1,5 +1,6 @@
 """Names for kernels that are Python functions, which differ only by module when two modules use the same name."""
 
+import contextlib
 import sys
 from collections.abc import Callable
 from typing import Any
@@ -23,6 +24,24 @@ def _member(owner: object, path: list[str]) -> object:
     return owner.__func__ if type(owner) is staticmethod else owner
 
 
+def _package_of(thing: object) -> str:
+    return _module_of(thing).partition(".")[0]
+
+
+def _has_namesake(kernel: object, function_of: Callable[[Any], Any], module: str, plain: str) -> bool:
+    path, framework = plain.split("."), _package_of(type(kernel))
+    for imported in sys.modules.copy().values():
+        member = _member(imported, path)
+        if member is None or _package_of(type(member)) != framework:
+            continue
+        with contextlib.suppress(AttributeError):  # one of the framework's objects, but no kernel
+            other = function_of(member)
+            # The framework's own helpers do not rename the user's functions.
+            if other.__qualname__ == plain and _module_of(other) != module and _package_of(other) != framework:
+                return True
+    return False
+
+
 class FunctionNames:
     """A name depends on which kernels are defined, not on which ran first, so ranks and runs agree on it."""
 
@@ -36,18 +55,6 @@ class FunctionNames:
         if known := self._names.get((module, plain)):
             return known
         # The owner decides where no search can: for a local function, and for a module imported after the first call.
-        is_unique = module in _SCRIPT or not self._has_namesake(kernel, function_of, module, plain)
+        is_unique = module in _SCRIPT or not _has_namesake(kernel, function_of, module, plain)
         is_plain = is_unique and self._owners.setdefault(plain, module) == module
         return self._names.setdefault((module, plain), plain if is_plain else f"{module}.{plain}")
-
-    @staticmethod
-    def _has_namesake(kernel: object, function_of: Callable[[Any], Any], module: str, plain: str) -> bool:
-        path = plain.split(".")
-        package = type(kernel).__module__.partition(".")[0]
-        members = [_member(imported, path) for imported in sys.modules.copy().values()]
-        for other in (function_of(member) for member in members if type(member) is type(kernel)):
-            is_namesake = getattr(other, "__qualname__", None) == plain and _module_of(other) != module
-            # The framework's own helpers do not rename the user's functions.
-            if is_namesake and _module_of(other).partition(".")[0] != package:
-                return True
-        return False

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from nvtxbridge._calls import Annotation
 
 _ABSENT = object()
+_SELF = -2  # NB_SELF, the position of the called object
 _NEVER_BIND = (types.MethodType,) if sys.version_info >= (3, 14) else (types.MethodType, functools.partial)
 
 
@@ -54,6 +55,8 @@ def find_parameter(owner: object, attribute: str, which: int | str | None) -> tu
     """A parameter's position (not counting `self`; -1 for none) and its keyword, given either one."""
     if which is None:
         return -1, None
+    if which == "self":
+        return _SELF, None
     if not isinstance(which, (int, str)) or isinstance(which, bool) or (isinstance(which, int) and which < 0):
         raise TypeError(f"an argument is given by its position, from 0, or by its keyword, not by {which!r}")
     import inspect  # slow to import, and seldom needed

@@ -1,5 +1,8 @@
+import contextlib
 import json
+import sqlite3
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -130,3 +133,71 @@ def test_sync_waits_for_numba_cuda_and_triton():
     launches, kernels = load("launches"), load("kernels")
     assert row(kernels, "smooth").min_ns > 3 * row(launches, "smooth").min_ns
     assert row(kernels, "clamp").count == 10 and row(kernels, "clamp").min_ns > row(launches, "clamp").min_ns
+
+
+def kernel_time(export):
+    with contextlib.closing(sqlite3.connect(export)) as tables:
+        return tables.execute("select sum(end - start) from CUPTI_ACTIVITY_KIND_KERNEL").fetchone()[0]
+
+
+def test_a_jax_training_step_has_its_name(under_nsys):
+    need_module("jax")
+    variables = {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+    _, report = under_nsys("-c", "cudaProfilerApi", sys.executable, PROGRAMS / "jax_training.py", env=variables)
+    named = sum(row.gpu_ns for row in report.rows if row.kind == "kernel") / kernel_time("out.sqlite")
+    print(f"{named:.2%} of the kernel time has a function's or an operation's name")
+    assert counts(report, "kernel") == {"train_step": 10, "jax.add": 10} and not counts(report, "compile")
+    assert 0.99 <= named <= 1
+
+
+def test_cuda_core_kernels_have_their_names_and_sync_spares_a_capture(under_nsys):
+    need_module("cuda.core")
+    done, report = under_nsys("--sync", sys.executable, PROGRAMS / "cuda_core_app.py")
+    assert "result: 2.0" in done.stdout and counts(report, "kernel") == {"spin": 1, "void bump<float>(float*)": 2}
+    assert row(report, "spin").total_ns > row(report, "spin").gpu_ns > 20e6 and counts(report, "compile")
+
+
+@pytest.mark.parametrize("package", ["numba", "numba_cuda_mlir"])
+def test_a_numba_kernel_is_marked_once_though_cuda_core_launches_it(under_nsys, package):
+    need_module("numba_cuda" if package == "numba" else package)
+    done, report = under_nsys("--sync", sys.executable, PROGRAMS / "numba_cuda_app.py", package)
+    assert "result: 3.0" in done.stdout and counts(report, "kernel") == {"bump": 3} and row(report, "bump").gpu_ns
+    assert [(name.partition("(")[0], count) for name, count in counts(report, "compile").items()] == [
+        ("compile bump", 1)
+    ]
+    assert "the program goes on" not in done.stderr
+
+
+def test_warp_kernels_have_their_names(under_nsys):
+    need_module("warp")
+    done, report = under_nsys("--sync", sys.executable, PROGRAMS / "warp_app.py", env={"WARP_CACHE_PATH": "cache"})
+    assert counts(report, "kernel") == {"bump": 3, "tiled": 1, "square": 1, "square backward": 1}
+    assert "gradient [8. 8. 8. 8.]" in done.stdout and row(report, "square backward").gpu_ns
+
+
+def test_triton_leaves_inductor_its_static_launcher_and_syncs_beside_a_capture():
+    need_module("triton"), need_module("torch")
+    done = python(
+        """
+        import nvtxbridge, torch, triton, triton.language as tl
+        from torch._inductor.runtime.triton_heuristics import StaticTritonCompileResult
+        from torch._inductor.codecache import PyCodeCache
+
+        @triton.jit
+        def bump(values):
+            tl.store(values, tl.load(values) + 1)
+
+        nvtxbridge.install("triton", output="out", sync=True)
+        values, graph = torch.zeros(8, device="cuda"), torch.cuda.CUDAGraph()
+        bump[(1,)](values)
+        with torch.cuda.graph(graph):
+            bump[(1,)](values)
+        graph.replay()
+        print(torch.compile(lambda values: values * 2 + 1)(values)[0].item())
+        kernels = [member for module in PyCodeCache.modules for member in vars(module).values()]
+        results = [result for kernel in kernels for result in getattr(kernel, "compile_results", [])]
+        print({isinstance(result, StaticTritonCompileResult) for result in results})
+    """,
+        env={"TORCHINDUCTOR_CACHE_DIR": Path("cache").absolute(), "TORCHINDUCTOR_COMPILE_THREADS": 1},
+    )
+    assert done.stdout == "5.0\n{True}\n" and counts(load("out"), "kernel") == {"bump": 2}

@@ -13,7 +13,8 @@ import weakref
 import pytest
 
 import nvtxbridge
-from support import complaints, counts, tree
+import support
+from support import PROGRAMS, complaints, counts, tree
 
 
 class Kernel:
@@ -427,3 +428,7 @@ def test_connectors_share_a_group_by_its_name(bridge, plug):
         )
         solve(1)
     assert tree(run.report) == {"outer": 1, "solve": 1}
+
+
+def test_threads_share_wrappers_while_objects_die_and_the_connector_comes_and_goes():
+    assert support.run(sys.executable, PROGRAMS / "threaded_calls.py").stdout.startswith("ok")

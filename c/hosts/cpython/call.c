@@ -11,11 +11,13 @@ PyObject *nb_is_inside(PyObject *module, PyObject *group) {
 }
 
 static bool is_given(nb_parameter parameter) {
-    return parameter.position >= 0 || parameter.keyword != Py_None;
+    return parameter.position != -1 || parameter.keyword != Py_None;
 }
 
 /* Borrowed. NULL if the call leaves it out. */
 static PyObject *find_argument(const nb_call *call, nb_parameter parameter) {
+    if (parameter.position == NB_SELF)
+        return call->called;
     if (parameter.position >= 0 && parameter.position < call->count)
         return call->arguments[parameter.position];
     if (!call->keywords || parameter.keyword == Py_None)

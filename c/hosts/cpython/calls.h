@@ -19,8 +19,9 @@ extern pthread_mutex_t nb_tables_mutex;
 #define NB_STORE(place, value) __atomic_store_n(&(place), value, __ATOMIC_RELEASE)
 
 /* A parameter of a wrapped callable. Positions do not count `self`. */
+enum { NB_SELF = -2 };
 typedef struct {
-    Py_ssize_t position; /* -1 if it has none */
+    Py_ssize_t position; /* -1 if it has none, or NB_SELF */
     PyObject *keyword;   /* None if it has none */
 } nb_parameter;
 

@@ -1,0 +1,23 @@
+"""cuda.core, which launches through a function whose argument is the kernel."""
+
+from typing import Any
+
+import cuda.core
+from cuda.bindings import driver
+
+import nvtxbridge
+
+
+def attach(bridge: nvtxbridge.Bridge) -> None:
+    if not hasattr(cuda.core, "launch"):
+        raise nvtxbridge.Error(f"cuda.core {cuda.core.__version__} is not supported; it needs 0.5 or later")
+    # Frameworks that launch through cuda.core join this group, so that their launches are marked once.
+    wait = bridge.wait_for_cuda
+    bridge.wrap(cuda.core, "launch", argument="kernel", name=_symbol, wait=wait, wait_on="stream", outermost=True)
+    bridge.wrap(cuda.core.Program, "compile", name="compile cuda.core program", kind="compile", outermost=True)
+
+
+def _symbol(kernel: Any) -> str:
+    """A Kernel keeps no name, but the driver does. The name rules demangle it."""
+    status, symbol = driver.cuKernelGetName(kernel._handle)
+    return str(symbol.decode("utf-8", "backslashreplace")) if status == 0 else "cuda.core kernel"

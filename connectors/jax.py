@@ -1,0 +1,81 @@
+"""JAX. Jitted functions and eager operations are objects of one extension type, and compilation sends events."""
+
+import functools
+import re
+import threading
+from typing import Any
+
+import jax
+from jax._src import core
+
+import nvtxbridge
+
+STAGES = {
+    "/jax/core/compile/jaxpr_trace_duration": "trace",
+    "/jax/core/compile/jaxpr_to_mlir_module_duration": "lower",
+    "/jax/core/compile/backend_compile_duration": "compile",
+}
+
+
+def attach(bridge: nvtxbridge.Bridge) -> None:
+    if not hasattr(jax.monitoring, "unregister_scalar_listener"):
+        raise nvtxbridge.Error(f"JAX {jax.__version__} is not supported; it needs 0.10 or later")
+    context, evaluation = core.trace_ctx, core.eval_trace
+
+    def name(jitted: Any) -> str:
+        if not hasattr(jitted, "_fun"):  # JAX made it, for a transformed function or one compiled ahead of time
+            return _plain(jitted.__getstate__()["function_name"])
+        if _users_function(jitted) is None:
+            return f"jax.{_python_function(jitted).__name__.lstrip('_')}"
+        return bridge.function_name(jitted, _users_function)
+
+    # Under a transformation a call only passes tracers on. What then really runs comes back here without them.
+    def is_traced(*_: object, **__: object) -> bool:
+        return context.trace is not evaluation
+
+    jitted_type = type(jax.jit(abs))
+    wait = jax.block_until_ready
+    bridge.wrap(jitted_type, "__call__", name=name, unless=is_traced, outermost=True, wait=wait, wait_on="return")
+    _mark_compilation(bridge)
+
+
+def _python_function(jitted: Any) -> Any:
+    function = jitted._fun
+    while isinstance(function, functools.partial):
+        function = function.func
+    return function
+
+
+def _users_function(jitted: Any) -> Any:
+    """None for one of JAX's own, which is an eager operation."""
+    function = _python_function(jitted)
+    is_own = str(getattr(function, "__module__", "")).partition(".")[0] == "jax" and hasattr(function, "__name__")
+    return None if is_own else function
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"^jit\((.*)\)$", r"\1", name)
+
+
+def _mark_compilation(bridge: nvtxbridge.Bridge) -> None:
+    handles: dict[int, list[int]] = {}  # by thread
+
+    @bridge.guard
+    def stage_began(event: str, _value: float, fun_name: object = "", **_: object) -> None:
+        if event in STAGES:
+            handle = bridge.begin(f"{STAGES[event]} {_plain(str(fun_name))}", "compile")
+            handles.setdefault(threading.get_ident(), []).append(handle)
+
+    @bridge.guard
+    def stage_ended(event: str, _seconds: float, **_: object) -> None:
+        if event in STAGES and (open_handles := handles.get(threading.get_ident())):
+            bridge.end(open_handles.pop())
+
+    def unregister() -> None:
+        jax.monitoring.unregister_scalar_listener(stage_began)
+        if not any(handles.values()):  # during a compilation it stays, to close that range
+            jax.monitoring.unregister_event_duration_listener(stage_ended)
+
+    jax.monitoring.register_scalar_listener(stage_began)
+    jax.monitoring.register_event_duration_secs_listener(stage_ended)
+    bridge.on_uninstall(unregister)

@@ -1,0 +1,15 @@
+import sys
+
+from nvtxbridge.report import load
+from support import PROGRAMS, cli, complaints, counts, need_module, tree
+
+
+def test_each_way_to_launch_gets_one_range(tmp_path):
+    need_module("warp")
+    variables = {"WARP_CACHE_PATH": tmp_path / "cache"}
+    done = cli("record", "-o", "out", "--sync", sys.executable, PROGRAMS / "warp_app.py", env=variables)
+    report = load("out")
+    assert counts(report, "kernel") == {"bump": 3, "tiled": 1, "square": 1, "square backward": 1}
+    assert "gradient [8. 8. 8. 8.]" in done.stdout and counts(report, "copy")["warp copy"] >= 1
+    assert tree(report)["compile __main__"] == 1
+    assert not [line for line in complaints(done.stderr) if "connector" in line or "raised" in line]
