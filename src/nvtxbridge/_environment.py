@@ -6,11 +6,26 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
-from nvtxbridge import _native
+from nvtxbridge import _isolated, _native
+from nvtxbridge._messages import Error
 
 RUN_ID_PATTERN = r"\d{8}-\d{6}-[0-9a-f]{6}"
 LIBRARY = "libnvtxbridge.so"
 STARTUP_FOLDER = str(Path(__file__).with_name("_startup"))
+
+
+class UnusablePath(Error):
+    """The install's path contains the separator of a list that it must go into. No list has an escape for that."""
+
+
+def _checked(path: str, variable: str, separators: str, host: str) -> str:
+    for separator in separators:
+        if separator in path:
+            raise UnusablePath(
+                f'{host} cannot load the bridge, because {variable} would split its path at the "{separator}": {path}. '
+                "Install nvtxbridge in another folder"
+            )
+    return path
 
 
 def _entries(value: str | None, separator: str) -> list[str]:
@@ -25,7 +40,7 @@ def _with_bridge(value: str | None, separator: str, library: str) -> str:
     return separator.join(library if entry == LIBRARY else entry for entry in entries)
 
 
-def prepended(environ: Mapping[str, str], variable: str, folder: str) -> dict[str, str]:
+def _prepended(environ: Mapping[str, str], variable: str, folder: str) -> dict[str, str]:
     value = environ.get(variable, "")
     if folder in value.split(os.pathsep):
         return {variable: value}
@@ -35,25 +50,34 @@ def prepended(environ: Mapping[str, str], variable: str, folder: str) -> dict[st
 def for_kokkos(environ: Mapping[str, str], *, old_kokkos: bool, library: str | None = None) -> dict[str, str]:
     """Kokkos before 3.7 reads only KOKKOS_PROFILE_LIBRARY; later ones abort if the two variables differ."""
     tools = environ.get("KOKKOS_TOOLS_LIBS") or environ.get("KOKKOS_PROFILE_LIBRARY")
-    changes = {"KOKKOS_TOOLS_LIBS": _with_bridge(tools, ";", library or _native.library_path())}
+    library = _checked(library or _native.library_path(), "KOKKOS_TOOLS_LIBS", ";", "Kokkos")
+    changes = {"KOKKOS_TOOLS_LIBS": _with_bridge(tools, ";", library)}
     if old_kokkos or "KOKKOS_PROFILE_LIBRARY" in environ:
         changes["KOKKOS_PROFILE_LIBRARY"] = changes["KOKKOS_TOOLS_LIBS"]
     return changes
 
 
+def for_loader(environ: Mapping[str, str]) -> dict[str, str]:
+    """Lets Kokkos find the library by its bare name."""
+    folder = _checked(os.path.dirname(_native.library_path()), "LD_LIBRARY_PATH", ":;", "Kokkos")
+    return _prepended(environ, "LD_LIBRARY_PATH", folder)
+
+
 def for_sycl(environ: Mapping[str, str]) -> dict[str, str]:
     layers = _entries(environ.get("UR_ENABLE_LAYERS"), ",")
+    library = _checked(_native.library_path(), "XPTI_SUBSCRIBERS", ",", "SYCL")
     return {
         "XPTI_TRACE_ENABLE": "1",
         # A bare name makes each SYCL runtime load the dispatcher that lies beside it.
         "XPTI_FRAMEWORK_DISPATCHER": environ.get("XPTI_FRAMEWORK_DISPATCHER") or "libxptifw.so",
-        "XPTI_SUBSCRIBERS": _with_bridge(environ.get("XPTI_SUBSCRIBERS"), ",", _native.library_path()),
+        "XPTI_SUBSCRIBERS": _with_bridge(environ.get("XPTI_SUBSCRIBERS"), ",", library),
         "UR_ENABLE_LAYERS": ",".join(dict.fromkeys([*layers, "UR_LAYER_TRACING"])),
     }
 
 
 def for_python(environ: Mapping[str, str]) -> dict[str, str]:
-    return prepended(environ, "PYTHONPATH", STARTUP_FOLDER)
+    folder = _checked(STARTUP_FOLDER, "PYTHONPATH", os.pathsep, "Python")
+    return _prepended(environ, "PYTHONPATH", folder) | _isolated.variables()
 
 
 def new_run_id() -> str:

@@ -1,12 +1,13 @@
 """What the launchers hand to the profilers, and what they make of ncu's answers. ncu needs a GPU, so a script
 stands in for it here; tests/gpu runs the real one."""
 
+import itertools
 import shlex
 from pathlib import Path
 
 import pytest
 
-from support import assert_one_line, cli, complaints, executable, run
+from support import DATA, assert_one_line, cli, complaints, executable, run
 
 
 def stand_in(name, body="true"):
@@ -20,7 +21,9 @@ def command_for(line, env=None):
     return " ".join(shlex.split(text.splitlines()[-1])[1:])
 
 
-NSYS = "--output=out.nsys-rep"
+OUTPUT = "--output=out.nsys-rep"
+NSYS = f"--nvtx-domain-exclude=TSL {OUTPUT}"
+NODES = "--cuda-graph-trace=node"
 RENAME = "--nvtx --print-nvtx-rename kernel"
 NCU = "--export out.ncu-rep"
 
@@ -28,14 +31,23 @@ NCU = "--export out.ncu-rep"
 @pytest.mark.parametrize(
     ("line", "expected"),
     [
-        ("nsys true -o x --region y", f"profile --trace=cuda,nvtx {NSYS} true -o x --region y"),
-        ("nsys profile -t cuda,mpi --stats true -f true true", f"profile -t cuda,mpi,nvtx --stats true {NSYS} --force-overwrite=true true"),
+        ("nsys true -o x --region y", f"profile --trace=cuda,nvtx {NODES} {NSYS} true -o x --region y"),
+        ("nsys profile -t cuda,mpi --stats true -f true true", f"profile -t cuda,mpi,nvtx --stats true {NODES} {NSYS} --force-overwrite=true true"),
         ("nsys -tnvtx --novel=1 --sync true", f"profile -tnvtx --novel=1 {NSYS} true"),
         ("nsys --trace=none --novel 1 -f -- true --", f"profile --trace=nvtx --novel 1 {NSYS} --force-overwrite=true true --"),
         ("nsys -t nvtx --region a@b true", rf"profile -t nvtx {NSYS} --capture-range=nvtx --nvtx-capture=a\@b@nvtxbridge --capture-range-end=stop true"),
         ("nsys -t nvtx --domain default --region -r --capture-range-end=repeat true", f"profile -t nvtx --capture-range-end=repeat {NSYS} --capture-range=nvtx --nvtx-capture=-r true"),
         ("nsys -t nvtx --capture solve true", f"profile -t nvtx --capture-range=cudaProfilerApi {NSYS} --capture-range-end=stop true"),
         ("nsys -t nvtx --sync off true", f"profile -t nvtx {NSYS} true"),
+        ("nsys --cuda-graph-trace graph true", f"profile --cuda-graph-trace graph --trace=cuda,nvtx {NSYS} true"),
+        ("nsys -t nvtx -c none true", f"profile -t nvtx -c none {NSYS} true"),
+        ("nsys -t nvtx --python-backtrace true x", f"profile -t nvtx --python-backtrace {NSYS} true x"),
+        ("nsys -t nvtx --python-backtrace none -Y false true", f"profile -t nvtx --python-backtrace=none --start-later=false {NSYS} true"),
+        (r"nsys -t nvtx --nvtx-domain-exclude 'a\,TSL,b' true", rf"profile -t nvtx --nvtx-domain-exclude a\,TSL,b,TSL {OUTPUT} true"),
+        ("nsys -t nvtx --nvtx-domain-exclude=TSL true", f"profile -t nvtx {NSYS} true"),
+        ("nsys -t nvtx --nvtx-domain-include=a true", f"profile -t nvtx --nvtx-domain-include=a {OUTPUT} true"),
+        ("nsys -t nvtx --domain TSL true", f"profile -t nvtx {OUTPUT} true"),
+        ("ncu -o x.ncu-repz true", f"{RENAME} --export x.ncu-repz true"),
         ("ncu -t nvtx true", f"{RENAME} {NCU} true"),
         ("ncu --set full --nvtx -c3 -f true", f"--print-nvtx-rename kernel --set full --nvtx -c3 {NCU} --force-overwrite true"),
         ("ncu --region 'a+b' true", rf"{RENAME} --nvtx-include nvtxbridge@a\+b/ {NCU} true"),
@@ -47,8 +59,25 @@ def test_the_profilers_arguments(line, expected):
     assert command_for(line) == expected
 
 
+def test_a_command_file_counts_as_the_users_own_options():
+    Path("options").write_bytes(
+        b"# -t mpi\r\n-t osrt,cuda --cuda-graph-trace=graph\r\n--nvtx-domain-exclude a\r\n-c nvtx"
+    )
+    start = "profile --command-file options"
+    end = f"--nvtx-domain-exclude=a,TSL {OUTPUT} --capture-range-end=stop true"
+    assert command_for("nsys --command-file options true") == f"{start} --trace=osrt,cuda,nvtx {end}"
+    assert command_for("nsys --command-file options -t mpi true") == f"{start} -t mpi,nvtx {end}"
+    assert_one_line(cli("nsys", "--command-file=absent", "true", env=stand_in("nsys"), status=2), "absent: No such")
+
+
+@pytest.mark.parametrize("written", ["x.ncu-repz", "x.ncu-repz.ncu-rep"], ids=["new ncu", "old ncu"])
+def test_a_compressed_report_is_found(written):
+    done = cli("ncu", "-o", "x.ncu-repz", "true", env=stand_in("ncu", f"cp {DATA}/cupy.ncu-rep {written}"))
+    assert "no report" not in done.stderr and written in done.stderr
+
+
 def test_a_dry_run_is_quoted_for_a_shell_and_writes_nothing():
-    env = stand_in("nsys", 'printf "%s\\n" "$NVTXBRIDGE_INCLUDE" "$KOKKOS_TOOLS_LIBS" "$5"')
+    env = stand_in("nsys", 'printf "%s\\n" "$NVTXBRIDGE_INCLUDE" "$KOKKOS_TOOLS_LIBS" "$7"')
     text = cli(
         "nsys", "--dry-run", "--include", "'a b;c", "echo", "$(touch hacked)", env=env | {"KOKKOS_TOOLS_LIBS": "my.so"}
     ).stdout
@@ -115,6 +144,8 @@ def test_a_rank_does_not_take_anothers_report_for_its_own():
     [
         ("-c 3 --count 2", "--count sets ncu's --launch-count"),
         ("--skip 1 --launch-skip=2", "--skip sets ncu's --launch-skip"),
+        ("--kernel k --nvtx-include a/", "cannot go with --nvtx-include"),
+        ("--region r --nvtx-include=a/", "cannot go with --nvtx-include"),
         ("--kernel ''", "--kernel: the name is empty"),
         ("--region=", "--region: the name is empty"),
     ],
@@ -161,3 +192,19 @@ def test_the_real_ncu_accepts_the_arguments(ncu):
     (line,) = complaints(done.stderr)
     assert "unrecognised option" not in done.stdout + done.stderr
     assert "no kernel" in line or "no NVIDIA driver" in line
+
+
+@pytest.mark.parametrize(
+    ("words", "found"),
+    [
+        (["--domain=default", "--kernel", "an older name ~abc123"], 3),
+        (["--domain=default", "--kernel", "kernel ~abc124"], 0),
+        (["--region", "step", "--kernel", "scale"], 2),
+    ],
+)
+def test_the_real_ncu_picks_launches_by_the_filters(ncu, words, found):
+    """ncu applies its filters to a report too, which needs no GPU."""
+    given = shlex.split(cli("ncu", "--dry-run", *words, "true").stdout.splitlines()[-1])
+    filters = [word for pair in itertools.pairwise(given) if pair[0] == "--nvtx-include" for word in pair]
+    Path("a.ncu-rep").write_bytes((DATA / "cupy.ncu-rep").read_bytes().replace(b"the user's own", b"kernel ~abc123"))
+    assert run(ncu, "--import", "a.ncu-rep", *filters).stdout.count("NVTX Push/Pop Stack") == found

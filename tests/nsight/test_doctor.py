@@ -1,4 +1,6 @@
 import json
+import sys
+from pathlib import Path
 
 import pytest
 
@@ -17,6 +19,7 @@ def test_it_proves_the_chain_whatever_the_users_settings(nsys, kokkos_34):
     }
     assert found["Kokkos in heat"]["version"] == "reads KOKKOS_PROFILE_LIBRARY"
     optional = {"CUDA toolkit", "nvcc", "CUPTI", "NVBit", "CMake", "cupy", "numba", "dpctl", "triton"}
+    optional |= {"torch", "jax", "warp", "cuda.core"}
     assert optional <= {name for name, part in found.items() if part["optional"]} and not found["driver"]["optional"]
 
 
@@ -46,6 +49,34 @@ def test_counter_permission(setting, capabilities, status):
 )
 def test_whether_ncu_suits_the_driver(ncu, driver, status):
     assert doctor.ncu_suits_driver(ncu, driver).status == status
+
+
+def test_it_inspects_the_python_that_it_is_given():
+    run(sys.executable, "-m", "venv", "--without-pip", "other")
+    (packages,) = Path("other/lib").glob("python*/site-packages")
+    for folder, version in (("torch", "0.7"), ("cuda/bindings", "1.0")):
+        (packages / folder).mkdir(parents=True)
+        (packages / folder / "__init__.py").write_text("raise SystemExit('it was imported')")
+        (about := packages / f"{folder.replace('/', '_')}-{version}.dist-info").mkdir()
+        (about / "METADATA").write_text(f"Name: {folder.replace('/', '_')}\nVersion: {version}")
+        (about / "RECORD").write_text(f"{folder}/__init__.py,,")
+    found = parts("other/bin/python")
+    assert found["Python"]["status"] == "ok" and "other/bin/python" in found["Python"]["version"]
+    assert [found[name]["version"] for name in ("torch", "numba", "cuda.core")] == ["0.7", "", ""]
+
+
+def test_it_finds_a_toolkit_through_cuda_pathfinder(monkeypatch, tmp_path):
+    """This needs functions that older versions of that package lack."""
+    executable("cuda/bin/nvcc", "echo V13.0.1")
+    Path("cuda/include").mkdir(), Path("cuda/lib").mkdir()
+    for header in ("cuda_runtime.h", "cuda_runtime_api.h"):
+        Path("cuda/include", header).write_text("#define CUDART_VERSION 13000")
+    run("gcc", "-shared", "-xc", "/dev/null", "-o", "cuda/lib/libcupti.so.13")
+    monkeypatch.setenv("PATH", "/nowhere")
+    monkeypatch.setenv("CUDA_HOME", str(tmp_path / "cuda"))
+    monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path / "cuda/lib"))
+    found = {part.name: part.status for part in doctor._build_parts()}
+    assert [found[name] for name in ("CUDA toolkit", "nvcc", "CUPTI")] == ["ok"] * 3
 
 
 def test_what_it_says_of_programs():

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pty
+import shutil
 import signal
 import sqlite3
 import subprocess
@@ -102,6 +103,37 @@ def test_a_signal_reaches_the_program_once(send):
     assert (child.wait(), Path("seen").read_text()) == (5, "[15]")
 
 
+CATCHES = """
+    import os, signal, sys, nvtxbridge
+    numbers = set(map(int, sys.argv[1:]))
+    signal.pthread_sigmask(signal.SIG_BLOCK, numbers)
+    nvtxbridge.mark("started")
+    open("ready", "w").close()
+    while numbers:
+        numbers.remove(signal.sigwait(numbers))
+"""
+
+
+def test_any_signal_reaches_the_program_and_spares_the_launcher(launcher):
+    names = "XCPU VTALRM PROF IO PWR ABRT URG RTMIN RTMAX USR1 HUP".split()
+    numbers = [int(getattr(signal, f"SIG{name}")) for name in names]
+    # Blocked from the start, since nsys has threads in the program that could get them.
+    blocking = ["env", f"--block-signal={','.join(map(str, numbers))}"]
+    child = subprocess.Popen([*launcher, *blocking, sys.executable, script(CATCHES), *map(str, numbers)])
+    wait_until_ready()
+    for number in numbers:
+        child.send_signal(number)
+    assert child.wait() == 0 and counts(load("nvtxbridge-out")) == {"started": 1}
+
+
+def test_the_program_does_not_outlive_a_killed_launcher(launcher):
+    app = script("import os, time\nprint(os.getpid(), flush=True)\nopen('ready', 'w').close()\ntime.sleep(900)")
+    with subprocess.Popen([*launcher, sys.executable, app], stdout=subprocess.PIPE) as child:
+        wait_until_ready()
+        child.kill()
+        assert child.stdout.read()  # returns once nothing holds the pipe open
+
+
 def test_a_job_that_is_suspended_and_resumed():
     child = subprocess.Popen([*CLI, "record", sys.executable, script(WAITS)], start_new_session=True)
     wait_until_ready()
@@ -190,6 +222,60 @@ def test_macros_in_the_reports_name(nsys):
     done = cli("nsys", *QUICK, "-o", "%q{PLACE}/%h_%p_100%%", sys.executable, script(APP), env={"PLACE": "[a]"})
     (name,) = os.listdir("[a]")
     assert name.endswith("_100%.nsys-rep") and "setup" in done.stderr
+
+
+def test_nsys_options_and_a_folder_that_once_lost_the_run(nsys, monkeypatch):
+    Path("100%p x").mkdir()
+    monkeypatch.chdir("100%p x")
+    Path("options").write_text("-t osrt\n-o named\n-e PYTHONPATH=mine,OWN=1")
+    app = script("""
+        import os, nvtxbridge
+        with nvtxbridge.region(" ".join(os.environ.get(name, "-") for name in ("OWN", "HOME", "NVTXBRIDGE_EVENTS"))):
+            assert os.environ["PYTHONPATH"].endswith("_startup:mine")
+            assert "nvtxbridge" in os.environ["KOKKOS_TOOLS_LIBS"]
+    """)
+    options = ["--capture-range=none", "--command-file=options", "-n", "false", "--events=for,region"]
+    cli("nsys", *QUICK, *options, "--python-backtrace", "python", app)
+    assert counts(load("named.nsys-rep")) == {"1 - for,region": 1}
+
+
+@pytest.mark.parametrize("own", [[], ["--nvtx-domain-exclude", "noise"], ["--nvtx-domain-include=nvtxbridge,kept"]])
+def test_xlas_domain_stays_out_of_the_report(nsys, own):
+    app = script("""
+        import nvtx, nvtxbridge
+        with nvtxbridge.region("step"):
+            for domain in ("TSL", "noise", "kept"):
+                with nvtx.annotate(f"in {domain}", domain=domain):
+                    pass
+    """)
+    cli("nsys", *QUICK, *own, "--region=step", "--export=sqlite", "-o", "out", sys.executable, app)
+    with contextlib.closing(sqlite3.connect("out.sqlite")) as database:
+        query = "SELECT coalesce(text, value) FROM NVTX_EVENTS LEFT JOIN StringIds ON id = textId WHERE eventType = 59"
+        assert {name for (name,) in database.execute(query)} == {"step", "in kept", *["in noise"] * (not own)}
+
+
+def test_a_table_of_other_ranges_comes_without_an_alarm(nsys):
+    done = cli("nsys", *QUICK, sys.executable, "-c", "import nvtx\nwith nvtx.annotate('own range'): pass")
+    assert "own range" in done.stderr and "launched nothing" not in done.stderr
+
+
+@pytest.mark.parametrize(("flags", "cause"), [(["-uI"], "With -I"), (["-W", "I", "-X", "E"], "launched nothing")])
+def test_why_nothing_was_recorded_of_a_python(flags, cause):
+    assert cause in cli("record", sys.executable, *flags, "-c", "pass", "-S").stderr
+
+
+@pytest.mark.parametrize(("separator", "host"), [(";", "Kokkos"), (":", "Python"), (",", "SYCL")])
+def test_an_install_path_that_a_variable_cannot_hold(separator, host):
+    import nvtxbridge
+
+    for folder in nvtxbridge.__path__:  # an editable install has two
+        shutil.copytree(folder, f"a{separator}b/nvtxbridge", dirs_exist_ok=True)
+    places = [str(Path(f"a{separator}b").absolute()), *sys.path]
+    start = f"import sys; sys.path = {places}; from nvtxbridge.cli import main; sys.exit(main())"
+    # Without site, which would let an editable install take over.
+    done = run(sys.executable, "-S", "-c", start, "record", "echo", "ran")
+    assert done.stdout == "ran\n" and f"{host} cannot load the bridge" in done.stderr
+    assert f'at the "{separator}"' in done.stderr and done.stderr.count("cannot load") == 1
 
 
 def test_only_a_raw_stream():

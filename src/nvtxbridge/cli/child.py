@@ -1,6 +1,7 @@
 """Runs the user's program as if no launcher stood between: same files, signals and exit status."""
 
 import contextlib
+import functools
 import os
 import re
 import shutil
@@ -14,8 +15,11 @@ from typing import NoReturn
 
 from nvtxbridge._messages import Error
 
-_PASSED_ON = ("SIGHUP", "SIGINT", "SIGQUIT", "SIGTERM", "SIGUSR1", "SIGUSR2", "SIGALRM")
 _IGNORED_BY_PYTHON = ("SIGPIPE", "SIGXFSZ")
+# Every other signal is passed on. These cannot be caught, or concern the launcher's own children, terminal and files.
+_OWN = ("SIGKILL", "SIGSTOP", "SIGCHLD", "SIGCONT", "SIGTSTP", "SIGTTIN", "SIGTTOU", "SIGWINCH", *_IGNORED_BY_PYTHON)
+_PROFILERS_PROCESS = re.compile(r"nsys(-.*)?|ncu|QdstrmImporter|TreeLauncher.*")
+_PR_SET_PDEATHSIG = 1
 
 
 class CannotRun(Error):
@@ -24,7 +28,7 @@ class CannotRun(Error):
         self.status = status  # as a shell gives
 
 
-def _signals(names: Sequence[str]) -> set[signal.Signals]:
+def _signals(names: Sequence[str]) -> set[int]:
     return {getattr(signal, name) for name in names}
 
 
@@ -43,6 +47,14 @@ def check_program(command: Sequence[str]) -> None:
     raise CannotRun(program, "no such program", 127)
 
 
+def with_variables(command: Sequence[str], variables: Mapping[str, str]) -> list[str]:
+    """For a program whose environment the launcher does not control. nsys's own -e cannot hold a comma."""
+    program = os.path.abspath(shutil.which(command[0]) or command[0])  # it may get no PATH
+    # env would take a path with = for a variable.
+    start = ["/bin/sh", "-c", 'exec "$@"', "sh"] if "=" in program else []
+    return ["/usr/bin/env", *(f"{name}={value}" for name, value in variables.items()), *start, program, *command[1:]]
+
+
 def become(command: Sequence[str], changes: Mapping[str, str]) -> NoReturn:
     """Where nothing is left to do afterwards, as for a rank, no Python need stay in memory."""
     for number in _signals(_IGNORED_BY_PYTHON):
@@ -57,7 +69,7 @@ class _Witness:
     """An idle process beside the program. A signal that it got too came from the terminal, killpg or a batch
     system, so the program has it already; a second one could interrupt the program's clean-up."""
 
-    def __init__(self, blocked: set[signal.Signals]) -> None:
+    def __init__(self, blocked: set[int]) -> None:
         self._blocked = blocked
         self._start()
 
@@ -95,36 +107,66 @@ class _Witness:
         return bool(mask & bit)
 
 
-def _next_signal(passed_on: set[signal.Signals]) -> int | None:
-    """Waits a moment, or until the program ends."""
-    # Only a sleep: once a job has been suspended past the timeout, CPython returns uninitialized memory here.
-    signal.sigtimedwait({signal.SIGCHLD}, 0.1)
-    pending = signal.sigpending() & passed_on
-    return signal.sigwait(pending) if pending else None
+def _program_under(pid: int) -> int | None:
+    """The first descendant of a profiler that is no part of it."""
+    with contextlib.suppress(OSError):
+        for listing in Path(f"/proc/{pid}/task").glob("*/children"):
+            for child in map(int, listing.read_text().split()):
+                name = os.fsdecode(Path(f"/proc/{child}/comm").read_bytes()).strip()
+                if found := _program_under(child) if _PROFILERS_PROCESS.fullmatch(name) else child:
+                    return found
+    return None
 
 
-def run(command: Sequence[str], changes: Mapping[str, str], meanwhile: Callable[[], None] = lambda: None) -> int:
+def _prepare_child(mask: set[int], on_parents_death: int, prctl: Callable[[int, int], int]) -> None:
+    prctl(_PR_SET_PDEATHSIG, on_parents_death)  # SIGKILL is the one deadly signal that cannot be passed on
+    signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+
+
+def _relay_signals(pid: int, passed_on: set[int], is_profiler: bool, meanwhile: Callable[[], None]) -> int:
+    """A profiler takes SIGINT and SIGTERM as the order to stop the program and write its report. Any other signal
+    would only kill the profiler, so that goes to the program."""
+    program = None
+    with _Witness(passed_on) as witness:
+        while True:
+            # Only a sleep: once a job has been suspended past the timeout, CPython returns uninitialized memory here.
+            signal.sigtimedwait({signal.SIGCHLD}, 0.1)
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if is_profiler and not ended and not (program and os.path.exists(f"/proc/{program}")):
+                program = _program_under(pid) or program
+            while pending := signal.sigpending() & passed_on:
+                number = signal.sigwait(pending)
+                target = program if program and number not in (signal.SIGINT, signal.SIGTERM) else pid
+                with contextlib.suppress(ProcessLookupError, PermissionError):
+                    if target != ended and not (witness.got(number) and os.getpgid(target) == os.getpgrp()):
+                        os.kill(target, number)
+            if ended:
+                return os.waitstatus_to_exitcode(status)
+            meanwhile()
+
+
+def run(
+    command: Sequence[str],
+    changes: Mapping[str, str],
+    meanwhile: Callable[[], None] = lambda: None,
+    is_profiler: bool = False,
+) -> int:
     """The exit status, or minus the signal that ended the program. `meanwhile` is called several times a second."""
     environment = {**os.environ, **changes}
-    if not hasattr(signal, "sigtimedwait"):
+    if sys.platform != "linux":
         return subprocess.call(command, env=environment)
-    awaited = _signals(_PASSED_ON) | {signal.SIGCHLD}
+    import ctypes
+
+    passed_on = set(map(int, signal.valid_signals())) - _signals(_OWN)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, the status would be lost
-    mask = signal.pthread_sigmask(signal.SIG_BLOCK, awaited)
+    mask = set(signal.pthread_sigmask(signal.SIG_BLOCK, passed_on | {signal.SIGCHLD}))
+    last_signal = signal.SIGTERM if is_profiler else signal.SIGKILL
+    prepare = functools.partial(_prepare_child, mask, last_signal, ctypes.CDLL(None).prctl)
     try:
-        # Not subprocess, which cannot give the child its signal mask back. Open files stay open: MPI uses them.
-        pid = os.posix_spawnp(
-            command[0], list(command), environment, setsigmask=mask, setsigdef=_signals(_IGNORED_BY_PYTHON)
-        )
-        with _Witness(awaited) as witness:
-            while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-                number = _next_signal(_signals(_PASSED_ON))
-                if number and not (witness.got(number) and os.getpgid(pid) == os.getpgrp()):
-                    os.kill(pid, number)
-                meanwhile()
-        while signal.sigtimedwait(awaited, 0):
-            pass
-        return os.waitstatus_to_exitcode(ended[1])
+        # Open files stay open: MPI uses them.
+        process = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=prepare)
+        process.returncode = _relay_signals(process.pid, passed_on, is_profiler, meanwhile)
+        return process.returncode
     except OSError as error:
         raise CannotRun(command[0], error.strerror or "", 126) from error
     finally:

@@ -1,4 +1,4 @@
-"""What several verbs share: the settings' flags, reading with a progress bar, and writing."""
+"""What several verbs share: argument types, reading with a progress bar, and writing."""
 
 from __future__ import annotations
 
@@ -9,12 +9,12 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TextIO, TypeAlias
+from typing import TYPE_CHECKING, TextIO, TypeAlias
 
-from nvtxbridge import _environment, _native
 from nvtxbridge._messages import Error, warn
-from nvtxbridge.nsight import programs
-from nvtxbridge.report import Report, load, write
+
+if TYPE_CHECKING:
+    from nvtxbridge.report import Report
 
 Verbs: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 DEFAULT_FOLDER = "nvtxbridge-out"
@@ -43,40 +43,6 @@ def percentage(text: str) -> float:
     if value < 0 or not math.isfinite(value):
         raise ValueError(text)
     return value
-
-
-def add_settings(parser: argparse.ArgumentParser, without: Sequence[str] = ()) -> None:
-    group = parser.add_argument_group("settings (also NVTXBRIDGE_<NAME>)")
-    for setting in _native.settings():
-        if setting.name in without:
-            continue
-        default = f" (default: {setting.default.replace(',', ', ')})" if setting.default else ""
-        shape = (
-            {"metavar": setting.argument} if setting.argument else {"nargs": "?", "const": "on", "metavar": "on|off"}
-        )
-        group.add_argument(f"--{setting.name}", dest=setting.variable, help=setting.help + default, **shape)  # type: ignore[arg-type]
-
-
-def chosen_settings(options: argparse.Namespace) -> dict[str, str]:
-    """The flags that were given, as variables. A bad one stops the launch, before the program has cost anything."""
-    chosen = {}
-    for setting in _native.settings():
-        if (value := getattr(options, setting.variable, None)) is not None:
-            if fault := _native.fault_in_setting(setting.name, value):
-                raise Error(f"--{setting.name} {value}: {fault}")
-            chosen[setting.variable] = value
-    return chosen
-
-
-def launch_environment(options: argparse.Namespace, job: _native.Job | None) -> dict[str, str]:
-    if os.environ.get("NVTX_DISABLE"):
-        warn("NVTX_DISABLE is set, so the bridge marks nothing")
-    # Ranks cannot agree on a new id.
-    run = (os.environ.get("NVTXBRIDGE_RUN") or job.id or "job") if job else _environment.new_run_id()
-    # A newer Kokkos warns of the old variable, so that is left out where the program is known not to need it.
-    changes = _environment.for_kokkos(os.environ, old_kokkos=not programs.has_new_kokkos(options.command[0]))
-    changes |= _environment.for_sycl(os.environ) | _environment.for_python(os.environ)
-    return changes | chosen_settings(options) | {"NVTXBRIDGE_RUN": run}
 
 
 def prepare_folder(folder: Path) -> None:
@@ -117,6 +83,8 @@ def progress_bar(task: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def read(paths: Sequence[str | Path], run: str | None = None) -> Report:
+    from nvtxbridge.report import load
+
     with progress_bar("Reading") as progress:
         return load(*paths, run=run, progress=progress)
 
@@ -124,6 +92,8 @@ def read(paths: Sequence[str | Path], run: str | None = None) -> Report:
 def print_table(report: Report, *paths: Path) -> None:
     """A launcher's closing table. It goes to stderr, since stdout is the program's."""
     import shlex
+
+    from nvtxbridge.report import write
 
     if not sys.stderr:  # closed; print would take stdout
         return

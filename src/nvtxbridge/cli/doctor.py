@@ -9,8 +9,10 @@ _STYLES = {"ok": "green", "fault": "bold red", "missing": "yellow", "skipped": "
 
 
 def add_parser(verbs: common.Verbs) -> None:
-    parser = common.add_verb(verbs, "doctor", run, "say what works here, and how to mend the rest")
-    parser.add_argument("program", nargs="?", metavar="PROGRAM", help="also tell whether its Kokkos loads tools")
+    parser = common.add_verb(verbs, "doctor", run, "say what works here, and how to fix the rest")
+    parser.add_argument(
+        "program", nargs="?", metavar="PROGRAM", help="a Python to inspect, or a program whose Kokkos should load tools"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
@@ -21,9 +23,8 @@ def run(options: argparse.Namespace) -> int:
     from nvtxbridge.nsight import doctor
     from nvtxbridge.report.writers import text
 
-    parts = [doctor.program_part(options.program)] if options.program else []
     with common.progress_bar("Examining"):
-        parts = [*doctor.examine(), *parts]
+        parts = doctor.examine(options.program)
     if options.json:
         print(json.dumps({"version": 1, "parts": [part._asdict() for part in parts]}, indent=1))
     else:

@@ -5,35 +5,14 @@ import itertools
 import os
 import re
 import shlex
-import shutil
 from pathlib import Path
-from typing import Any
 
-from nvtxbridge import _environment, _native
+from nvtxbridge import _native
 from nvtxbridge._messages import Error, warn
-from nvtxbridge.cli import child, common, results, splitting
+from nvtxbridge.cli import child, common, results, settings
 from nvtxbridge.nsight import commands, discovery, macros
 from nvtxbridge.nsight.commands import NCU, NSYS, Profiler
 from nvtxbridge.report import runs
-
-_PROFILERS = {"nsys": NSYS, "ncu": NCU}
-
-
-def split(words: list[str]) -> tuple[list[str], dict[str, Any]]:
-    """The words for argparse, and the ones that a launcher hands on."""
-    if not words or words[0] not in ("record", *_PROFILERS):
-        return words, {}
-    verb, *rest = words
-    profiler = _PROFILERS.get(verb)
-    with_value, switches = {"-o", "--output"}, {"-h", "--help"}
-    if profiler:
-        with_value |= {"--region", "--ranks", "--kernel", "--skip", "--count", *["--export"] * (profiler is NCU)}
-        switches |= {"--dry-run", "--open"}
-    own, handed_on, command = splitting.divide(rest, with_value, switches, profiler)
-    if profiler is NSYS and command[:1] == ["profile"] and not shutil.which("profile"):  # nsys's own verb, by habit
-        more = splitting.divide(command[1:], with_value, switches, profiler)
-        own, handed_on, command = own + more.own, handed_on + more.profiler, more.command
-    return [verb, *own], {"profiler_options": handed_on, "command": command}
 
 
 def _rank_list(text: str) -> list[range]:
@@ -51,7 +30,7 @@ def _name(text: str) -> str:
 
 
 def _boolean(text: str) -> bool:
-    return splitting.BOOLEANS.index(text.lower()) % 2 == 1
+    return commands.BOOLEANS.index(text.lower()) % 2 == 1
 
 
 def add_parser(verbs: common.Verbs) -> None:
@@ -84,7 +63,7 @@ def add_parser(verbs: common.Verbs) -> None:
         )
         add("--dry-run", action="store_true", help="print the environment and the command, and run nothing")
         add("--open", action="store_true", help="start the GUI on the report")
-        common.add_settings(parser, without=["output"])
+        settings.add_flags(parser, without=["output"])
 
 
 def _find(profiler: Profiler) -> discovery.Install:
@@ -98,19 +77,24 @@ def _find(profiler: Profiler) -> discovery.Install:
 
 
 def _folder_of_runs(output: str | None) -> str | None:
-    """None if the user named the report."""
+    """As the profiler must be given it, or None if the user named the report."""
     if not output:
         return common.DEFAULT_FOLDER
-    return output if os.path.isdir(output) or output.endswith(("/", os.sep)) else None
+    if os.path.isdir(output):
+        return macros.escaped(output)
+    return output if output.endswith(("/", os.sep)) else None
 
 
 def _report_path(options: argparse.Namespace, job: _native.Job | None, run_id: str) -> Path:
-    suffix, output = options.profiler.suffix, options.output
+    output, suffixes = options.output, options.profiler.suffixes
     if folder := _folder_of_runs(output):
         program, run = map(runs.as_file_name, (os.path.basename(options.command[0]), run_id))
         output = os.path.join(folder, os.path.join(run, program) if job else f"{program}-{run}")
-    rank = f".rank{job.rank}" if job and not macros.has_rank(output) else ""
-    return Path(output.removesuffix(suffix) + rank + suffix)
+    suffix = next(filter(output.endswith, suffixes), suffixes[0])
+    # Only the job's own variable counts: under mpirun in a Slurm job, a node's ranks share one SLURM_PROCID.
+    variable = next((name for name in ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID") if name in os.environ), "")
+    rank = f".rank{job.rank}" if job and not macros.has_variable(output, variable) else ""
+    return Path(macros.anchored(output.removesuffix(suffix) + rank + suffix))
 
 
 def _check_output(report: Path, request: commands.Request) -> None:
@@ -120,7 +104,7 @@ def _check_output(report: Path, request: commands.Request) -> None:
     if not (name := macros.expanded(str(report))):
         return
     report = Path(name)
-    repeats = any(option.startswith(("repeat", "--capture-range-end=repeat")) for option in request.options)
+    repeats = (request.value("--capture-range-end") or "").startswith("repeat")
     numbered = (report.with_suffix(f".{number}{report.suffix}") for number in itertools.count(1))
     series = list(itertools.takewhile(os.path.lexists, numbered)) if repeats else []
     for file in (report, report.with_suffix(".qdstrm"), *series):
@@ -131,17 +115,46 @@ def _check_output(report: Path, request: commands.Request) -> None:
         file.unlink()
 
 
+def _first_rank(options: argparse.Namespace, job: _native.Job | None) -> int:
+    if options.ranks and not job:
+        example = f"mpirun -n 4 nvtxbridge {options.profiler.name} --ranks 0 PROGRAM"
+        raise Error(f"--ranks needs the launcher inside the job: {example}")
+    first = min((span.start for span in options.ranks or ()), default=0)
+    if job and 0 < job.size <= first:
+        raise Error(f"--ranks names none of this job's {job.size} ranks")
+    return first
+
+
+def _request(options: argparse.Namespace) -> commands.Request:
+    request = commands.Request(
+        options.profiler_options, region=options.region, kernel=options.kernel, skip=options.skip, count=options.count
+    )
+    # These two are the launcher's own, but nsys's command file may hold them too.
+    options.output = options.output or request.value("-o", "--output")
+    request.force = options.force_overwrite
+    if options.force_overwrite is None:
+        request.force = commands.is_true(request.value("-f", "--force-overwrite") or "")
+    environ = commands.program_environment(options.profiler, request) or os.environ
+    variables = {**environ, **settings.chosen(options)}
+    request.domain = variables.get("NVTXBRIDGE_DOMAIN") or request.domain
+    if variables.get("NVTXBRIDGE_CAPTURE") and options.region is None:
+        request.options += commands.waiting_for_cuda_profiler(options.profiler, request)
+    return request
+
+
+def _variables(options: argparse.Namespace, request: commands.Request) -> dict[str, str]:
+    replaced = commands.program_environment(options.profiler, request)
+    if replaced is None:
+        return settings.launch_environment(options, os.environ)
+    own = {name: value for name, value in replaced.items() if name.startswith("NVTXBRIDGE_")}
+    return own | settings.launch_environment(options, replaced)
+
+
 def run(options: argparse.Namespace) -> int:
     profiler: Profiler = options.profiler
     child.check_program(options.command)
     job = _native.current_job()
-    if options.ranks and not job:
-        raise Error(
-            f"--ranks needs the launcher inside the job: mpirun -n 4 nvtxbridge {profiler.name} --ranks 0 PROGRAM"
-        )
-    first_rank = min((span.start for span in options.ranks or ()), default=0)
-    if job and 0 < job.size <= first_rank:
-        raise Error(f"--ranks names none of this job's {job.size} ranks")
+    first_rank = _first_rank(options, job)
     if job and options.ranks and not any(job.rank in span for span in options.ranks):
         if options.dry_run:
             print(shlex.join(options.command))
@@ -150,29 +163,15 @@ def run(options: argparse.Namespace) -> int:
     install = _find(profiler)
     if _native.missing:
         warn(f"kernels keep their own names: {_native.missing}")
-    changes = {} if _native.missing else common.launch_environment(options, job)
-    settings = {**os.environ, **changes}
-    request = commands.Request(
-        options=options.profiler_options,
-        domain=settings.get("NVTXBRIDGE_DOMAIN") or "nvtxbridge",
-        region=options.region,
-        kernel=options.kernel,
-        skip=options.skip,
-        count=options.count,
-        force=bool(options.force_overwrite),
-    )
-    if settings.get("NVTXBRIDGE_CAPTURE") and options.region is None:
-        request.options += commands.waiting_for_cuda_profiler(profiler, request)
-    run_id = changes.get("NVTXBRIDGE_RUN") or _environment.new_run_id()
+    request, run_id = _request(options), settings.run_id(job)
     report = _report_path(options, job, run_id)
-    arguments = (commands.nsys_arguments if profiler is NSYS else commands.ncu_arguments)(request, str(report))
+    changes = {} if _native.missing else _variables(options, request) | {"NVTXBRIDGE_RUN": run_id}
+    outcome = results.Profiling(install, request, report, options.command, changes, is_rank=job is not None)
     if options.dry_run:
-        lines = [f"{name}={shlex.quote(value)}" for name, value in changes.items()]
-        print(" \\\n".join([*lines, shlex.join([str(install.path), *arguments, *options.command])]))
+        print(outcome.as_shell())
         return 0
     _check_output(report, request)
     if folder := macros.expanded(_folder_of_runs(options.output) or ""):
         runs.leave_stamp(Path(folder), run_id)
-    outcome = results.Profiling(install, request, report, is_rank=job is not None)
-    status = outcome.run(arguments, options.command, changes)
+    status = outcome.run()
     return child.pass_on(outcome.conclude(status, open_gui=options.open and (not job or job.rank == first_rank)))

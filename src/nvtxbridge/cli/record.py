@@ -4,14 +4,9 @@ from pathlib import Path
 
 from nvtxbridge import _native
 from nvtxbridge._messages import Error, warn
-from nvtxbridge.cli import child, common
+from nvtxbridge.cli import child, common, diagnosis, settings
 from nvtxbridge.report import runs
 from nvtxbridge.report.readers import recording
-
-NO_RANGES = (
-    "The program launched nothing that the bridge knows, or the settings hid it; "
-    "`nvtxbridge doctor PROGRAM` tells whether its Kokkos loads tools"
-)
 
 
 def add_parser(verbs: common.Verbs) -> None:
@@ -20,29 +15,36 @@ def add_parser(verbs: common.Verbs) -> None:
     parser.add_argument(
         "-o", "--output", metavar="DIR", help=f"the recording's folder (default: {common.DEFAULT_FOLDER})"
     )
-    common.add_settings(parser, without=["output"])
+    settings.add_flags(parser, without=["output"])
 
 
 def run(options: argparse.Namespace) -> int:
     child.check_program(options.command)
     job = _native.current_job()
     folder = Path(options.output or os.environ.get("NVTXBRIDGE_OUTPUT") or common.DEFAULT_FOLDER)
-    changes = common.launch_environment(options, job) | {"NVTXBRIDGE_OUTPUT": str(folder.absolute())}
+    run_id = settings.run_id(job)
+    changes = settings.launch_environment(options, os.environ)
+    changes |= {"NVTXBRIDGE_RUN": run_id, "NVTXBRIDGE_OUTPUT": str(folder.absolute())}
     try:
         common.prepare_folder(folder)
     except Error as error:
         warn(f"{error}; the program runs without a recording")
         child.become(options.command, changes | {"NVTXBRIDGE_OUTPUT": ""})
-    run_id = changes["NVTXBRIDGE_RUN"]
     runs.leave_stamp(folder, run_id)
     if job:
+        if job.rank == 0 and any(folder.glob(f"{runs.as_file_name(run_id)}.rank0.*{recording.SUFFIX}")):
+            warn(
+                f"{folder} already holds the run {run_id}, and its report will add this one to it. "
+                "To keep them apart, choose another -o or set NVTXBRIDGE_RUN"
+            )
         child.become(options.command, changes)
     status = child.run(options.command, changes)
     try:
         if any(folder.glob(f"{run_id}*{recording.SUFFIX}")):
             common.print_table(common.read([folder], run_id), folder)
         else:
-            warn(f"nothing was recorded. {f'The program {child.ending(status)}' if status else NO_RANGES}")
+            why = f"The program {child.ending(status)}" if status else diagnosis.cause(options.command, changes)
+            warn(f"nothing was recorded. {why}")
     except (Error, OSError) as error:
         warn(f"no table: {error}")
     return child.pass_on(status)

@@ -3,36 +3,72 @@
 import contextlib
 import glob
 import importlib.util
+import shlex
 import subprocess
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from nvtxbridge._messages import Error, warn
-from nvtxbridge.cli import child, common, record
+from nvtxbridge.cli import child, common, diagnosis
 from nvtxbridge.nsight import commands, discovery, export, failures, macros
 
 FAILED = 1
 
 
 class Profiling:
-    def __init__(self, install: discovery.Install, request: commands.Request, report: Path, is_rank: bool) -> None:
+    def __init__(
+        self,
+        install: discovery.Install,
+        request: commands.Request,
+        report: Path,
+        command: Sequence[str],
+        changes: Mapping[str, str],
+        is_rank: bool,
+    ) -> None:
         self._install, self._request, self._report, self._is_rank = install, request, report, is_rank
+        self._command, self._changes = command, dict(changes)
         self._log = ""
-        self._before = self._files()
+        self._before: set[tuple[Path, int]] = set()
+        self._forks: Path | None = None
+        if install.tool == "nsys" and (name := macros.expanded(str(report))):
+            self._forks = Path(name).absolute().with_suffix(".forks")
+            # nsys cannot trace forked workers, so they record there. A recording knows no capture range.
+            if changes and commands.captures_everything(request):
+                self._changes["NVTXBRIDGE_FORKS"] = str(self._forks)
+        make = commands.nsys_arguments if install.tool == "nsys" else commands.ncu_arguments
+        is_replaced = commands.program_environment(commands.PROFILERS[install.tool], request) is not None
+        program = child.with_variables(command, self._changes) if is_replaced else command
+        self._arguments = [*make(request, str(report)), *program]
+
+    def as_shell(self) -> str:
+        lines = [f"{name}={shlex.quote(value)}" for name, value in self._changes.items()]
+        return " \\\n".join([*lines, shlex.join([str(self._install.path), *self._arguments])])
 
     def _files(self) -> set[tuple[Path, int]]:
         """The profiler may expand macros in the name, and number the reports of repeated captures."""
         stem = macros.as_glob(str(self._report.with_suffix("")))
-        patterns = (stem + self._report.suffix, f"{stem}.[0-9]*{self._report.suffix}", f"{stem}.qdstrm")
+        patterns = [stem + self._report.suffix, f"{stem}.[0-9]*{self._report.suffix}", f"{stem}.qdstrm"]
+        if self._report.suffix == ".ncu-repz":  # an ncu that cannot compress takes that for a part of the name
+            patterns.append(f"{stem}.ncu-repz.ncu-rep")
         files = (Path(name) for pattern in patterns for name in glob.glob(pattern))
         return {(file, file.stat().st_mtime_ns) for file in files if file.exists()}
 
-    def run(self, arguments: list[str], command: list[str], changes: Mapping[str, str]) -> int:
+    def _remove_earlier_forks(self) -> None:
+        """They belong to the report that this run replaces."""
+        if self._forks:
+            with contextlib.suppress(OSError):
+                for file in self._forks.glob("*.nvtxrec"):
+                    file.unlink()
+                self._forks.rmdir()
+
+    def run(self) -> int:
+        self._before = self._files()
+        self._remove_earlier_forks()
         profiler = str(self._install.path)
         if self._install.tool == "nsys" or self._request.has("--log-file", "--page", "--csv", "--print-summary"):
-            return child.run([profiler, *arguments, *command], changes)
+            return child.run([profiler, *self._arguments], self._changes, is_profiler=True)
         # ncu writes to stdout, among the program's output. From a file its errors can be explained too.
         with tempfile.TemporaryDirectory(prefix="nvtxbridge-") as folder:
             log = Path(folder, "ncu.log")
@@ -46,7 +82,8 @@ class Profiling:
                         sys.stderr.buffer.write(news.encode("latin-1"))
                         sys.stderr.flush()
 
-            status = child.run([profiler, "--log-file", str(log), *arguments, *command], changes, relay)
+            logging = ["--log-file", macros.escaped(log)]
+            status = child.run([profiler, *logging, *self._arguments], self._changes, relay, is_profiler=True)
             relay()
         return status
 
@@ -77,7 +114,7 @@ class Profiling:
 
     def _check(self, status: int) -> list[Path]:
         made = sorted(file for file, _ in self._files() - self._before)
-        reports = [file for file in made if file.suffix == self._report.suffix]
+        reports = [file for file in made if file.suffix != ".qdstrm"]
         if made and not reports:
             raise Error(export.explain_raw_stream(self._install, made[0]))
         if not reports:
@@ -91,10 +128,13 @@ class Profiling:
             warn(f"wrote {reports[0]}. For its table here: pip install ncu-report")
             return
         report = common.read(reports)
-        if report.rows:
-            common.print_table(report, *reports)
-        if not report.from_bridge:
-            warn(f"{reports[0]} has no range of the bridge. {record.NO_RANGES}")
+        if not report.rows:
+            warn(f"{reports[0]} has no range of the bridge. {diagnosis.cause(self._command, self._changes)}")
+            return
+        common.print_table(report, *reports)
+        # Plain CUDA, or a program with ranges of its own, needs nothing of the bridge.
+        if not report.from_bridge and (cause := diagnosis.known_cause(self._command, self._changes)):
+            warn(f"{reports[0]} has no range of the bridge. {cause}")
 
     def _open(self, report: Path) -> None:
         gui = discovery.find(f"{self._install.tool}-ui")

@@ -1,37 +1,52 @@
 """The command lines of nsys and ncu: which options they have, and which make the bridge's names appear."""
 
+import functools
+import os
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
+from nvtxbridge import _native
 from nvtxbridge._messages import Error
+
+BOOLEANS = ("false", "true", "off", "on", "no", "yes", "0", "1")  # in pairs: false, then true
+# With XLA's ranges in a report, nsys 2025.3 fails to import it, and leaves ranges missing and names wrong.
+_XLA_DOMAIN = "TSL"
+_HASH = re.compile(r" ~[0-9a-z]{6}$")
 
 
 class Profiler(NamedTuple):
     name: str
-    suffix: str
+    suffixes: tuple[str, ...]  # the default first
     with_value: frozenset[str]
+    with_optional: Mapping[str, tuple[str, ...]]  # the profiler takes their values only after =
     switches: frozenset[str]
 
 
 NSYS = Profiler(
     "nsys",
-    ".nsys-rep",
+    (".nsys-rep",),
     frozenset(
         """-b --backtrace -c --capture-range --capture-range-end --command-file --cpuctxsw --cuda-event-trace
-        --cuda-flush-interval --cuda-graph-trace --cuda-memory-usage --cuda-trace-all-apis --cuda-um-cpu-page-faults
+        --cuda-flush-interval --cuda-graph-trace --cuda-memory-usage --cuda-um-cpu-page-faults
         --cuda-um-gpu-page-faults --cudabacktrace -d --duration -e --env-var --export --flush-on-cudaprofilerstop
         --gpu-metrics-devices --gpu-metrics-frequency --gpu-metrics-set --gpuctxsw --kill --mpi-impl -n
         --inherit-environment --nic-metrics --nvtx-domain-exclude --nvtx-domain-include --osrt-threshold -p
-        --nvtx-capture --python-backtrace --python-sampling --python-sampling-frequency --pytorch --resolve-symbols
+        --nvtx-capture --python-sampling --python-sampling-frequency --pytorch --resolve-symbols
         -s --sample --sampling-period --session-new --stats -t --trace --trace-fork-before-exec -w --show-output
-        --wait -x --stop-on-exit -Y --start-later -y --delay""".split()
+        --wait -x --stop-on-exit -y --delay""".split()
     ),
+    {
+        "--python-backtrace": ("cuda", "none"),
+        **dict.fromkeys(("--cuda-trace-all-apis", "-Y", "--start-later"), BOOLEANS),
+    },
     frozenset(),
 )
 NCU = Profiler(
     "ncu",
-    ".ncu-rep",
+    (".ncu-rep", ".ncu-repz"),
     frozenset(
         """--app-replay-buffer --app-replay-match --app-replay-mode --apply-rules --cache-control --call-stack-type
         --check-exit-code --clock-control --config-file-path --devices --filter-mode --graph-profiling
@@ -41,11 +56,17 @@ NCU = Profiler(
         --replay-mode --rule --section --section-folder --set --source-folders --target-processes
         --target-processes-filter -t --trace""".split()
     ),
+    {},
     frozenset(
         """--call-stack --csv --disable-profiler-start-stop --forward-signals --null-stdin --nvtx --print-fp
         --print-rule-details --quiet --verbose""".split()
     ),
 )
+PROFILERS = {"nsys": NSYS, "ncu": NCU}
+
+
+def is_true(text: str) -> bool:
+    return text.lower() in BOOLEANS[1::2]
 
 
 @dataclass
@@ -60,8 +81,20 @@ class Request:
     count: int | None = None
     force: bool = False
 
+    @functools.cached_property
+    def _from_file(self) -> list[str]:
+        """nsys's --command-file: words between spaces, without quoting, on lines that do not start with #."""
+        name = _value(self.options, ("--command-file",))
+        lines = os.fsdecode(Path(name).read_bytes()).splitlines() if name else []
+        return [word for line in lines if not line.startswith("#") for word in line.split()]
+
+    def value(self, *names: str) -> str | None:
+        """An option's value, from the command line or else from the command file."""
+        given = _value(self.options, names)
+        return _value(self._from_file, names) if given is None else given
+
     def has(self, *names: str) -> bool:
-        return any(_value_start(option, names) is not None for option in self.options)
+        return self.value(*names) is not None
 
 
 def _value_start(option: str, names: tuple[str, ...]) -> int | None:
@@ -72,16 +105,25 @@ def _value_start(option: str, names: tuple[str, ...]) -> int | None:
     return None
 
 
-def _with_nvtx_traced(options: list[str]) -> list[str]:
+def _place(options: list[str], names: tuple[str, ...]) -> tuple[int, int] | None:
+    """The index of the word that holds an option's value, and where in that word it begins."""
     for index, option in enumerate(options):
-        start = _value_start(option, ("-t", "--trace"))
-        if start is None:
-            continue
-        place, start = (index + 1, 0) if start == len(option) and index + 1 < len(options) else (index, start)
-        traced = [api for api in options[place][start:].split(",") if api != "none"]
-        changed = options[place][:start] + ",".join(dict.fromkeys([*traced, "nvtx"]))
-        return [*options[:place], changed, *options[place + 1 :]]
-    return ["--trace=cuda,nvtx", *options]
+        if (start := _value_start(option, names)) is not None:
+            return (index + 1, 0) if option in names and index + 1 < len(options) else (index, start)
+    return None
+
+
+def _value(options: list[str], names: tuple[str, ...]) -> str | None:
+    place = _place(options, names)
+    return options[place[0]][place[1] :] if place else None
+
+
+def _with_value(options: list[str], names: tuple[str, ...], value: str) -> list[str]:
+    """nsys refuses an option that is given twice, but lets the command line override the command file."""
+    if not (place := _place(options, names)):
+        return [*options, f"{names[-1]}={value}"]
+    index, start = place
+    return [*options[:index], options[index][:start] + value, *options[index + 1 :]]
 
 
 def _without_trace(options: list[str]) -> list[str]:
@@ -97,8 +139,25 @@ def _without_trace(options: list[str]) -> list[str]:
     return kept
 
 
+def _tracing(request: Request) -> list[str]:
+    """The user's options, with what the bridge's names need."""
+    trace, exclude = ("-t", "--trace"), ("--nvtx-domain-exclude",)
+    traced = [api for api in (request.value(*trace) or "cuda").split(",") if api != "none"]
+    options = _with_value(request.options, trace, ",".join(dict.fromkeys([*traced, "nvtx"])))
+    if any(api.startswith("cuda") for api in traced) and not request.has("--cuda-graph-trace"):
+        options.append("--cuda-graph-trace=node")
+    wants_xla = request.domain == _XLA_DOMAIN or (request.value("-p", "--nvtx-capture") or "").endswith(
+        f"@{_XLA_DOMAIN}"
+    )
+    # nsys takes either list but not both. One of domains to include leaves XLA's out, unless the user named it.
+    if wants_xla or request.has("--nvtx-domain-include"):
+        return options
+    excluded = filter(None, re.split(r"(?<!\\),", request.value(*exclude) or ""))
+    return _with_value(options, exclude, ",".join(dict.fromkeys([*excluded, _XLA_DOMAIN])))
+
+
 def nsys_arguments(request: Request, output: str) -> list[str]:
-    arguments = ["profile", *_with_nvtx_traced(request.options), f"--output={output}"]
+    arguments = ["profile", *_tracing(request), f"--output={output}"]
     if request.force:
         arguments.append("--force-overwrite=true")
     if request.region is not None:
@@ -111,7 +170,7 @@ def nsys_arguments(request: Request, output: str) -> list[str]:
             "--capture-range=nvtx",
             f"--nvtx-capture={region}" + ("" if domain == "default" else f"@{domain}"),
         ]
-    elif not request.has("-c", "--capture-range"):
+    elif request.value("-c", "--capture-range") in (None, "none"):
         return arguments
     # By default nsys kills the program when the range ends.
     return arguments + ["--capture-range-end=stop"] * (not request.has("--capture-range-end"))
@@ -128,18 +187,56 @@ def _ncu_filter(request: Request) -> str:
     return f"{domain}{outer}{escaped(request.kernel)}]"  # ] is the top of the stack
 
 
+def _ncu_filter_by_hash(request: Request) -> str | None:
+    """Another version may shorten a label differently, or shorten one that stayed whole, but the hash is the same."""
+    name = request.kernel or ""
+    present = name if _native.missing else os.fsdecode(_native.name_of(os.fsencode(name)))
+    if not (found := _HASH.search(name) or _HASH.search(present)):
+        return None
+
+    def literal(text: str) -> str:  # without any sign that ncu's own syntax could take
+        return re.sub(r"[^\w\x80-\U0010ffff]", lambda sign: f"\\x{ord(sign[0]):02x}", text)
+
+    domain = "" if request.domain == "default" else f"{literal(request.domain)}@"
+    outer = "" if request.region is None else f"{literal(request.region)}/*/"
+    return f"regex:{domain}{outer}.*{found[0]}]"
+
+
 def ncu_arguments(request: Request, output: str) -> list[str]:
     arguments = [] if request.has("--nvtx") else ["--nvtx"]
     if not request.has("--print-nvtx-rename"):
         arguments += ["--print-nvtx-rename", "kernel"]
     if request.region is not None or request.kernel is not None:
+        if request.has("--nvtx-include"):
+            raise Error(
+                "--kernel and --region cannot go with --nvtx-include, since ncu would profile what matches either. "
+                "Narrow the choice with --region or --nvtx-exclude"
+            )
         arguments += ["--nvtx-include", _ncu_filter(request)]
+        if by_hash := _ncu_filter_by_hash(request):
+            arguments += ["--nvtx-include", by_hash]
     for own, short, number in (("skip", "-s", request.skip), ("count", "-c", request.count)):
         if number is not None:
             if request.has(short, f"--launch-{own}"):
                 raise Error(f"--{own} sets ncu's --launch-{own}, so it cannot go with that or {short}")
             arguments += [f"--launch-{own}", str(number)]
     return [*arguments, *_without_trace(request.options), "--export", output, *["--force-overwrite"] * request.force]
+
+
+def program_environment(profiler: Profiler, request: Request) -> dict[str, str] | None:
+    """What nsys's -n and -e would give the program, with the bridge's own settings. None without those options."""
+    inherits = is_true(request.value("-n", "--inherit-environment") or "true")
+    if profiler is not NSYS or (inherits and not request.has("-e", "--env-var")):
+        return None
+    kept = {name: value for name, value in os.environ.items() if inherits or name.startswith("NVTXBRIDGE_")}
+    pairs = (pair.partition("=") for pair in (request.value("-e", "--env-var") or "").split(","))
+    return kept | {name: value for name, equals, value in pairs if equals}
+
+
+def captures_everything(request: Request) -> bool:
+    """Whether nsys collects from the program's start to its end."""
+    limits = (("-c", "--capture-range"), ("-y", "--delay"), ("-d", "--duration"), ("-Y", "--start-later"))
+    return request.region is None and all(request.value(*names) in (None, "none", "0", "false") for names in limits)
 
 
 def waiting_for_cuda_profiler(profiler: Profiler, request: Request) -> list[str]:

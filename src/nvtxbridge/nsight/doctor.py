@@ -14,9 +14,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from nvtxbridge import _install, _native
+from nvtxbridge import _environment, _install, _native
 from nvtxbridge._messages import Error
-from nvtxbridge.nsight import commands, discovery, export, failures, helper, probe, programs
+from nvtxbridge.nsight import commands, discovery, export, failures, helper, interpreters, macros, probe, programs
 from nvtxbridge.nsight.discovery import Install, version_key
 
 _TIMEOUT = 120.0
@@ -43,6 +43,10 @@ def _library() -> Part:
     if _native.missing:
         return _judged("libnvtxbridge.so", "all marking", "", _native.missing)
     fault = "NVTX_DISABLE is set, which turns the bridge off; unset it" if os.environ.get("NVTX_DISABLE") else None
+    try:
+        _environment.for_kokkos({}, old_kokkos=False), _environment.for_python({}), _environment.for_sycl({})
+    except _environment.UnusablePath as error:
+        fault = str(error)
     return _judged(
         "libnvtxbridge.so", "all marking", _native.ffi.string(_native.lib.nvtxbridge_version()).decode(), fault
     )
@@ -118,7 +122,7 @@ def _probe_environment() -> dict[str, str]:
 
 def _range_through_nsys(nsys: Install, folder: Path) -> str | None:
     request = commands.Request(["--trace=nvtx", "--sample=none", "--cpuctxsw=none"])
-    command = [str(nsys.path), *commands.nsys_arguments(request, str(folder / "probe")), *_PROBE, "range"]
+    command = [str(nsys.path), *commands.nsys_arguments(request, macros.escaped(folder / "probe")), *_PROBE, "range"]
     outcome = helper.run(command, _TIMEOUT, _probe_environment())
     if not (folder / "probe.nsys-rep").exists():
         return f"nsys made no report: {export.importer_fault(nsys) or outcome.last_line}"
@@ -193,20 +197,26 @@ def _build_parts() -> Iterator[Part]:
     yield _optional("CMake", building, _program_version("cmake"), "pip install cmake")
 
 
-def _package_parts() -> Iterator[Part]:
-    distributions = importlib.metadata.packages_distributions()
+def _report_part() -> Part:
+    version = None
+    if importlib.util.find_spec("ncu_report"):
+        version = "found"
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            version = importlib.metadata.version("ncu-report")
+    return _optional("ncu-report", "reading .ncu-rep", version, "pip install ncu-report")
 
-    def version_of(module: str) -> str | None:
-        top = module.partition(".")[0]
-        if importlib.util.find_spec(top) is None:
-            return None
-        return importlib.metadata.version(distributions[top][0]) if top in distributions else "found"
 
-    yield _optional("ncu-report", "reading .ncu-rep", version_of("ncu_report"), "pip install ncu-report")
-    for name, connector in _install.connectors().items():
-        for module in _install.modules_of(connector):
-            yield _optional(module, f"{name} connector", version_of(module), "")
-    yield _optional("numba-cuda", "numba connector", version_of("numba_cuda"), "")
+def python_parts(program: str) -> list[Part]:
+    """As the launchers would start it."""
+    environ = _probe_environment()
+    with contextlib.suppress(_environment.UnusablePath):  # _library says so
+        environ |= _environment.for_python(environ)
+    own = {name: list(_install.modules_of(connector)) for name, connector in _install.connectors().items()}
+    python = interpreters.inspect(program, environ, ["numba_cuda", *(name for names in own.values() for name in names)])
+    parts = [_judged("Python", "Python connectors", f"{python.version}, {shutil.which(program)}", python.fault)]
+    for name, modules in (python.connectors or own).items():
+        parts += (_optional(module, f"{name} connector", python.packages.get(module), "") for module in modules)
+    return [*parts, _optional("numba-cuda", "numba connector", python.packages.get("numba_cuda"), "")]
 
 
 def program_part(program: str) -> Part:
@@ -217,21 +227,20 @@ def program_part(program: str) -> Part:
             name,
             "skipped",
             needed_by,
-            remedy="This is a script. Name the program or the extension module (.so) that it runs",
+            remedy="This is a script. Name the Python, the program or the extension module (.so) that it runs",
         )
     if not kokkos.present:
         return Part(
             name, "missing", needed_by, remedy="No Kokkos in it or in the libraries it links; it may load one later"
         )
-    fault = "Its Kokkos loads no tools; rebuild Kokkos with -DKokkos_ENABLE_LIBDL=ON"
     return (
         _judged(name, needed_by, f"reads {kokkos.variable}", None)
         if kokkos.loads_tools
-        else _judged(name, needed_by, "", fault)
+        else _judged(name, needed_by, "", programs.NO_TOOLS)
     )
 
 
-def examine() -> Iterator[Part]:
+def _system_parts() -> Iterator[Part]:
     yield _library()
     gpu = describe_gpu()
     yield from _driver_parts(gpu)
@@ -259,4 +268,14 @@ def examine() -> Iterator[Part]:
     else:
         yield Part("a kernel through ncu", "skipped", "nvtxbridge ncu")
     yield from _build_parts()
-    yield from _package_parts()
+    yield _report_part()
+
+
+def examine(program: str | None = None) -> list[Part]:
+    """The program comes first, so that a wrong name fails at once."""
+    if program and interpreters.is_python(program):
+        of_program = python_parts(program)
+    else:
+        of_program = [program_part(program)] if program else []
+        of_program[:0] = python_parts(sys.executable)
+    return [*_system_parts(), *of_program]

@@ -6,7 +6,6 @@ import platform
 import re
 
 _MACRO = re.compile(r"(%q\{\w*\}|%.)")
-_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID")  # in the order of c/core/job.c
 
 
 def _value(macro: str) -> str | None:
@@ -28,7 +27,18 @@ def as_glob(name: str) -> str:
     return "".join("*" if piece is None else glob.escape(piece) for piece in _pieces(name))
 
 
-def has_rank(name: str) -> bool:
-    """Only the job's own variable counts: under mpirun in a Slurm job, a node's ranks share one SLURM_PROCID."""
-    variable = next((variable for variable in _RANK_VARIABLES if variable in os.environ), "")
+def has_variable(name: str, variable: str) -> bool:
     return f"%q{{{variable}}}" in _MACRO.findall(name)
+
+
+def escaped(path: str | os.PathLike[str]) -> str:
+    return os.fspath(path).replace("%", "%%")
+
+
+def anchored(name: str) -> str:
+    """The profilers put the working folder before a relative name, and then expand that folder's % signs too."""
+    return os.path.join(escaped(os.getcwd()), name) if "%" in os.getcwd() and not _is_absolute(name) else name
+
+
+def _is_absolute(name: str) -> bool:
+    return os.path.isabs(next(filter(None, _pieces(name)), ""))

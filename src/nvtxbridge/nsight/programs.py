@@ -15,6 +15,7 @@ from nvtxbridge.nsight import helper
 _LOADS_TOOLS = b"Unable to load KokkosP library"
 _VARIABLES = (b"KOKKOS_TOOLS_LIBS", b"KOKKOS_PROFILE_LIBRARY")
 _KOKKOS = (b"Kokkos::initialize", b"_ZN6Kokkos10initialize", b"_ZN6Kokkos4Impl")
+NO_TOOLS = "Its Kokkos loads no tools; rebuild Kokkos with -DKokkos_ENABLE_LIBDL=ON"
 
 
 class Kokkos(NamedTuple):
