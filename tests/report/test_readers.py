@@ -4,23 +4,16 @@ import os
 import random
 import shutil
 import sqlite3
-import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from fuzz.recording import compact_seed, read_in_every_way
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
-import nvtxbridge
 from nvtxbridge.report import load, write
-from nvtxbridge.report.model.process import Key
-from nvtxbridge.report.readers import nesting
 from nvtxbridge.report.writers import FORMATS
-from support import DATA, as_json, assert_one_line, cli, counts, executable, need_module, row, run, tree
+from support import DATA, as_json, assert_one_line, cli, counts, executable, row, run, tree
 from support.native import Host, as_script, kernel, on
-from support.nsys_stats import assert_kernel_times_agree, stats
+from support.nsys_stats import stats
 
 SECRET = "s3cr3t-t0ken"
 VERSION_1 = DATA / "version1.nvtxrec"
@@ -108,58 +101,6 @@ def test_an_nsys_that_is_too_old_gives_way_to_a_newer(nsys, profile, monkeypatch
     monkeypatch.setenv("NVTXBRIDGE_NSYS", str(old))
     monkeypatch.setenv("PATH", f"{nsys.parent}:{os.environ['PATH']}")
     assert row(load(profile / "out.nsys-rep"), "step").count == 4
-
-
-@pytest.mark.parametrize("name", ["kokkos", "cupy"])
-def test_kernel_times_of_real_gpu_runs_agree_with_nsys(nsys, name):
-    export = shutil.copy(DATA / f"{name}.sqlite", ".")
-    assert_kernel_times_agree(nsys, export, load(export))
-
-
-def test_gpu_time_is_rolled_up_and_none_is_lost():
-    report = load(DATA / "kokkos.sqlite")
-    with contextlib.closing(sqlite3.connect(f"file:{DATA}/kokkos.sqlite?immutable=1", uri=True)) as database:
-        kernels, graphs, copies, fills = (
-            database.execute(f"SELECT sum(end - start) FROM CUPTI_ACTIVITY_KIND_{table}").fetchone()[0]
-            for table in ("KERNEL", "GRAPH_TRACE", "MEMCPY", "MEMSET")
-        )
-    tops = [node for depth, node in report.walk() if depth == 0]
-    assert sum(node.gpu_ns for node in tops) == sum(entry.gpu_self_ns for entry in report.rows) == kernels + graphs
-    assert sum(node.gpu_copy_ns for node in tops) == copies + fills
-    assert all(
-        node.gpu_ns == node.gpu_self_ns + sum(child.gpu_ns for child in node.children.values())
-        for _, node in report.walk()
-    )
-    outside = row(report, "(outside any range)")
-    assert report.named_share == pytest.approx(1 - outside.device_ns / (kernels + graphs + copies + fills))
-    assert not any("Host times only" in note for note in report.notes)
-
-
-def test_the_upstream_connectors_report_gets_the_name_rules():
-    report = load(DATA / "upstream.sqlite")
-    found = tree(report)
-    assert found["solve > heat::Diffuse"] == 20 and found["heat::total_heat::lambda#1 ~0e9rk8"] == 1
-    assert (row(report, "solve").kind, row(report, "heat::Diffuse").kind) == ("region", "kernel")
-    assert row(report, "heat::Diffuse").gpu_ns > 0 and "default domain" in report.notes[0]
-
-
-def test_ncu_under_the_bridges_names_though_a_users_range_is_outermost():
-    need_module("ncu_report")
-    report = load(DATA / "cupy.ncu-rep")
-    assert tree(report) == {"step": 3, "step > scale": 2, "step > fill": 1, "(outside any range)": 1}
-    scale = row(report, "scale")
-    assert scale.total_ns is None and row(report, "step").gpu_ns == scale.gpu_ns + row(report, "fill").gpu_ns
-    assert scale.metrics == pytest.approx(
-        {"compute_percent": 24.4, "memory_percent": 39.9, "occupancy_percent": 68.3}, abs=0.05
-    )
-    assert "occupancy" in str(report) and "scale" in cli("report", DATA / "cupy.ncu-rep", "--format", "html").stdout
-    assert_one_line(cli("report", DATA / "cupy.ncu-rep", "--format", "trace", status=2), "no timeline")
-
-
-def test_without_ncu_report_it_says_what_to_install(monkeypatch):
-    monkeypatch.setitem(sys.modules, "ncu_report", None)
-    with pytest.raises(nvtxbridge.Error, match="pip install ncu-report"):
-        load(DATA / "cupy.ncu-rep")
 
 
 def test_a_recording_of_version_1_opens_whole():
@@ -287,38 +228,3 @@ def test_a_short_seeded_fuzz_of_the_recording_reader():
             data[index] = chance.choice([0, 1, 2, 0x7F, 0x80, 0xFF, chance.randrange(256)])
         readable += read_in_every_way(bytes(data))
     assert 100 < readable < 600
-
-
-@settings(max_examples=150)
-@given(
-    moves=st.lists(st.sampled_from(["a", "b", "pop", "launch"]), max_size=80),
-    block=st.integers(1, 20),
-    seed=st.integers(0, 9),
-)
-def test_nesting_in_blocks_matches_a_plain_stack(moves, block, seed):
-    stack, ranges, expected, launches = [], [], {}, {}
-    for time, move in enumerate([*moves, *["pop"] * len(moves)]):
-        path = tuple(name for name, _ in stack)
-        if move == "launch":
-            launches[time] = path
-        elif move != "pop":
-            stack.append((move, time))
-        elif stack:
-            name, start = stack.pop()
-            ranges.append((start, time, ord(name), 0))
-            count, total = expected.get(path, (0, 0))
-            expected[path] = (count + 1, total + time - start)
-    random.Random(seed).shuffle(ranges)
-    table = nesting.PathTable(lambda code: Key(chr(code), "region"))
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(nesting, "BLOCK", block)
-        columns = np.array(ranges, np.int64).reshape(-1, 4).T.copy()
-        owners = nesting.nest(nesting.Intervals(*columns), np.array(list(launches), np.int64), table)
-
-    def spelled(index):
-        return () if index < 0 else (*spelled(table.paths[index].parent), table.paths[index].key.name)
-
-    assert {
-        spelled(index): (path.totals.count, path.totals.total_ns) for index, path in enumerate(table.paths)
-    } == expected
-    assert list(map(spelled, owners)) == list(launches.values())

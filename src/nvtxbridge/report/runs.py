@@ -19,11 +19,11 @@ def as_file_name(text: str) -> str:
     return re.sub(r"[^\w.-]|^\.", "_", text)
 
 
-def leave_stamp(folder: Path, run: str) -> None:
+def leave_stamp(folder: Path, run: str, repeats: int = 1) -> None:
     """Says that a run began, so that an earlier one never passes for the newest, even if this one leaves nothing."""
     # Of a job's ranks, the first one writes it.
     with contextlib.suppress(OSError), (folder / f"{as_file_name(run)}{STAMP_SUFFIX}").open("x") as stamp:
-        json.dump({"version": _STAMP_VERSION, "run": run, "started_ns": time.time_ns()}, stamp)
+        json.dump({"version": _STAMP_VERSION, "run": run, "started_ns": time.time_ns(), "repeats": repeats}, stamp)
 
 
 def _read_stamp(file: Path) -> tuple[str, int]:

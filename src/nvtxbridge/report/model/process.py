@@ -1,67 +1,99 @@
 """What a reader makes of one process: totals by call path, and a timeline that is read only on demand."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, TRANSFER, Key, Site
+from nvtxbridge.report.model.measures import Totals
 
 if TYPE_CHECKING:
     from nvtxbridge.report.model.timeline import Batch
 
-
-class Key(NamedTuple):
-    name: str
-    kind: str
-
-
-OUTSIDE = Key("(outside any range)", "none")
-
-
-@dataclass(slots=True, kw_only=True)
-class Totals:
-    """Times are None where the input has none of their sort."""
-
-    count: int = 0
-    total_ns: int | None = None
-    self_ns: int | None = None
-    min_ns: int | None = None
-    max_ns: int | None = None
-    bytes: int = 0
-    gpu_ns: int | None = None
-    """Kernels and graphs launched in the range, or in a range inside it."""
-    gpu_copy_ns: int | None = None
-    """The same for copies and fills."""
-    gpu_self_ns: int | None = None
-    """Kernels and graphs for which this is the innermost range."""
-
-    def add(self, other: "Totals") -> None:
-        self.count += other.count
-        self.bytes += other.bytes
-        for name in ("total_ns", "self_ns", "gpu_ns", "gpu_copy_ns", "gpu_self_ns"):
-            if (value := getattr(other, name)) is not None:
-                setattr(self, name, (getattr(self, name) or 0) + value)
-        if other.min_ns is not None and other.max_ns is not None:
-            self.min_ns = other.min_ns if self.min_ns is None else min(self.min_ns, other.min_ns)
-            self.max_ns = max(self.max_ns or 0, other.max_ns)
-
-    @property
-    def mean_ns(self) -> float | None:
-        return self.total_ns / self.count if self.count and self.total_ns is not None else None
-
-    @property
-    def device_ns(self) -> int:
-        return (self.gpu_ns or 0) + (self.gpu_copy_ns or 0)
+__all__ = [
+    "OUTSIDE",
+    "SYMBOL",
+    "TRANSFER",
+    "Allocations",
+    "CallPath",
+    "Counter",
+    "Elapsed",
+    "Gap",
+    "Key",
+    "Memory",
+    "Process",
+    "Since",
+    "Site",
+    "Source",
+    "Totals",
+    "roll_up_gpu_time",
+]
 
 
-class CallPath(NamedTuple):
+@dataclass(slots=True)
+class CallPath:
+    """A range under one chain of parents. The same chain may come more than once, as from several threads."""
+
     parent: int  # an earlier path's index, or -1
     key: Key
     totals: Totals
+    site: Site | None = None
+    thread: int | None = None
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.parent, self.key, self.totals))
+
+    def _replace(self, **changes: Any) -> "CallPath":
+        return replace(self, **changes)
 
 
 class Counter(NamedTuple):
     samples: int
     min: float
     max: float
+
+
+class Gap(NamedTuple):
+    """The time in no range between the end of one range and the begin of the next."""
+
+    after: Key
+    before: Key
+    times: int
+    total_ns: int
+
+
+class Elapsed(NamedTuple):
+    wall_ns: int
+    """From the first range's begin to the last one's end."""
+    unmarked_ns: int
+    """The part of that in which no thread was in a range."""
+    gaps: tuple[Gap, ...] = ()
+
+
+class Allocations(NamedTuple):
+    """What one label did in one memory space."""
+
+    label: str
+    times: int
+    at_peak_bytes: int
+    leaked_bytes: int
+    """0 unless the process reached its end, where all should have been freed."""
+    site: Site | None = None
+
+
+class Memory(NamedTuple):
+    space: str
+    peak_bytes: int
+    labels: list[Allocations]
+    rank: int | None = None
+    """In a report: the rank that had the highest peak."""
+
+
+class Since(NamedTuple):
+    """Only what began with or after the `number`th range of this name, counting from 1."""
+
+    name: str
+    number: int
 
 
 @dataclass(kw_only=True)
@@ -74,14 +106,30 @@ class Source:
     program: str = ""
     host: str = ""
     run: str = ""
+    repeat: int | None = None
+    """Which of the run's repeats it belongs to."""
     rank: int | None = None
     ranks: int = 0
     origin_ns: int = 0
     """Since 1970."""
     synced: bool = False
     sampled: bool = False
+    every: int = 1
+    """Above 1 it implies `sampled`. An older file says only that it was sampled."""
+    uses_gpu: bool | None = None
+    """None where the file does not say."""
     idle_ns: int = 0
     """From the origin to the first range."""
+    timeline_end_ns: int | None = None
+    """From the origin to where the timeline was cut, if it was."""
+    elapsed: Elapsed | None = None
+    gpu_busy_ns: dict[int, int] = field(default_factory=dict)
+    """By device: the part of the wall time in which any of its streams worked for this process."""
+    mpi_ns: int | None = None
+    untraced_graph_ns: int = 0
+    """The GPU time of graphs that were traced only as a whole."""
+    since_found: int | None = None
+    """When read with a `Since`: how many ranges of that name it has. With too few, nothing of it is counted."""
     timeline: Callable[[], Iterator["Batch"]] = field(default=lambda: iter(()), repr=False)
 
 
@@ -94,8 +142,11 @@ class Process:
     # Percentages from Nsight Compute, each multiplied by its kernel's duration.
     weighted_metrics: dict[Key, dict[str, tuple[float, int]]] = field(default_factory=dict)
     counters: dict[str, Counter] = field(default_factory=dict)
+    memory: list[Memory] = field(default_factory=list)
     metadata: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    losses: list[str] = field(default_factory=list)
+    """Notes on anything that was dropped or merged. They make the gate refuse."""
     from_bridge: bool = True
 
 
@@ -103,6 +154,8 @@ def roll_up_gpu_time(paths: list[CallPath]) -> None:
     """Takes paths that hold only their own GPU time, and adds to each that of the paths below it."""
     for path in paths:
         path.totals.gpu_self_ns = path.totals.gpu_ns
-    for parent, _, totals in reversed(paths):
-        if parent >= 0:
-            paths[parent].totals.add(Totals(gpu_ns=totals.gpu_ns, gpu_copy_ns=totals.gpu_copy_ns))
+    for path in reversed(paths):
+        if path.parent >= 0:
+            time, copies = path.totals.gpu_ns, path.totals.gpu_copy_ns
+            own = time if path.key.kind == SYMBOL else None  # a symbol is no range, so its parent is the innermost
+            paths[path.parent].totals.add(Totals(gpu_ns=time, gpu_copy_ns=copies, gpu_self_ns=own))

@@ -1,60 +1,18 @@
 """The one model that all readers fill and all writers print."""
 
+import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any
 
-from nvtxbridge import _native
-from nvtxbridge._messages import decode
-from nvtxbridge.report.model.process import OUTSIDE, Counter, Key, Source, Totals
+from nvtxbridge._messages import Error
+from nvtxbridge.report.model.balance import Balance
+from nvtxbridge.report.model.keys import OUTSIDE, Key
+from nvtxbridge.report.model.measures import Row, Totals, merged
+from nvtxbridge.report.model.paths import MergedPath
+from nvtxbridge.report.model.process import Counter, Memory, Source
 
-
-class Balance(NamedTuple):
-    """One name's time on each rank. A rank without the name counts as 0."""
-
-    clock: str  # "gpu" or "host"
-    by_rank: dict[int, int]
-
-    @property
-    def min_ns(self) -> int:
-        return min(self.by_rank.values())
-
-    @property
-    def max_ns(self) -> int:
-        return max(self.by_rank.values())
-
-    @property
-    def mean_ns(self) -> float:
-        return sum(self.by_rank.values()) / len(self.by_rank)
-
-    @property
-    def imbalance(self) -> float:
-        """max / mean - 1: what the slowest rank adds to an even split."""
-        return self.max_ns / self.mean_ns - 1 if self.max_ns else 0.0
-
-    @property
-    def slowest_rank(self) -> int:
-        return max(self.by_rank, key=self.by_rank.__getitem__)
-
-
-@dataclass(slots=True, kw_only=True)
-class Row(Totals):
-    """One name and kind, over all inputs."""
-
-    name: str
-    kind: str
-    framework: str = ""
-    balance: Balance | None = None
-    """Only with several ranks."""
-    metrics: dict[str, float] = field(default_factory=dict)
-    """From Nsight Compute: compute_percent, memory_percent and occupancy_percent."""
-    _label: bytes | None = field(default=None, repr=False)
-
-    @property
-    def full_name(self) -> str:
-        if self._label is None:
-            return self.name
-        return decode(self._label if _native.missing else _native.name_of(self._label, "full"))
+__all__ = ["Balance", "Names", "Node", "Report", "Row"]
 
 
 @dataclass(slots=True, kw_only=True)
@@ -63,49 +21,141 @@ class Node(Totals):
 
     key: Key
     children: dict[Key, "Node"] = field(default_factory=dict)
-    _inner_ns: int = 0
+    inner_ns: int = 0
+    """The host time of the ranges inside it."""
 
     @property
     def extent_ns(self) -> int:
         """Its host time or, for a range that never ended, that of the ranges inside it."""
-        return max(self.total_ns or 0, self._inner_ns)
+        return max(self.total_ns or 0, self.inner_ns)
+
+
+@dataclass
+class Names:
+    """What the readers know of each name, beside its totals."""
+
+    labels: dict[Key, bytes] = field(default_factory=dict)
+    frameworks: dict[Key, str] = field(default_factory=dict)
+    weighted_metrics: dict[Key, dict[str, tuple[float, int]]] = field(default_factory=dict)
+    folded: dict[Key, Key] = field(default_factory=dict)
+    """The name under which each member of a numbered family is shown."""
+
+    def add_metrics(self, key: Key, metrics: dict[str, tuple[float, int]]) -> None:
+        sums = self.weighted_metrics.setdefault(key, {})
+        for metric, (weighted, weight) in metrics.items():
+            before = sums.get(metric, (0.0, 0))
+            sums[metric] = (before[0] + weighted, before[1] + weight)
 
 
 @dataclass
 class Report:
-    rows: list[Row]
+    """`Report()` is the report of a run in which nothing was marked."""
+
+    rows: list[Row] = field(default_factory=list)
     """Costliest first."""
-    notes: list[str]
+    notes: list[str] = field(default_factory=list)
     """What a reader of the figures should know, such as a killed process or a missing rank."""
-    ranks: list[int]
-    missing_ranks: list[int]
-    counters: dict[str, Counter]
-    metadata: dict[str, str]
-    kernel_balance: Balance | None
+    ranks: list[int] = field(default_factory=list)
+    missing_ranks: list[int] = field(default_factory=list)
+    counters: dict[str, Counter] = field(default_factory=dict)
+    metadata: dict[str, str] = field(default_factory=dict)
+    kernel_balance: Balance | None = None
     """Over all kernels, or all regions where there are none. Waiting in a fence is not work."""
-    tree: Node = field(repr=False)
-    sources: list[Source] = field(repr=False)
-    from_bridge: bool = field(repr=False)
+    kernels: list[Row] = field(default_factory=list)
+    """GPU kernels that no kernel range names, by their own symbol and the range around them. Costliest first."""
+    transfers: list[Row] = field(default_factory=list)
+    """The same for copies and fills."""
+    losses: list[str] = field(default_factory=list)
+    """The notes which say that something was dropped, merged or unreadable."""
+    memory: list[Memory] = field(default_factory=list)
+    repeats: list["Report"] = field(default_factory=list, repr=False)
+    """A report of each repeat, if the run was repeated."""
+    by: str = "name"
+    sources: list[Source] = field(default_factory=list, repr=False)
+    from_bridge: bool = field(default=True, repr=False)
+    paths: list[MergedPath] = field(default_factory=list, repr=False)
+    names: Names = field(default_factory=Names, repr=False)
+
+    def __getitem__(self, name: str | tuple[str, str]) -> Row:
+        """The row with this name, or this name and kind. Raises KeyError if there is none, or more than one."""
+        found = [row for row in self.all_rows if name in (row.name, row.key)]
+        if len(found) > 1:
+            kinds = sorted({row.kind for row in found})
+            remedy = f"give its kind too, as in report[{name!r}, {kinds[0]!r}]" if kinds[1:] else "pick from the list"
+            raise KeyError(f"{len(found)} rows are called {name}; {remedy}")
+        if not found:
+            raise KeyError(name)
+        return found[0]
+
+    def __contains__(self, name: object) -> bool:
+        return any(name in (row.name, row.key) for row in self.all_rows)
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def to_pandas(self) -> Any:
+        """The rows as a DataFrame, with the CSV's columns. `attrs` has the notes and the losses."""
+        try:
+            import pandas  # type: ignore[import-untyped, import-not-found, unused-ignore]
+        except ImportError as error:
+            raise Error("to_pandas() needs pandas: pip install pandas") from error
+        from nvtxbridge.report.writers import rows
+
+        records = [rows.fields(row) for row in self.rows]
+        frame = pandas.DataFrame(records, columns=rows.columns_of(records))
+        frame.attrs.update(notes=list(self.notes), losses=list(self.losses))
+        return frame
 
     @property
+    def all_rows(self) -> list[Row]:
+        return [*self.rows, *self.kernels, *self.transfers]
+
+    @functools.cached_property
     def has_gpu_times(self) -> bool:
         return any(row.gpu_ns is not None for row in self.rows)
 
-    @property
+    @functools.cached_property
     def has_host_times(self) -> bool:
         return any(row.total_ns is not None for row in self.rows)
 
     @property
+    def layout(self) -> str:
+        """Which columns suit it: `host` for host times alone, `gpu` for Nsight Systems, `ncu` for Nsight Compute."""
+        if not self.has_gpu_times:
+            return "host"
+        return "ncu" if all(source.format == "ncu" for source in self.sources) else "gpu"
+
+    @property
     def device_ns(self) -> int:
         """All of the GPU's time. The rows' would count it again for each range around a launch."""
-        return sum(node.device_ns for node in self.tree.children.values())
+        return sum(path.totals.device_ns for path in self.paths if path.parent < 0) if self.has_gpu_times else 0
 
     @property
     def named_share(self) -> float | None:
         """The part of the GPU's time that was launched inside some range."""
         everything = self.device_ns
-        outside = self.tree.children.get(OUTSIDE)
-        return 1 - (outside.device_ns if outside else 0) / everything if everything else None
+        outside = sum(path.totals.device_ns for path in self.paths if path.key == OUTSIDE and path.parent < 0)
+        return 1 - outside / everything if everything else None
+
+    @functools.cached_property
+    def tree(self) -> Node:
+        places: dict[tuple[int, Key], int] = {}
+        parts: list[list[Totals]] = []
+        place_of: list[int] = []
+        for path in self.paths:
+            parent = place_of[path.parent] if path.parent >= 0 else -1
+            place_of.append(places.setdefault((parent, self.names.folded.get(path.key, path.key)), len(places)))
+            if len(places) > len(parts):
+                parts.append([])
+            parts[place_of[-1]].append(path.totals)
+        nodes = [Node(key=key, **merged(totals)) for (_, key), totals in zip(places, parts, strict=True)]
+        nodes.append(Node(key=Key("", "")))  # the root, at index -1
+        for (parent, key), place in places.items():
+            nodes[parent].children[key] = nodes[place]
+        for (parent, key), place in reversed(places.items()):
+            if parent >= 0 or key.kind != "section":  # at the root, a section overlaps other ranges
+                nodes[parent].inner_ns += nodes[place].extent_ns
+        return nodes[-1]
 
     def walk(self) -> Iterator[tuple[int, Node]]:
         """The call tree, depth first and costliest first."""

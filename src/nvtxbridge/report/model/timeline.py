@@ -1,11 +1,12 @@
 """A process's events, in batches of arrays. Apart from process.py, so that a recording's table needs no NumPy."""
 
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from nvtxbridge.report.model.process import Key
+from nvtxbridge.report.model.keys import Key, Site
 
 Integers = NDArray[np.int64]
 
@@ -20,6 +21,7 @@ class Ranges(NamedTuple):
     duration: Integers
     bytes: Integers
     overlapping: bool = False  # start/end ranges, which need not nest
+    sites: Sequence[Site | None] = ()  # none, or one for each of `keys`
 
 
 class DeviceWork(NamedTuple):
@@ -35,6 +37,8 @@ class DeviceWork(NamedTuple):
     device: Integers
     stream: Integers
     bytes: Integers
+    names: Mapping[int, str] = {}  # what the table calls each symbol
+    sites: Sequence[Site | None] = ()
 
 
 class Samples(NamedTuple):

@@ -19,6 +19,7 @@ def document(report: Report, **selection: Any) -> dict[str, Any]:
         "slowest_rank": overall.slowest_rank if overall else None,
         "metadata": report.metadata,
         "notes": report.notes,
+        "losses": report.losses,
     }
 
 

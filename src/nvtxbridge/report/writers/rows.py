@@ -35,6 +35,10 @@ def select(report: Report, sort: str | None = None, top: int | None = None, filt
     return (sorted(rows, key=ORDERS[sort]) if sort else rows)[:top]
 
 
+def columns_of(records: list[dict[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(column for record in (fields(Row(name="", kind="")), *records) for column in record))
+
+
 def fields(row: Row) -> dict[str, Any]:
     always = ("name", "kind", "count", "total_ns", "self_ns", "mean_ns", "min_ns", "max_ns", "bytes", "framework")
     found = {name: getattr(row, name) for name in (*always, "full_name")}

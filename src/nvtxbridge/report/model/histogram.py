@@ -1,0 +1,53 @@
+"""Durations in buckets, which merge over threads and ranks and give percentiles."""
+
+from collections.abc import Iterable, Mapping
+
+SUB_BITS = 4
+"""Each power of two has 16 buckets, so a bucket's middle is within 3.2% of all its values."""
+
+
+def bucket_of(ticks: int) -> int:
+    shift = max(ticks.bit_length() - SUB_BITS - 1, 0)
+    return (shift << SUB_BITS) + (ticks >> shift)
+
+
+def middle_of(bucket: int) -> float:
+    shift = max((bucket >> SUB_BITS) - 1, 0)
+    return ((bucket - (shift << SUB_BITS)) << shift) + ((1 << shift) - 1) / 2
+
+
+class Histogram:
+    """Counts by bucket, for each length of tick. It never changes once it is made."""
+
+    __slots__ = ("_counts",)
+
+    def __init__(self, counts: Mapping[int, int], ns_per_tick: float = 1.0) -> None:
+        self._counts = {ns_per_tick: counts}
+
+    @staticmethod
+    def merged(parts: Iterable["Histogram"]) -> "Histogram":
+        sums: dict[float, dict[int, int]] = {}
+        for part in parts:
+            for ns_per_tick, counts in part._counts.items():
+                # Each process measures its clock anew, and would otherwise keep buckets of its own.
+                into = sums.setdefault(float(f"{ns_per_tick:.4g}"), {})
+                for bucket, count in counts.items():
+                    into[bucket] = into.get(bucket, 0) + count
+        result = Histogram({})
+        result._counts = dict(sums)
+        return result
+
+    def percentile(self, percent: int) -> float | None:
+        """The least duration, in ns, that this part of the calls does not exceed."""
+        buckets = sorted(
+            (middle_of(bucket) * ns_per_tick, count)
+            for ns_per_tick, counts in self._counts.items()
+            for bucket, count in counts.items()
+            if count
+        )
+        left = percent * sum(count for _, count in buckets)
+        for ns, count in buckets:
+            left -= 100 * count
+            if left <= 0:
+                return ns
+        return None

@@ -1,0 +1,191 @@
+"""The table of measures. Each figure is declared once, as an attribute of `Totals` or `Row`.
+
+The attribute's name is its JSON field. Merging, sorting, JSON, CSV, the table and the page all follow the declaration.
+"""
+
+# ruff: noqa: RUF009 (`stored` returns a dataclass field)
+
+import dataclasses
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Generic, NamedTuple, TypeVar
+
+from nvtxbridge import _native
+from nvtxbridge._messages import decode
+from nvtxbridge.report.model.balance import Balance
+from nvtxbridge.report.model.histogram import Histogram
+from nvtxbridge.report.model.keys import Key, Site
+
+T = TypeVar("T")
+
+
+class Measure(NamedTuple):
+    unit: str | None
+    """`ns`, `bytes`, `bytes/s`, `count`, `percent`, `share` (of 1), `rank` or `text`; None for one not shown."""
+    title: str = ""
+    """Its column on the page, if it has one."""
+    columns: str = ""
+    """Its columns in the terminal, each as `layout:position:heading`. See `Report.layout`."""
+    sort: str = ""
+    """Its name for --sort."""
+    always: bool = False
+    """JSON has it even where it is null."""
+    merge: Callable[[list[Any]], Any] | None = None
+    """Makes one value of several, none of which is None."""
+    inclusive: bool = False
+    """A range has it for the ranges inside too, so one that runs inside itself counts it once."""
+
+
+def stored(merge: Callable[[list[Any]], Any], unit: str | None = None, default: Any = None, **traits: Any) -> Any:
+    """A figure that readers fill in."""
+    return field(default=default, metadata={"measure": Measure(unit, merge=merge, **traits)})
+
+
+class derived(Generic[T]):
+    """A figure that follows from others."""
+
+    def __init__(self, compute: Callable[[Any], T], unit: str, **traits: Any) -> None:
+        self.compute, self.measure = compute, Measure(unit, **traits)
+
+    def __get__(self, totals: object, owner: type) -> T:
+        return self.compute(totals)
+
+
+def _mean(total: int | None, count: int | None) -> float | None:
+    return total / count if count and total is not None else None
+
+
+@dataclass(slots=True, kw_only=True)
+class Totals:
+    """A figure is None where the input has none of its sort."""
+
+    count: int = stored(
+        sum, "count", 0, title="Count", columns="host:1:count gpu:1:count ncu:1:kernels", sort="count", always=True
+    )
+    gpu_count: int | None = stored(sum, "count", title="GPU runs", inclusive=True)
+    """How often it ran on the GPU: the calls that launched work, and the replays of a graph that captured one."""
+    gpu_ns: int | None = stored(sum, "ns", title="GPU", columns="gpu:2:gpu ncu:2:gpu", sort="gpu", inclusive=True)
+    """Kernels and graphs launched in the range, or in a range inside it."""
+    gpu_mean_ns = derived(
+        lambda t: _mean(t.gpu_ns or None, t.gpu_count), "ns", title="GPU/call", columns="gpu:3:gpu/call ncu:3:mean"
+    )
+    gpu_copy_ns: int | None = stored(sum, "ns", title="GPU copies", columns="gpu:4:copies", inclusive=True)
+    """As gpu_ns, for copies and fills."""
+    gpu_self_ns: int | None = stored(sum, "ns")
+    """Kernels and graphs for which this is the innermost range."""
+    total_ns: int | None = stored(
+        sum, "ns", title="Host total", columns="host:2:total gpu:5:host", sort="total", always=True
+    )
+    self_ns: int | None = stored(sum, "ns", title="Self", columns="host:3:self gpu:6:self", sort="self", always=True)
+    mean_ns = derived(
+        lambda t: _mean(t.total_ns, t.count), "ns", title="Mean", columns="host:4:mean", sort="mean", always=True
+    )
+    min_ns: int | None = stored(min, "ns", title="Min", columns="host:5:min", sort="min", always=True)
+    max_ns: int | None = stored(max, "ns", title="Max", columns="host:6:max", sort="max", always=True)
+    bytes: int = stored(sum, "bytes", 0, title="Copied", always=True)
+
+    first: tuple[int, int] | None = stored(min)
+    """The earliest call: its start in ns since 1970, and its duration."""
+    durations: Histogram | None = stored(Histogram.merged)
+    gpu_first: tuple[int, int] | None = stored(min, inclusive=True)
+    gpu_durations: Histogram | None = stored(Histogram.merged, inclusive=True)
+    """Of each run's kernel time, as gpu_count counts runs."""
+
+    def add(self, other: "Totals") -> None:
+        for name, merge, value in zip(_STORED, _MERGES, _stored_values(other), strict=True):
+            if value is not None:
+                own = getattr(self, name)
+                setattr(self, name, value if own is None else merge([own, value]))
+
+    @property
+    def device_ns(self) -> int:
+        return (self.gpu_ns or 0) + (self.gpu_copy_ns or 0)
+
+
+def _of_balance(name: str) -> Callable[["Row"], Any]:
+    return lambda row: getattr(row.balance, name) if row.balance else None
+
+
+def _metric(name: str, title: str, position: int) -> derived[float | None]:
+    column = f"ncu:{position}:{title.lower()}"
+    return derived(lambda row: row.metrics.get(name), "percent", title=title, columns=column)
+
+
+@dataclass(slots=True, kw_only=True)
+class Row(Totals):
+    """One name and kind, over all inputs."""
+
+    name: str
+    kind: str
+    framework: str = ""
+    label: bytes | None = field(default=None, repr=False)
+    """What the program called it, where that is not the name."""
+    inside: str | None = None
+    """Only for `Report.kernels`: the range around the launch."""
+    site: Site | None = None
+    """The costliest of its call sites."""
+    site_count: int = 0
+    part: dict[str, Any] = field(default_factory=dict)
+    """Which line, rank, process or thread this row is for, in a report that was split by one."""
+    sampled: bool = False
+    """Its figures cover only the launches that `every` marked."""
+    synced: bool = False
+    """Its host times include the wait for the GPU."""
+    balance: Balance | None = None
+    """Only with several ranks."""
+    rank_counts: dict[int, int] = field(default_factory=dict, repr=False)
+    metrics: dict[str, float] = field(default_factory=dict)
+    """From Nsight Compute."""
+
+    compute_percent = _metric("compute_percent", "Compute", 4)
+    memory_percent = _metric("memory_percent", "Memory", 5)
+    occupancy_percent = _metric("occupancy_percent", "Occupancy", 6)
+    rank_clock = derived(_of_balance("clock"), "text", columns="ranks:1:clock")
+    rank_min_ns = derived(_of_balance("min_ns"), "ns", columns="ranks:2:min")
+    rank_mean_ns = derived(_of_balance("mean_ns"), "ns", columns="ranks:3:mean")
+    rank_max_ns = derived(_of_balance("max_ns"), "ns", columns="ranks:4:max")
+    imbalance = derived(
+        _of_balance("imbalance"), "share", title="Imbalance", columns="ranks:6:imbalance", sort="imbalance"
+    )
+    slowest_rank = derived(_of_balance("slowest_rank"), "rank", title="Slowest rank", columns="ranks:7:slowest")
+
+    @property
+    def key(self) -> Key:
+        return Key(self.name, self.kind)
+
+    @property
+    def full_name(self) -> str:
+        if self.label is None:
+            return self.name
+        return decode(self.label if _native.missing else _native.name_of(self.label, "full"))
+
+
+def _declared() -> dict[str, Measure]:
+    found = {entry.name: entry.metadata["measure"] for entry in dataclasses.fields(Totals)}
+    attributes = vars(Totals) | vars(Row)
+    return found | {name: value.measure for name, value in attributes.items() if isinstance(value, derived)}
+
+
+_ALL = _declared()
+MEASURES = {name: measure for name, measure in _ALL.items() if measure.unit}
+"""The figures that the writers show, by JSON field."""
+_STORED = [name for name, measure in _ALL.items() if measure.merge]
+_MERGES = [measure.merge for measure in _ALL.values() if measure.merge]
+_stored_values = operator.attrgetter(*_STORED)
+_WITHOUT_INCLUSIVE: dict[str, Any] = {name: None for name, measure in _ALL.items() if measure.inclusive}
+
+
+def merged(parts: Sequence[Totals]) -> dict[str, Any]:
+    """The arguments for the sum of `parts`. It works a measure at a time, which is far quicker than `add` for many."""
+    if len(parts) == 1:
+        return dict(zip(_STORED, _stored_values(parts[0]), strict=True))
+    found = {}
+    for name, merge, column in zip(_STORED, _MERGES, zip(*map(_stored_values, parts), strict=True), strict=False):
+        if values := [value for value in column if value is not None]:
+            found[name] = merge(values)
+    return found
+
+
+def without_inclusive(totals: Totals) -> Totals:
+    return dataclasses.replace(totals, **_WITHOUT_INCLUSIVE)

@@ -1,0 +1,54 @@
+"""What a report says about its inputs."""
+
+import collections
+from collections.abc import Iterator
+
+from nvtxbridge.report.model.process import Source
+
+
+def spell_ranks(ranks: list[int]) -> str:
+    """[0, 1, 2, 5] gives "0-2, 5"."""
+    runs: list[list[int]] = []
+    for rank in ranks:
+        if runs and runs[-1][1] == rank - 1:
+            runs[-1][1] = rank
+        else:
+            runs.append([rank, rank])
+    return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def on_settings(source: Source) -> Iterator[str]:
+    if source.sampled:
+        which = f"one launch in {source.every}" if source.every > 1 else "the launches that were marked"
+        yield f"it was made with `every`, so kernels' counts and times cover only {which}."
+
+
+def with_files(notes: dict[str, list[str]]) -> list[str]:
+    """Each note once, after the files that it is about."""
+    others = {note: len(set(files)) - 1 for note, files in notes.items()}
+    return [f"{notes[note][0]}{f' and {count} more' if count else ''}: {note}" for note, count in others.items()]
+
+
+def on_inputs(sources: list[Source], missing: list[int]) -> Iterator[str]:
+    if missing:
+        yield f"No data from rank {spell_ranks(missing)}: not profiled, no range marked, or the file is missing."
+    runs = {source.run or source.file for source in sources if source.run or source.rank is None}
+    repeats = {source.repeat for source in sources}
+    processes = collections.Counter((source.rank, source.repeat) for source in sources)
+    if len(runs) > 1:
+        yield f"The figures add up {len(runs)} runs."
+    elif shared := sorted({rank for (rank, _), count in processes.items() if rank is not None and count > 1}):
+        yield f"The figures add up several processes of rank {spell_ranks(shared)}."
+    if len(repeats) > 1:
+        yield f"The figures add up {len(repeats)} repeats."
+    if len(formats := {source.format for source in sources}) > 1:
+        yield f"The figures add up inputs of different sorts: {', '.join(sorted(formats))}."
+
+
+def on_launch_times(sources: list[Source]) -> Iterator[str]:
+    """For a report with kernels and no GPU times."""
+    if any(source.uses_gpu is not False and not source.synced for source in sources):
+        yield (
+            "Host times only: for a kernel that runs asynchronously on a GPU, that is the time of its launch. "
+            "For the kernel's own, use `nvtxbridge nsys` on the GPU, or --sync."
+        )

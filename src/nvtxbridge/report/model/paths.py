@@ -1,0 +1,55 @@
+"""Call paths over all processes. Rows and the tree are both made from these."""
+
+import operator
+from collections.abc import Iterable
+from typing import Any
+
+from nvtxbridge.report.model.keys import Key, Site
+from nvtxbridge.report.model.measures import Totals, merged
+
+_rank_figures = operator.attrgetter("count", "total_ns", "gpu_ns", "gpu_copy_ns")
+
+
+class MergedPath:
+    """One range under one chain of parents, begun at one site."""
+
+    __slots__ = ("_parts", "_ranks", "by_rank", "key", "parent", "part", "sampled", "site", "synced")
+
+    def __init__(self, parent: int, key: Key, site: Site | None, part: Any, sampled: bool, synced: bool) -> None:
+        self.parent, self.key, self.site, self.part = parent, key, site, part
+        self.sampled, self.synced = sampled, synced
+        self._parts: list[Totals] = []
+        self._ranks: list[int | None] = []
+        self.by_rank: list[tuple[list[Any], ...]] = []
+        """Blocks of five columns: rank, count, total_ns, gpu_ns and gpu_copy_ns."""
+
+    def add(self, totals: Totals, rank: int | None) -> None:
+        self._parts.append(totals)
+        self._ranks.append(rank)
+
+    def settle(self, keep_ranks: bool) -> None:
+        """Merges what was added, to free its memory."""
+        if keep_ranks and self._ranks:
+            fresh = self._parts[-len(self._ranks) :]
+            self.by_rank.append((self._ranks, *map(list, zip(*map(_rank_figures, fresh), strict=True))))
+        self._ranks = []
+        if len(self._parts) > 1:
+            self._parts = [Totals(**merged(self._parts))]
+
+    @property
+    def totals(self) -> Totals:
+        """Only once it has settled."""
+        return self._parts[0]
+
+
+def rank_totals(paths: Iterable[MergedPath], ranks: list[int], field: str) -> dict[int, int]:
+    """Each rank's `count`, `host` time or `gpu` time."""
+    sums = dict.fromkeys(ranks, 0)
+    columns = {"count": (1,), "host": (2,), "gpu": (3, 4)}[field]
+    for path in paths:
+        for block in path.by_rank:
+            for column in columns:
+                for rank, value in zip(block[0], block[column], strict=True):
+                    if value and rank is not None:
+                        sums[rank] += value
+    return sums

@@ -1,0 +1,143 @@
+"""Makes a report's rows from its call paths, so that no time counts twice."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge.report.model.balance import Balance
+from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, TRANSFER, UNNAMED, Key, Site
+from nvtxbridge.report.model.measures import Row, Totals, merged, without_inclusive
+from nvtxbridge.report.model.paths import MergedPath, rank_totals
+from nvtxbridge.report.model.report import Names, Report
+
+SPLITS = ("name", "line", "rank", "process", "thread")
+_WORK = ((*KERNEL_KINDS, SYMBOL), ("region",))
+_RECURSIVE = ": it runs inside itself, so its host total counts each level again; its self time does not."
+
+
+class _Summary:
+    def __init__(self, report: Report) -> None:
+        self._report, self._paths = report, report.paths
+        folded = report.names.folded
+        self._keys = [folded.get(path.key, path.key) for path in report.paths]
+        self._nested: set[int] = set()  # paths inside a range of their own row
+        self.recursive: set[str] = set()
+
+    def _enclosing(self, index: int) -> Iterator[int]:
+        """Without those that never ended, which have no time that could count twice."""
+        while (index := self._paths[index].parent) >= 0:
+            totals = self._paths[index].totals
+            if totals.count or totals.device_ns:
+                yield index
+
+    def _part(self, path: MergedPath) -> Any:
+        return path.site if self._report.by == "line" else path.part
+
+    def rows(self) -> Iterator[Row]:
+        groups: dict[tuple[Key, str | None, Any], list[int]] = {}
+        for index, (path, key) in enumerate(zip(self._paths, self._keys, strict=True)):
+            if path.totals.count or path.totals.device_ns or path.totals.gpu_count:
+                around = self._keys[path.parent] if key.kind in UNNAMED and path.parent >= 0 else OUTSIDE
+                groups.setdefault((key, None if around == OUTSIDE else around.name, self._part(path)), []).append(index)
+        for (key, inside, part), members in groups.items():
+            if len(members) > 1:
+                own = set(members)
+                self._nested.update(index for index in members if not own.isdisjoint(self._enclosing(index)))
+            yield self._row(key, inside, part, members)
+
+    def _counted(self, index: int) -> Totals:
+        totals = self._paths[index].totals
+        if index not in self._nested:
+            return totals
+        totals = without_inclusive(totals)
+        if totals.total_ns is None:  # ncu counts kernels, not ranges
+            totals.count = 0
+        elif totals.count:
+            self.recursive.add(self._keys[index].name)
+        return totals
+
+    def _row(self, key: Key, inside: str | None, part: Any, members: list[int]) -> Row:
+        names = self._report.names
+        row = Row(name=key.name, kind=key.kind, inside=inside, **merged([self._counted(index) for index in members]))
+        row.framework, row.label = names.frameworks.get(key, ""), names.labels.get(key)
+        row.part = _describe(self._report.by, part)
+        sites: dict[Site, tuple[int, int]] = {}
+        for index in members:
+            path = self._paths[index]
+            row.sampled |= path.sampled
+            row.synced |= path.synced
+            if path.site:
+                gpu, host = sites.get(path.site, (0, 0))
+                sites[path.site] = (gpu + path.totals.device_ns, host + (path.totals.total_ns or 0))
+        if sites:
+            row.site, row.site_count = max(sites, key=sites.__getitem__), len(sites)
+        if key.kind in UNNAMED:
+            row.count = row.gpu_count or row.count
+        if metrics := names.weighted_metrics.get(key):
+            row.metrics = {name: weighted / weight for name, (weighted, weight) in metrics.items() if weight}
+        if len(self._report.ranks) > 1 and self._report.by in ("name", "line"):
+            paths = [self._paths[index] for index in members]
+            outermost = [self._paths[index] for index in members if index not in self._nested]
+            row.balance = self._balance(outermost if row.device_ns else paths)
+            row.rank_counts = rank_totals(paths, self._report.ranks, "count")
+        return row
+
+    def _balance(self, paths: list[MergedPath]) -> Balance:
+        clock = "gpu" if any(path.totals.device_ns for path in paths) else "host"
+        return Balance(clock, rank_totals(paths, self._report.ranks, clock))
+
+    def work_balance(self) -> Balance | None:
+        for kinds in _WORK if len(self._report.ranks) > 1 else ():
+            outermost = [
+                path
+                for index, path in enumerate(self._paths)
+                if path.key.kind in kinds
+                and (path.totals.count or path.totals.device_ns)
+                and not any(self._keys[outer].kind in kinds for outer in self._enclosing(index))
+            ]
+            if outermost:
+                return self._balance(outermost)
+        return None
+
+
+def _describe(by: str, part: Any) -> dict[str, Any]:
+    if by == "name":
+        return {}
+    if by == "line":
+        return part._asdict() if part else dict.fromkeys(Site._fields)
+    return dict(zip(("rank", "host", "pid", "thread"), part, strict=False))
+
+
+def by_cost(row: Row) -> tuple[int, int, str]:
+    return -row.device_ns, -(row.total_ns or 0), row.name
+
+
+def summarize(report: Report) -> Report:
+    """The report with its rows, kernels and balance made anew from its paths."""
+    summary = _Summary(report)
+    rows = sorted(summary.rows(), key=by_cost)
+    notes = [note for note in report.notes if not note.endswith(_RECURSIVE)]
+    if summary.recursive:
+        notes.append(", ".join(sorted(summary.recursive)[:3]) + ", ..." * (len(summary.recursive) > 3) + _RECURSIVE)
+    return dataclasses.replace(
+        report,
+        rows=[row for row in rows if row.kind not in UNNAMED],
+        kernels=[row for row in rows if row.kind == SYMBOL],
+        transfers=[row for row in rows if row.kind == TRANSFER],
+        kernel_balance=summary.work_balance(),
+        notes=notes,
+    )
+
+
+def renamed(report: Report, folded: dict[Key, Key]) -> Report:
+    """A report in which the rows of these keys are merged under new ones."""
+    old = report.names
+    names = Names(old.labels, dict(old.frameworks), {}, old.folded | folded)
+    for key, family in folded.items():
+        if key in old.frameworks:
+            names.frameworks.setdefault(family, old.frameworks[key])
+    for key, metrics in old.weighted_metrics.items():
+        names.add_metrics(folded.get(key, key), metrics)
+    repeats = [renamed(repeat, folded) for repeat in report.repeats]
+    return summarize(dataclasses.replace(report, names=names, repeats=repeats))
