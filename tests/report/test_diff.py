@@ -1,11 +1,13 @@
 import json
+import re
 
 import pytest
 
 import nvtxbridge
+from nvtxbridge.cli import common, main
 from nvtxbridge.report import diff, load
 from nvtxbridge.report.model.builder import Builder
-from nvtxbridge.report.model.process import CallPath, Key, Process, Source, Totals
+from nvtxbridge.report.model.process import OUTSIDE, SYMBOL, CallPath, Elapsed, Key, Process, Source, Totals
 from support import DATA, assert_one_line, cli, need_module
 from support.native import scripted_clock
 
@@ -80,3 +82,191 @@ def test_the_command_gates_a_job(plain_host):
     first = json.loads(cli("diff", "old", "new", "--format=json", "--fail-over=10", status=1).stdout)["changes"][0]
     assert (first["name"], first["regression"]) == ("k", True)
     assert_one_line(cli("diff", "old", "absent", "--fail-over", 10, status=2), "absent")
+
+
+def process(*paths, wall=None, losses=(), labels=None, **source):
+    """A path is (name, host ns) for a kernel at the top, or a CallPath."""
+    made = [
+        path if isinstance(path, CallPath) else CallPath(-1, Key(path[0], "for"), Totals(count=1, total_ns=path[1]))
+        for path in paths
+    ]
+    source = Source(**{"file": "file", "format": "recording", "elapsed": wall and Elapsed(wall, 0)} | source)
+    return Process(source, made, labels=labels or {}, losses=list(losses))
+
+
+def run_of(*processes):
+    builder = Builder()
+    for one in processes:
+        builder.add(one)
+    return builder.finish()
+
+
+def repeats_of(*times):
+    return run_of(*(process(("k", ns), repeat=number) for number, ns in enumerate(times, 1)))
+
+
+@pytest.fixture
+def gate(monkeypatch, capsys):
+    """Runs the command on two reports, and gives its status, its output and its complaint."""
+
+    def run(old, new, *options):
+        monkeypatch.setattr(common, "read", lambda paths, **_: {"old": old, "new": new}[paths[0]])
+        status = main(["diff", "old", "new", *options])
+        out, complaint = capsys.readouterr()
+        return status, json.loads(out) if "--format=json" in options else " ".join(out.split()), complaint
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("new", "cause"),
+    [
+        ([process(("k", 10), rank=0, losses=["7 ranges were dropped."])], "file: 7 ranges were dropped."),
+        ([process(("k", 10), rank=1, ranks=3)], "new has no data from rank 0, 2."),
+        (
+            [process(("k", 10), rank=rank, repeat=repeat) for rank, repeat in ((0, 1), (1, 1), (0, 2))],
+            "new has no data from rank 1.",
+        ),
+    ],
+    ids=["a loss", "a missing rank", "a rank that one repeat lacks"],
+)
+def test_a_loss_is_shown_and_the_gate_refuses(gate, new, cause):
+    old, new = run_of(process(("k", 5))), run_of(*new)
+    status, table, _ = gate(old, new)
+    assert status == 0 and cause in table
+    status, document, complaint = gate(old, new, "--format=json", "--fail-over=10")
+    assert status == 2 and cause in complaint and document["losses"] == [cause] and cause in document["notes"]
+    assert not document["changes"][0]["regression"]
+    assert gate(new, new, "--fail-over=10")[0] == 2
+
+
+def test_nsight_reports_of_the_same_chosen_ranks_get_a_verdict(gate):
+    first, second = (run_of(process(("k", 10), rank=rank, ranks=4, format="nsys")) for rank in (0, 1))
+    assert gate(first, first, "--fail-over=10")[0] == 0 and gate(first, second, "--fail-over=10")[0] == 2
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ([{}], [{"synced": True}], "only new was made with `sync`"),
+        ([{"every": 10}], [{}], "only old was made with `every`"),
+        ([{"every": 10}], [{"every": 3}], "`every` was 10 in old and 3 in new"),
+        ([{"synced": True}], [{"synced": True}, {}], "some processes of new were made without `sync`"),
+        ([{"every": 10, "synced": True}], [{"every": 10, "synced": True}], None),
+        ([{"sampled": True}], [{"every": 10}], None),
+    ],
+)
+def test_the_gate_refuses_runs_with_different_settings(gate, old, new, cause):
+    old, new = (run_of(*(process(("k", 10), **source) for source in sources)) for sources in (old, new))
+    status, table, complaint = gate(old, new, "--fail-over=10")
+    assert (status, complaint) == (0, "") if cause is None else status == 2 and cause in complaint and cause in table
+
+
+SWEEP = b"ZN7weather7physics5sweepILi1EEEvvEUliE_"
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (("physics::sweep::lambda#1 ~ymyuud", SWEEP), ("physics::sweep<1>::lambda#1 ~ymyuud", SWEEP)),
+        (("physics::sweep::lambda#1 ~ymyuud", b"_Z6kernelv"), ("physics::sweep<1>::lambda#1 ~ymyuud", SWEEP)),
+        (("const app::step()::<lambda(int)>", None), ("app::step::lambda ~vlni84", None)),
+        (("7Advance", None), ("Advance", b"7Advance")),
+    ],
+    ids=["by label", "by hash, as from ncu", "a label that stayed whole", "raw against short"],
+)
+def test_a_name_that_changed_is_matched(old, new):
+    before, after = (
+        run_of(process((name, 10), (other, 5), labels={Key(name, "for"): label} if label else None))
+        for (name, label), other in ((old, "gone ~aaaaaa"), (new, "gone ~bbbbbb"))
+    )
+    assert {(c.name, c.old_name, c.old_ns, c.new_ns) for c in diff(before, after)} == {
+        (new[0], old[0], 10, 10),
+        ("gone ~aaaaaa", None, 5, None),
+        ("gone ~bbbbbb", None, None, 5),
+    }
+
+
+def test_unnamed_kernels_are_compared_whichever_range_launched_them():
+    def launching(*parts):
+        paths = []
+        for key, ns in parts:
+            paths.append(CallPath(-1, key, Totals(count=1, total_ns=9, gpu_ns=ns)))
+            paths.append(CallPath(len(paths) - 1, Key("gemm", SYMBOL), Totals(count=2, gpu_count=2, gpu_ns=ns)))
+        return run_of(process(*paths, format="nsys"))
+
+    solve = Key("solve", "region")
+    old, new = launching((solve, 100)), launching((solve, 60), (OUTSIDE, 70))
+    (gemm,) = (change for change in diff(old, new) if change.name == "gemm")
+    assert (gemm.kind, gemm.clock, gemm.old_ns, gemm.new_ns, gemm.new_count) == ("gpu", "gpu", 100, 130, 4)
+    recorded = run_of(process(CallPath(-1, solve, Totals(count=1, total_ns=9))))
+    assert [change.name for change in diff(recorded, old)] == ["solve"]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "verdict"),
+    [
+        ((100, 101, 99, 102, 98), (130, 131, 129, 132, 128), "FAIL"),
+        ((100, 101, 99, 900, 98), (130, 131, 129, 132, 128), "FAIL"),
+        ((100, 101, 99, 102, 98), (100, 101, 99, 700, 98), None),
+        ((100, 101, 99, 102, 98), (108, 109, 107, 110, 106), None),
+        ((100, 140, 60, 120, 80), (130, 170, 90, 150, 110), "noise"),
+        ((100, 140, 60, 120, 80), (130,), "noise"),
+        ((100,), (130,), "FAIL"),
+    ],
+)
+def test_a_failure_exceeds_the_threshold_and_the_noise(gate, old, new, verdict):
+    status, table, _ = gate(repeats_of(*old), repeats_of(*new), "--fail-over=10")
+    assert status == (verdict == "FAIL") and re.search(r"% ?(FAIL|noise)?", table[table.index("+") :])[1] == verdict
+    assert ("noise is unknown" in table) == (len(new) == 1) and ("spread" in table) == (len(old) > 1)
+
+
+def test_medians_and_spreads(gate):
+    (change,) = gate(repeats_of(90, 100, 500), repeats_of(120, 120), "--format=json")[1]["changes"]
+    assert (change["old_ns"], change["new_ns"], change["old_count"], change["new_spread_ns"]) == (100, 120, 1, 0)
+    assert change["old_spread_ns"] == pytest.approx(14.826)
+
+
+def test_the_wall_time_is_gated(gate):
+    old, new = run_of(process(("k", 100), wall=110)), run_of(process(("k", 100), wall=330))
+    status, document, _ = gate(old, new, "--fail-over=10", "--format=json")
+    assert status == 1 and document["wall"]["percent"] == 200 and document["wall"]["regression"]
+    assert [change["regression"] for change in document["changes"]] == [False]
+    assert "The wall time and 0 of 1 names grew" in gate(old, new, "--fail-over=10")[1]
+    assert gate(run_of(process(("k", 100))), new, "--format=json")[1]["wall"] is None
+
+
+def test_the_slowest_rank_is_gated_as_well_as_the_mean():
+    old, new = report_of(*[{"k": 100}] * 4), report_of(*[{"k": 80}] * 3, {"k": 160})
+    (change,) = diff(old, new)
+    assert (change.percent, change.slowest_percent) == (0, pytest.approx(60)) and change.is_regression(10)
+    assert not diff(new, new)[0].is_regression(0)
+
+
+def test_counts_and_different_amounts_of_work(gate):
+    def steps(count, **source):
+        step = CallPath(-1, Key("step", "region"), Totals(count=count, total_ns=1000 * count))
+        return process(step, CallPath(0, Key("k", "for"), Totals(count=2 * count, total_ns=999 * count)), **source)
+
+    table = gate(run_of(steps(10)), run_of(steps(20, rank=0), steps(20, rank=1)))[1]
+    assert "step region host 10->20 1.00us 10.0us 20.0us +100.0%" in table
+    assert "ranks differ: 1 in old and 2 in new" in table and "step ran 10 times in old and 20 times in new" in table
+    assert "differ" not in gate(run_of(steps(10)), run_of(steps(10)))[1]
+
+
+@pytest.mark.parametrize("ranks", [(None,), (0, 1)])
+def test_compilation_is_not_charged_to_what_is_around_it(gate, ranks):
+    def compiling(ns, work=100):
+        paths = [
+            CallPath(-1, Key("step", "region"), Totals(count=1, total_ns=ns + work)),
+            CallPath(0, Key("k", "kernel"), Totals(count=1, total_ns=ns + work)),
+            CallPath(1, Key("k(float)", "compile"), Totals(count=1, total_ns=ns)),
+            CallPath(2, Key("helper()", "compile"), Totals(count=1, total_ns=ns // 2)),
+        ]
+        return run_of(*(process(*paths, wall=ns + work, rank=rank) for rank in ranks))
+
+    status, document, _ = gate(compiling(20), compiling(90_000), "--fail-over=10", "--format=json")
+    times = {change["name"]: change["new_ns"] for change in (document["wall"], *document["changes"])}
+    assert status == 0 and times == {"(wall time)": 100, "step": 100, "k": 100, "k(float)": 90_000, "helper()": 45_000}
+    slower = diff(compiling(90_000), compiling(90_000, work=130))
+    assert {change.name for change in slower if change.is_regression(10)} == {"step", "k"}

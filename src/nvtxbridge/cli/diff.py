@@ -3,7 +3,10 @@ import sys
 
 from nvtxbridge._messages import Error
 from nvtxbridge.cli import common
-from nvtxbridge.report import diff
+from nvtxbridge.report.analysis import comparability
+from nvtxbridge.report.analysis.comparability import Run
+from nvtxbridge.report.analysis.comparison import WALL, Change, diff
+from nvtxbridge.report.writers import changes as writer
 
 
 def add_parser(verbs: common.Verbs) -> None:
@@ -15,7 +18,7 @@ def add_parser(verbs: common.Verbs) -> None:
         "--fail-over",
         metavar="PERCENT",
         type=common.percentage,
-        help="exit 1 if a name grew by more than this, or is new",
+        help="exit 1 if a name or the wall time grew by more than this and the noise, or a name is new",
     )
     add(
         "--small",
@@ -27,21 +30,40 @@ def add_parser(verbs: common.Verbs) -> None:
     add("--format", choices=("table", "json"), default="table")
 
 
-def run(options: argparse.Namespace) -> int:
-    from nvtxbridge.report.writers import changes as writer
+def _read(path: str) -> Run:
+    report = common.read([path])
+    if not report.all_rows:  # a gate must not pass because nothing was measured
+        raise Error(" ".join([f"{path} has no ranges to compare.", *report.losses]))
+    return Run(path, report)
 
-    old, new = common.read([options.old]), common.read([options.new])
-    for path, report in ((options.old, old), (options.new, new)):
-        if not report.rows:  # a gate must not pass because nothing was measured
-            raise Error(f"{path} has no ranges to compare")
-    old_is_sampled, new_is_sampled = (any(source.sampled for source in run.sources) for run in (old, new))
-    if options.fail_over is not None and old_is_sampled != new_is_sampled:
-        raise Error(f"only {options.old if old_is_sampled else options.new} was made with `every`, so no verdict holds")
-    changes = diff(old, new)
-    notes = list(dict.fromkeys([*old.notes, *new.notes]))
-    regressions = []
-    if options.fail_over is not None:
-        regressions = [change for change in changes if change.is_regression(options.fail_over, options.small)]
-        notes.append(f"{len(regressions)} of {len(changes)} names grew by more than {options.fail_over:g}%.")
-    (writer.write_json if options.format == "json" else writer.write_table)(changes, regressions, notes, sys.stdout)
+
+def _summary(changes: list[Change], regressions: set[Change], over_percent: float) -> str:
+    names = [change for change in changes if change.kind != WALL.kind]
+    failed = len(regressions.intersection(names))
+    wall = "The wall time and " if failed < len(regressions) else ""
+    noise = " and the noise" if any(change.noise_ns is not None for change in changes) else ""
+    return f"{wall}{failed} of {len(names)} names grew by more than {over_percent:g}%{noise}."
+
+
+def run(options: argparse.Namespace) -> int:
+    old, new = _read(options.old), _read(options.new)
+    losses = list(comparability.losses(old, new))
+    settings = list(comparability.different_settings(old, new))
+    changes = diff(old.report, new.report, wall=True)
+    notes = [*losses, *(f"The settings differ: {difference}" for difference in settings)]
+    notes += [*old.report.notes, *new.report.notes, *comparability.remarks(old, new, changes)]
+    obstacles = [*settings, *losses]
+    regressions: set[Change] = set()
+    within_noise: set[Change] = set()
+    if options.fail_over is not None and not obstacles:
+        limits = options.fail_over, options.small
+        gated = [change for change in changes if change.kind != "compile"]
+        regressions = {change for change in gated if change.grew(*limits)}
+        within_noise = {change for change in gated if change.grew(*limits, beyond_noise=False)} - regressions
+        notes.append(_summary(changes, regressions, options.fail_over))
+    outcome = writer.Outcome(changes, regressions, within_noise, list(dict.fromkeys(notes)), losses)
+    (writer.write_json if options.format == "json" else writer.write_table)(outcome, sys.stdout)
+    if options.fail_over is not None and obstacles:
+        sys.stdout.flush()
+        raise Error(f"the gate gives no verdict: {' '.join(obstacles)}")
     return 1 if regressions else 0

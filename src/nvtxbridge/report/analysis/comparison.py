@@ -1,14 +1,31 @@
 """Two runs, name by name."""
 
+import math
 from dataclasses import dataclass
 
 from nvtxbridge._messages import Error
-from nvtxbridge.report.model.report import Report, Row
+from nvtxbridge.report.analysis.matching import match
+from nvtxbridge.report.analysis.timings import Estimate, Timing, Timings
+from nvtxbridge.report.model.keys import Key
+from nvtxbridge.report.model.report import Report
+
+WALL = Key("(wall time)", "wall")
+# With five repeats a side, chance alone exceeds this many standard errors in a few comparisons of a hundred.
+_STANDARD_ERRORS = 2.5
+_MEDIAN_ERROR = math.sqrt(math.pi / 2)  # a median's standard error over a mean's
+
+
+def _percent(old: float | None, new: float | None) -> float | None:
+    return 100 * (new / old - 1) if old and new is not None else None
+
+
+def _grew(old: float | None, new: float | None, over_percent: float, noise: float | None) -> bool:
+    return (new or 0) - (old or 0) > max((old or 0) * over_percent / 100, noise or 0)
 
 
 @dataclass(frozen=True)
 class Change:
-    """One name's total time in two runs, as the mean over their ranks."""
+    """One name's total time in two runs, without compilation: the mean over ranks, and the median over repeats."""
 
     name: str
     kind: str
@@ -20,51 +37,105 @@ class Change:
     """None for a name that has vanished."""
     share: float
     """The name's part of its run's time, in the run where that is larger."""
+    old_name: str | None = None
+    """Only where the old run has another name for the same label."""
+    old_count: float | None = None
+    """Calls per rank or, on the GPU's clock, executions."""
+    new_count: float | None = None
+    old_spread_ns: float | None = None
+    """How much the repeats differ, as a standard deviation. None for a single run."""
+    new_spread_ns: float | None = None
+    noise_ns: float | None = None
+    """The largest difference that the spreads can explain. None if neither run was repeated."""
+    old_slowest_ns: float | None = None
+    """The time on the slowest rank. Only with several ranks, as are the other figures of that rank."""
+    new_slowest_ns: float | None = None
+    slowest_noise_ns: float | None = None
+    slowest_share: float | None = None
 
     @property
     def percent(self) -> float | None:
-        return 100 * (self.new_ns / self.old_ns - 1) if self.old_ns and self.new_ns is not None else None
+        return _percent(self.old_ns, self.new_ns)
+
+    @property
+    def slowest_percent(self) -> float | None:
+        return _percent(self.old_slowest_ns, self.new_slowest_ns)
+
+    @property
+    def old_call_ns(self) -> float | None:
+        return self.old_ns / self.old_count if self.old_ns is not None and self.old_count else None
+
+    @property
+    def new_call_ns(self) -> float | None:
+        return self.new_ns / self.new_count if self.new_ns is not None and self.new_count else None
+
+    def grew(self, over_percent: float, small_percent: float = 1.0, beyond_noise: bool = True) -> bool:
+        """On average or on the slowest rank. A new name grew, and one below `small_percent` of both runs did not."""
+        return any(
+            _grew(old, new, over_percent, noise if beyond_noise else None) and 100 * share >= small_percent
+            for old, new, noise, share in (
+                (self.old_ns, self.new_ns, self.noise_ns, self.share),
+                (self.old_slowest_ns, self.new_slowest_ns, self.slowest_noise_ns, self.slowest_share or 0),
+            )
+        )
 
     def is_regression(self, over_percent: float, small_percent: float = 1.0) -> bool:
-        """A new name is one too. Names below `small_percent` of both runs never are."""
-        grew = (self.new_ns or 0) > (self.old_ns or 0) * (1 + over_percent / 100)
-        return grew and 100 * self.share >= small_percent
+        """It grew by more than `over_percent` and the noise, and is no compilation, which depends on caches."""
+        return self.kind != "compile" and self.grew(over_percent, small_percent)
 
 
-class _Run:
-    def __init__(self, report: Report, other: Report) -> None:
-        self.rows = {(row.name, row.kind): row for row in report.rows if row.kind != "mark"}
-        if other.from_bridge and not report.from_bridge:  # another tool's kinds are only guessed
-            kinds = {row.name: row.kind for row in reversed(other.rows) if row.kind != "mark"}
-            for name, kind in list(self.rows):
-                if (name, kinds.get(name, kind)) not in self.rows:
-                    self.rows[name, kinds[name]] = self.rows.pop((name, kind))
-        self._ranks = max(len(report.ranks), 1)
-        tops = report.tree.children.values()
-        self._whole = {
-            "gpu": report.device_ns,
-            "host": report.tree.extent_ns or sum(node.extent_ns for node in tops),
-        }
-
-    def measure(self, row: Row | None, clock: str) -> tuple[float | None, float]:
-        if row is None:
-            return None, 0.0
-        time = row.device_ns if clock == "gpu" else row.total_ns or 0
-        return time / self._ranks, time / max(self._whole[clock], time) if time else 0.0
+def _noise(*sides: Estimate | None) -> float | None:
+    """A run that was not repeated is taken to vary as much as the other."""
+    known = [side.spread_ns for side in sides if side and side.spread_ns is not None]
+    if not known:
+        return None
+    variances = ((known[0] if side.spread_ns is None else side.spread_ns) ** 2 / side.repeats for side in sides if side)
+    return _STANDARD_ERRORS * _MEDIAN_ERROR * math.sqrt(sum(variances))
 
 
-def diff(old: Report, new: Report) -> list[Change]:
-    """The change of each name, the greatest first."""
+def _change(
+    key: Key, clock: str, old: Timing | None, new: Timing | None, by_rank: bool, old_name: str | None
+) -> Change:
+    present = [timing for timing in (old, new) if timing]
+    by_rank = by_rank and all(timing.slowest for timing in present)
+    slowest = [timing.slowest if timing and by_rank else None for timing in (old, new)]
+    return Change(
+        key.name,
+        key.kind,
+        clock,
+        old.mean.ns if old else None,
+        new.mean.ns if new else None,
+        share=max(timing.share for timing in present),
+        old_name=old_name if old_name != key.name else None,
+        old_count=old.calls if old else None,
+        new_count=new.calls if new else None,
+        old_spread_ns=old.mean.spread_ns if old else None,
+        new_spread_ns=new.mean.spread_ns if new else None,
+        noise_ns=_noise(*(timing.mean for timing in present)),
+        old_slowest_ns=slowest[0].ns if slowest[0] else None,
+        new_slowest_ns=slowest[1].ns if slowest[1] else None,
+        slowest_noise_ns=_noise(*slowest),
+        slowest_share=max(timing.slowest_share for timing in present) if by_rank else None,
+    )
+
+
+def diff(old: Report, new: Report, wall: bool = False) -> list[Change]:
+    """The change of each name, the greatest first. With `wall`, that of the wall time leads, if both runs have one."""
     both_gpu = old.has_gpu_times and new.has_gpu_times
     both_host = old.has_host_times and new.has_host_times
     if old.rows and new.rows and not both_gpu and not both_host:
         raise Error("one run has only host times and the other only GPU times, so nothing can be compared")
-    before, after = _Run(old, new), _Run(new, old)
+    before, after = Timings(old), Timings(new)
+    by_rank = max(len(old.ranks), len(new.ranks)) > 1
     changes = []
-    for name, kind in before.rows | after.rows:
-        rows = before.rows.get((name, kind)), after.rows.get((name, kind))
-        on_gpu = both_gpu and (not both_host or any(row and row.device_ns for row in rows))
+    for was, now in match(old, new):
+        on_gpu = both_gpu and (not both_host or before.has_gpu_time(was) or after.has_gpu_time(now))
         clock = "gpu" if on_gpu else "host"
-        (old_ns, old_share), (new_ns, new_share) = before.measure(rows[0], clock), after.measure(rows[1], clock)
-        changes.append(Change(name, kind, clock, old_ns, new_ns, max(old_share, new_share)))
-    return sorted(changes, key=lambda change: (-abs((change.old_ns or 0) - (change.new_ns or 0)), change.name))
+        keys = [key for key in (was, now) if key]
+        key = Key(keys[-1].name, keys[-1 if new.from_bridge else 0].kind)
+        timings = before.of(was, clock) if was else None, after.of(now, clock) if now else None
+        changes.append(_change(key, clock, *timings, by_rank, was.name if was else None))
+    changes.sort(key=lambda change: (-abs((change.old_ns or 0) - (change.new_ns or 0)), change.name, change.kind))
+    if wall and all(walls := (before.wall(), after.wall())):
+        changes.insert(0, _change(WALL, "host", *walls, by_rank=False, old_name=None))
+    return changes

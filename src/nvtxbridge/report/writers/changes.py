@@ -2,42 +2,80 @@
 
 import dataclasses
 import json
-from typing import TextIO
+from collections.abc import Callable
+from typing import Any, NamedTuple, TextIO
 
-from nvtxbridge.report.analysis.comparison import Change
+from nvtxbridge.report.analysis.comparison import WALL, Change
 from nvtxbridge.report.writers import text
 
 VERSION = 1
 
 
-def _verdict(change: Change) -> str:
-    if change.percent is not None:
-        return f"{change.percent:+.1f}%"
-    return "new" if change.old_ns is None else "vanished" if change.new_ns is None else "-"
+class Outcome(NamedTuple):
+    changes: list[Change]
+    regressions: set[Change]
+    within_noise: set[Change]
+    """Those that only the noise keeps from failing."""
+    notes: list[str]
+    losses: list[str]
+    """They are among the notes too."""
 
 
-def _cells(change: Change) -> list[str]:
-    return [
-        change.name,
-        change.kind,
-        change.clock,
-        *map(text.duration, (change.old_ns, change.new_ns)),
-        _verdict(change),
+def _signed(percent: float | None) -> str:
+    return "-" if percent is None else f"{percent:+.1f}%"
+
+
+def _difference(change: Change) -> str:
+    return "new" if change.old_ns is None else "vanished" if change.new_ns is None else _signed(change.percent)
+
+
+def _count(count: float) -> str:
+    return f"{count:.1f}".removesuffix(".0")
+
+
+def _both(change: Change, old: float | None, new: float | None, spell: Callable[[float], str]) -> str:
+    """One figure where the two read the same."""
+    figures = dict.fromkeys(spell(value) for value in (old, new) if value is not None)
+    return "->".join(figures) if figures and change.kind != WALL.kind else "-"
+
+
+def _spread(ns: float | None, spread_ns: float | None) -> str:
+    return text.percent(spread_ns / ns if ns and spread_ns is not None else None)
+
+
+def write_table(outcome: Outcome, out: TextIO) -> None:
+    verdicts = dict.fromkeys(outcome.within_noise, "noise") | dict.fromkeys(outcome.regressions, "FAIL")
+    repeated = any(change.noise_ns is not None for change in outcome.changes)
+    ranks = any(change.slowest_share is not None for change in outcome.changes)
+    every_column: list[tuple[str, bool, Callable[[Change], str]]] = [
+        ("name", True, lambda change: change.name),
+        ("kind", True, lambda change: change.kind),
+        ("clock", True, lambda change: change.clock),
+        ("count", True, lambda change: _both(change, change.old_count, change.new_count, _count)),
+        ("per call", True, lambda change: _both(change, change.old_call_ns, change.new_call_ns, text.duration)),
+        ("old", True, lambda change: text.duration(change.old_ns)),
+        ("spread", repeated, lambda change: _spread(change.old_ns, change.old_spread_ns)),
+        ("new", True, lambda change: text.duration(change.new_ns)),
+        ("spread", repeated, lambda change: _spread(change.new_ns, change.new_spread_ns)),
+        ("change", True, _difference),
+        ("slowest rank", ranks, lambda change: _signed(change.slowest_percent)),
+        ("", True, lambda change: verdicts.get(change, "")),
     ]
-
-
-def write_table(changes: list[Change], regressions: list[Change], notes: list[str], out: TextIO) -> None:
-    failed = set(regressions)
-    lines = [[*_cells(change), "FAIL" if change in failed else ""] for change in changes]
+    columns = [(heading, cell) for heading, shown, cell in every_column if shown]
+    lines = [[cell(change) for _, cell in columns] for change in outcome.changes]
     console = text.console_on(out)
-    text.print_table(console, ["name", "kind", "clock", "old", "new", "change", ""], lines)
-    text.print_notes(console, notes)
+    text.print_table(console, [heading for heading, _ in columns], lines)
+    text.print_notes(console, outcome.notes)
 
 
-def write_json(changes: list[Change], regressions: list[Change], notes: list[str], out: TextIO) -> None:
-    failed = set(regressions)
-    rows = [
-        {**dataclasses.asdict(change), "percent": change.percent, "regression": change in failed} for change in changes
-    ]
-    json.dump({"version": VERSION, "changes": rows, "notes": notes}, out, indent=1)
+def _fields(change: Change, outcome: Outcome) -> dict[str, Any]:
+    derived = {name: getattr(change, name) for name in ("percent", "slowest_percent", "old_call_ns", "new_call_ns")}
+    return {**dataclasses.asdict(change), **derived, "regression": change in outcome.regressions}
+
+
+def write_json(outcome: Outcome, out: TextIO) -> None:
+    rows = [_fields(change, outcome) for change in outcome.changes]
+    wall = rows.pop(0) if rows and rows[0]["kind"] == WALL.kind else None
+    document = {"version": VERSION, "changes": rows, "wall": wall, "notes": outcome.notes, "losses": outcome.losses}
+    json.dump(document, out, indent=1)
     out.write("\n")

@@ -1,0 +1,83 @@
+"""What keeps two runs from being compared, and what a reader of their comparison should know."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge.report.analysis.comparison import Change
+from nvtxbridge.report.model.keys import SYMBOL
+from nvtxbridge.report.model.notes import spell_ranks
+from nvtxbridge.report.model.report import Report
+
+
+class Run(NamedTuple):
+    path: str
+    report: Report
+
+
+def _were_ranks_chosen(old: Report, new: Report) -> bool:
+    """Nsight usually profiles a few of a job's ranks, whereas every rank leaves a recording."""
+    is_recorded = any(source.format == "recording" for source in (*old.sources, *new.sources))
+    return not is_recorded and (old.ranks, old.missing_ranks) == (new.ranks, new.missing_ranks)
+
+
+def _missing_ranks(report: Report, chosen: bool) -> list[int]:
+    in_repeats = {rank for repeat in report.repeats for rank in set(report.ranks) - set(repeat.ranks)}
+    return sorted(in_repeats.union(() if chosen else report.missing_ranks))
+
+
+def losses(old: Run, new: Run) -> Iterator[str]:
+    yield from dict.fromkeys([*old.report.losses, *new.report.losses])
+    chosen = _were_ranks_chosen(old.report, new.report)
+    for path, report in dict((old, new)).items():
+        if missing := _missing_ranks(report, chosen):
+            yield f"{path} has no data from rank {spell_ranks(missing)}."
+
+
+def different_settings(old: Run, new: Run) -> Iterator[str]:
+    for setting, trait in (("every", "sampled"), ("sync", "synced")):
+        used = [{getattr(source, trait) for source in run.report.sources} for run in (old, new)]
+        if used[0] != used[1]:
+            having = [run.path for run, values in zip((old, new), used, strict=True) if True in values]
+            if len(having) == 1:
+                yield f"only {having[0]} was made with `{setting}`."
+            else:
+                yield f"some processes of {(old if False in used[0] else new).path} were made without `{setting}`."
+    # An older file says only that it was sampled.
+    rates = [sorted({source.every for source in run.report.sources} - {1}) for run in (old, new)]
+    if all(rates) and rates[0] != rates[1]:
+        before, after = (" and ".join(map(str, rate)) for rate in rates)
+        yield f"`every` was {before} in {old.path} and {after} in {new.path}."
+
+
+def _step(changes: list[Change]) -> Change | None:
+    """The costliest name that recurs: the region of a time step or, without one, a kernel."""
+    recurring = [
+        change
+        for change in changes
+        if change.kind in ("region", *KERNEL_KINDS, SYMBOL)
+        and min(counts := (change.old_count or 0, change.new_count or 0)) > 0
+        and max(counts) > 1
+    ]
+    return max(recurring, key=lambda change: (round(change.share, 2), change.kind == "region"), default=None)
+
+
+def remarks(old: Run, new: Run, changes: list[Change]) -> Iterator[str]:
+    ranks = [max(len(run.report.ranks), 1) for run in (old, new)]
+    if ranks[0] != ranks[1]:
+        yield f"The numbers of ranks differ: {ranks[0]} in {old.path} and {ranks[1]} in {new.path}. Figures are per rank."
+    if (step := _step(changes)) and step.old_count != step.new_count:
+        yield (
+            f"The numbers of steps differ: {step.name} ran {step.old_count:.10g} times in {old.path} and "
+            f"{step.new_count:.10g} times in {new.path}. Totals include that difference; the time per call does not."
+        )
+    if any(change.kind == "compile" for change in changes):
+        yield "Compilation has its own lines, and is left out of the ranges around it and of the wall time."
+    repeats = [len(run.report.repeats) or 1 for run in (old, new)]
+    if repeats == [1, 1]:
+        yield "These are single runs, so the noise is unknown. Make them with --repeat 5 to measure it."
+    elif 1 in repeats:
+        single, repeated = (old, new) if repeats[0] == 1 else (new, old)
+        yield f"{single.path} is a single run, so its noise is unknown, and is taken to be that of {repeated.path}."
+    else:
+        yield f"Times are the medians of {repeats[0]} and {repeats[1]} repeats."

@@ -1,0 +1,136 @@
+"""What one run spent on each name, without compilation, as medians over its repeats."""
+
+import collections
+import statistics
+from typing import NamedTuple
+
+from nvtxbridge.report.model.keys import Key
+from nvtxbridge.report.model.paths import MergedPath, rank_totals
+from nvtxbridge.report.model.report import Report, Row
+
+_MAD_TO_DEVIATION = 1.4826  # for a normal distribution
+
+
+class Estimate(NamedTuple):
+    """A median over repeats."""
+
+    ns: float
+    spread_ns: float | None
+    """The standard deviation, judged by the median absolute deviation so that one disturbed repeat does not count."""
+    repeats: int
+
+
+class Timing(NamedTuple):
+    mean: Estimate
+    """Over the ranks."""
+    slowest: Estimate | None
+    """The time of whichever rank took longest. None where the ranks' times on this clock are not known."""
+    calls: float
+    """Per rank."""
+    share: float
+    slowest_share: float
+
+
+def estimate(samples: list[float]) -> Estimate:
+    if len(samples) == 1:
+        return Estimate(samples[0], None, 1)
+    middle = statistics.median(samples)
+    deviation = statistics.median(abs(sample - middle) for sample in samples)
+    return Estimate(middle, _MAD_TO_DEVIATION * deviation, len(samples))
+
+
+def _time(totals: Row | MergedPath, clock: str) -> int:
+    figures = totals.totals if isinstance(totals, MergedPath) else totals
+    return figures.device_ns if clock == "gpu" else figures.total_ns or 0
+
+
+class _Repeat:
+    def __init__(self, report: Report) -> None:
+        self._report = report
+        self.ranks = max(len(report.ranks), 1)
+        self._rows: dict[Key, list[Row]] = collections.defaultdict(list)
+        for row in report.all_rows:  # a kernel has a row for each range that launches it
+            self._rows[row.key].append(row)
+        self._compilations: list[MergedPath] = []
+        self._compiled_inside: dict[tuple[Key, str], list[MergedPath]] = collections.defaultdict(list)
+        for path in report.paths:
+            if path.key.kind == "compile":
+                self._add_compilation(path)
+        tops = report.tree.children.values()
+        wholes = {"gpu": report.device_ns, "host": report.tree.extent_ns or sum(node.extent_ns for node in tops)}
+        self.whole = {
+            clock: (time - sum(_time(path, clock) for path in self._compilations)) / self.ranks
+            for clock, time in wholes.items()
+        }
+
+    def _add_compilation(self, path: MergedPath) -> None:
+        around, outer = [], path
+        while outer.parent >= 0:
+            outer = self._report.paths[outer.parent]
+            if outer.totals.count:  # a range that never ended has no time to take it from
+                around.append(self._report.names.folded.get(outer.key, outer.key))
+        if any(key.kind == "compile" for key in around):
+            return
+        self._compilations.append(path)
+        # A range that runs inside itself has its host time once for each level, and its GPU time once.
+        for clock, keys in (("host", around), ("gpu", set(around))):
+            for key in keys:
+                self._compiled_inside[key, clock].append(path)
+
+    def total(self, key: Key, clock: str) -> float:
+        compiling = sum(_time(path, clock) for path in self._compiled_inside.get((key, clock), ()))
+        return max(sum(_time(row, clock) for row in self._rows.get(key, ())) - compiling, 0) / self.ranks
+
+    def slowest(self, key: Key, clock: str) -> float | None:
+        if self.ranks == 1:
+            return self.total(key, clock)
+        compiling = rank_totals(self._compiled_inside.get((key, clock), ()), self._report.ranks, clock)
+        times = {rank: -time for rank, time in compiling.items()}
+        for row in self._rows.get(key, ()):
+            if row.balance is None or row.balance.clock != clock:
+                return None
+            for rank, time in row.balance.by_rank.items():
+                times[rank] += time
+        return max(*times.values(), 0)
+
+    def count(self, key: Key, clock: str) -> float:
+        rows = self._rows.get(key, ())
+        return sum((clock == "gpu" and row.gpu_count) or row.count for row in rows) / self.ranks
+
+    def has_gpu_time(self, key: Key) -> bool:
+        return self.total(key, "gpu") > 0
+
+    def compile_ns(self) -> float:
+        """What compilation adds to the wall time. Processes compile side by side, and ranks wait for the slowest."""
+        if self.ranks > 1:
+            return max(rank_totals(self._compilations, self._report.ranks, "host").values())
+        return sum(_time(path, "host") for path in self._compilations) / max(len(self._report.sources), 1)
+
+    def wall_ns(self) -> float | None:
+        walls = [source.elapsed.wall_ns for source in self._report.sources if source.elapsed]
+        return max(max(walls) - self.compile_ns(), 0) if walls else None
+
+
+class Timings:
+    """A repeat that lacks a name counts as 0 for it."""
+
+    def __init__(self, report: Report) -> None:
+        self._repeats = [_Repeat(repeat) for repeat in report.repeats or [report]]
+        self._whole = {
+            clock: statistics.median(repeat.whole[clock] for repeat in self._repeats) for clock in ("gpu", "host")
+        }
+
+    def has_gpu_time(self, key: Key | None) -> bool:
+        return key is not None and any(repeat.has_gpu_time(key) for repeat in self._repeats)
+
+    def of(self, key: Key, clock: str) -> Timing:
+        mean = estimate([repeat.total(key, clock) for repeat in self._repeats])
+        known = [time for repeat in self._repeats if (time := repeat.slowest(key, clock)) is not None]
+        slowest = estimate(known) if len(known) == len(self._repeats) else None
+        count = statistics.median([repeat.count(key, clock) for repeat in self._repeats])
+        shares = (time / max(self._whole[clock], time) if time else 0.0 for time in (mean.ns, (slowest or mean).ns))
+        return Timing(mean, slowest, count, *shares)
+
+    def wall(self) -> Timing | None:
+        known = [time for repeat in self._repeats if (time := repeat.wall_ns()) is not None]
+        return Timing(estimate(known), None, 1, 1.0, 1.0) if len(known) == len(self._repeats) else None
