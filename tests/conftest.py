@@ -1,5 +1,6 @@
 import os
-import subprocess
+import re
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -7,13 +8,20 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
 
-from support import EXAMPLES, PROGRAMS, need_program  # noqa: E402
+from support import EXAMPLES, PROGRAMS, built_once, need_program, run  # noqa: E402
 from support.fixtures import _clean_surroundings, gpu, ncu, nsys, plain_host  # noqa: E402, F401
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+
+_REMEDIES = {
+    "GPU": "run `pytest -m gpu` on a machine with one",
+    "^(nsys|ncu) ": "install Nsight, or conda-forge's nsight-compute",
+    "^NVTXBRIDGE_TEST_": "CONTRIBUTING.md says what each points at, and .ci/run sets them",
+    "": ".ci/run installs them; for Python's, `.venv/bin/pip install -r .ci/requirements.txt`",
+}
 
 
 @pytest.hookimpl(wrapper=True)
@@ -25,18 +33,32 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
+def pytest_terminal_summary(terminalreporter):
+    reasons = Counter(
+        report.longrepr[-1].removeprefix("Skipped: ") for report in terminalreporter.stats.get("skipped", ())
+    )
+    if not reasons:
+        return
+    terminalreporter.section("skipped")
+    groups = {}
+    for reason, count in reasons.most_common():
+        remedy = next(remedy for pattern, remedy in _REMEDIES.items() if re.search(pattern, reason))
+        groups.setdefault(remedy, Counter())[re.sub(" is not (installed|set)$", "", reason)] = count
+    for remedy, missing in groups.items():
+        terminalreporter.line(f"{missing.total():4} for want of {', '.join(missing)}: {remedy}")
+
+
 @pytest.fixture(scope="session")
-def kokkos_34(tmp_path_factory):
+def kokkos_34():
     """Programs built against Debian's Kokkos 3.4."""
     if not Path("/usr/include/trilinos/Kokkos_Core.hpp").exists():
         pytest.skip("libtrilinos-kokkos-dev is not installed")
-    folder = tmp_path_factory.mktemp("kokkos")
     compiler = [need_program("g++"), "-std=c++14", "-O2", "-I/usr/include/trilinos"]
-    sources = (PROGRAMS / "kokkos_events.cpp", EXAMPLES / "heat.cpp")
-    builds = [
-        subprocess.Popen([*compiler, source, "-ltrilinos_kokkoscore", "-o", folder / source.stem]) for source in sources
-    ]
-    assert [build.wait() for build in builds] == [0, 0]
+    with built_once("kokkos") as (folder, _):
+        for source in (PROGRAMS / "kokkos_events.cpp", EXAMPLES / "heat.cpp"):
+            program = folder / source.stem
+            if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
+                run(*compiler, source, "-ltrilinos_kokkoscore", "-o", program)
     return folder
 
 

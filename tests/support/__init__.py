@@ -1,5 +1,7 @@
 """What the tests and the benchmarks share."""
 
+import contextlib
+import fcntl
 import importlib.util
 import json
 import os
@@ -15,6 +17,7 @@ ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ROOT / "tests/programs"
 DATA = ROOT / "tests/data"
 EXAMPLES = ROOT / "examples"
+_RUN = os.urandom(8).hex()
 CLI = [sys.executable, "-m", "nvtxbridge"]
 
 
@@ -29,6 +32,20 @@ def run(*command, env=None, status=0, **options):
     )
     assert status is None or done.returncode == status, f"status {done.returncode}\n{done.stdout}\n{done.stderr}"
     return done
+
+
+@contextlib.contextmanager
+def built_once(name):
+    """Yields a folder under build/, and whether this run has yet to build it. Parallel workers take turns."""
+    folder = ROOT / "build" / name
+    folder.mkdir(parents=True, exist_ok=True)
+    this_run = os.environ.get("PYTEST_XDIST_TESTRUNUID", _RUN)
+    with (folder / "built-by").open("a+") as stamp:
+        fcntl.flock(stamp, fcntl.LOCK_EX)
+        stamp.seek(0)
+        yield folder, stamp.read() != this_run
+        stamp.truncate(0)
+        stamp.write(this_run)
 
 
 def cli(*arguments, **options):

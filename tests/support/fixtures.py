@@ -13,6 +13,7 @@ from support.native import Host
 
 _KEPT = ("NVTXBRIDGE_NSYS", "NVTXBRIDGE_NCU", "NVTXBRIDGE_TEST_")
 _CLEARED = ("NVTXBRIDGE_", "NVTX_", "KOKKOS_", "XPTI_", "OMPI_", "PMI", "SLURM_", "COLUMNS", "FORCE_COLOR")
+_CLEARED += ("FLUX_", "PALS_", "TORCHELASTIC_", "I_MPI_")
 
 
 @pytest.fixture(autouse=True)
@@ -53,4 +54,4 @@ def plain_host():
 def gpu():
     from nvtxbridge.nsight.doctor import describe_gpu
 
-    return describe_gpu().get("gpu") or pytest.skip("no NVIDIA GPU")
+    return describe_gpu().get("gpu") or pytest.skip("an NVIDIA GPU is not installed")

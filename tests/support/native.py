@@ -12,7 +12,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from nvtxbridge.report import load
-from support import ROOT, need_program, run
+from support import ROOT, built_once, need_program, run
 
 _SANITIZE = "-DCMAKE_C_FLAGS=-g -O1 -fno-sanitize-recover=all -fsanitize="
 FLAVOURS = {
@@ -37,10 +37,12 @@ def cmake(*arguments):
 def build(flavour):
     for program in _PROGRAMS.get(flavour, ()):
         need_program(program)
-    folder = ROOT / "build" / flavour
     options = ["-DNVTXBRIDGE_TESTS=ON", "-DNVTXBRIDGE_WERROR=ON", f"-DPython_EXECUTABLE={sys.executable}"]
-    cmake("-S", ROOT, "-B", folder, *options, *FLAVOURS[flavour])
-    cmake("--build", folder, "--parallel", os.cpu_count())
+    with built_once(flavour) as (folder, is_due):
+        if is_due:
+            if not (folder / "Makefile").exists():  # from then on, make runs CMake when it must
+                cmake("-S", ROOT, "-B", folder, "-G", "Unix Makefiles", *options, *FLAVOURS[flavour])
+            cmake("--build", folder, "--parallel", os.cpu_count())
     return folder
 
 
