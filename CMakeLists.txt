@@ -8,6 +8,7 @@ option(NVTXBRIDGE_TESTS "Build the C programs of the tests and the benchmarks" O
 
 # Finding Nsight and reading reports need no native code, so the Python package installs without it.
 if(SKBUILD)
+  include(cmake/PythonConstants.cmake)
   include(CheckLanguage)
   check_language(C)
   if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_C_COMPILER)
@@ -28,8 +29,8 @@ set(warnings -Wall -Wextra -Wshadow $<$<BOOL:${NVTXBRIDGE_WERROR}>:-Werror>)
 find_package(Threads REQUIRED)
 include(cmake/Dependencies.cmake)
 
-file(GLOB sources CONFIGURE_DEPENDS c/*.c c/base/*.c c/names/*.c c/sinks/*.c c/core/*.c c/hosts/*.c c/hosts/*/*.c)
-list(FILTER sources EXCLUDE REGEX "/c/hosts/cpython/") # an extension module of its own
+file(GLOB sources CONFIGURE_DEPENDS c/*.c c/base/*.c c/names/*.c c/sinks/*/*.c c/core/*.c c/hosts/*.c c/hosts/*/*.c)
+list(FILTER sources EXCLUDE REGEX "/c/hosts/(cpython|torch)/") # extension modules of their own
 add_library(nvtxbridge SHARED ${sources})
 target_include_directories(nvtxbridge PUBLIC c)
 target_include_directories(nvtxbridge SYSTEM PRIVATE ${NVTX_INCLUDE_DIR})

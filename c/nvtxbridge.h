@@ -8,22 +8,30 @@
 #include <stdint.h>
 #pragma GCC visibility push(default)
 
-/* Stored in recordings and NVTX categories: append, never renumber. */
+/* NVTXBRIDGE_FOR and the other rows of the table of kinds. */
 typedef enum {
-    NVTXBRIDGE_FOR,
-    NVTXBRIDGE_REDUCE,
-    NVTXBRIDGE_SCAN,
-    NVTXBRIDGE_KERNEL,
-    NVTXBRIDGE_REGION,
-    NVTXBRIDGE_SECTION,
-    NVTXBRIDGE_FENCE,
-    NVTXBRIDGE_COPY,
-    NVTXBRIDGE_COMPILE,
-    NVTXBRIDGE_MARK,
-    NVTXBRIDGE_MEMORY,
-    NVTXBRIDGE_COUNTER,
+#define KIND(constant, ...) NVTXBRIDGE_##constant,
+#include "base/kinds.def"
+#undef KIND
     NVTXBRIDGE_KIND_COUNT
 } nvtxbridge_kind;
+
+typedef enum {
+    NVTXBRIDGE_SHAPE_RANGE,
+    NVTXBRIDGE_SHAPE_SPAN,
+    NVTXBRIDGE_SHAPE_MARK,
+    NVTXBRIDGE_SHAPE_COUNTER
+} nvtxbridge_shape;
+
+typedef enum { NVTXBRIDGE_BY_DEFAULT, NVTXBRIDGE_ON_REQUEST, NVTXBRIDGE_ALWAYS } nvtxbridge_shown;
+
+typedef struct {
+    const char *name;
+    nvtxbridge_shape shape;
+    bool is_kernel;
+    nvtxbridge_shown shown;
+    uint32_t argb;
+} nvtxbridge_kind_traits;
 
 typedef enum { NVTXBRIDGE_SHORT, NVTXBRIDGE_FULL, NVTXBRIDGE_RAW } nvtxbridge_names;
 
@@ -45,9 +53,10 @@ typedef struct {
 } nvtxbridge_setting;
 
 typedef struct {
-    int32_t rank; /* -1 outside a parallel job */
-    int32_t size; /* 0 if unknown */
-    char id[96];  /* empty if the job has none */
+    int32_t rank;              /* -1 outside a parallel job */
+    int32_t size;              /* 0 if unknown */
+    char id[96];               /* empty if the job has none */
+    const char *rank_variable; /* where the rank came from; NULL outside a job */
 } nvtxbridge_job;
 
 typedef struct nvtxbridge_label nvtxbridge_label;
@@ -58,6 +67,7 @@ typedef char *(*nvtxbridge_rename)(const char *name, const char *label, nvtxbrid
 /* These need no nvtxbridge_start(). */
 const char *nvtxbridge_version(void);
 const char *nvtxbridge_library_path(void);
+const nvtxbridge_kind_traits *nvtxbridge_kind_at(uint32_t kind); /* NULL past the last */
 const char *nvtxbridge_kind_name(uint32_t kind);
 const nvtxbridge_setting *nvtxbridge_setting_at(size_t index);             /* NULL past the last */
 const char *nvtxbridge_check_setting(const char *name, const char *value); /* NULL, or what is wrong */
@@ -71,6 +81,8 @@ void nvtxbridge_start(void);
 void nvtxbridge_configure(const char *name, const char *value);
 /* Points at a flag that is set while anything listens. Read it with a relaxed atomic load. */
 const int *nvtxbridge_listening(void);
+/* Has wake() called, under the bridge's lock, each time that something begins to listen. */
+void nvtxbridge_on_listening(void (*wake)(void));
 bool nvtxbridge_shows(uint32_t kind);
 bool nvtxbridge_syncs(void);
 uint16_t nvtxbridge_framework(const char *name);
@@ -94,12 +106,18 @@ void nvtxbridge_end_span(uint64_t handle);
 void nvtxbridge_mark(const char *label, nvtxbridge_style style);
 void nvtxbridge_counter(const char *name, nvtxbridge_style style, double value);
 
+/* States in the report that something was dropped or merged. The text is a sentence, and counts once. */
+void nvtxbridge_note_loss(const char *text, bool block_only);
+/* For a pool's worker, which is ended by _exit or a signal: that is no fault unless a range is open. */
+void nvtxbridge_expect_abrupt_exit(void);
+
 /* A second recording, beside the one that `output` asks for. False if one is running. */
 bool nvtxbridge_start_block(const char *folder, const char *run);
 void nvtxbridge_stop_block(void);
 
 /* These use the CUDA driver only if the program has loaded it. */
 void nvtxbridge_cuda_wait(void);
+void nvtxbridge_cuda_wait_stream(uintptr_t stream);
 void nvtxbridge_cuda_profiler(bool on);
 
 #pragma GCC visibility pop

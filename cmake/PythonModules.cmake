@@ -4,8 +4,8 @@ set(binding ${PROJECT_BINARY_DIR}/_ffi.c)
 file(GLOB host_headers CONFIGURE_DEPENDS c/hosts/*/api.h)
 set(headers ${PROJECT_SOURCE_DIR}/c/nvtxbridge.h ${host_headers})
 add_custom_command(OUTPUT ${binding}
-  COMMAND Python::Interpreter ${PROJECT_SOURCE_DIR}/cmake/emit_binding.py ${binding} ${headers}
-  DEPENDS cmake/emit_binding.py ${headers})
+  COMMAND Python::Interpreter -B ${PROJECT_SOURCE_DIR}/cmake/emit_binding.py ${binding} ${headers}
+  DEPENDS cmake/emit_binding.py cmake/declarations.py c/base/kinds.def ${headers})
 python_add_library(_ffi MODULE WITH_SOABI ${binding})
 
 file(GLOB call_sources CONFIGURE_DEPENDS c/hosts/cpython/*.c)

@@ -3,16 +3,16 @@
 import sys
 from pathlib import Path
 
-import cffi
+import declarations
 
 
 def main(output: str, *headers: str) -> None:
-    builder = cffi.FFI()
-    for header in headers:
-        lines = Path(header).read_text(encoding="utf-8").splitlines()
-        builder.cdef("\n".join(line for line in lines if not line.startswith("#")))
+    builder = declarations.parse(*headers)
     builder.set_source("nvtxbridge._ffi", "".join(f'#include "{header}"\n' for header in headers))
     builder.emit_c_code(output)
+    # An isolated install lends the program its cffi under a private name; see _isolated.py.
+    code = Path(output).read_text()
+    Path(output).write_text(code.replace('ImportModule("_cffi_backend")', 'ImportModule("nvtxbridge._cffi_backend")'))
 
 
 if __name__ == "__main__":

@@ -65,3 +65,21 @@ const char *nb_getenv(const char *name) {
     const char *value = getenv(name);
     return value && *value ? value : NULL;
 }
+
+const char *nb_keep(const char *text) {
+    static struct kept {
+        struct kept *older;
+        char text[];
+    } *newest;
+    nb_lock();
+    struct kept *found = newest;
+    while (found && strcmp(found->text, text) != 0)
+        found = found->older;
+    if (!found && (found = malloc(sizeof *found + strlen(text) + 1))) {
+        memcpy(found->text, text, strlen(text) + 1);
+        found->older = newest;
+        newest = found;
+    }
+    nb_unlock();
+    return found ? found->text : NULL;
+}

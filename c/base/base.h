@@ -1,4 +1,4 @@
-/* Limits, the one lock, and warnings: what every part of the library uses. */
+/* Limits, the lock and warnings: what every part of the library uses. */
 #ifndef NB_BASE_H
 #define NB_BASE_H
 #include "nvtxbridge.h"
@@ -17,14 +17,21 @@
 enum {
     NB_LABEL_BYTES = 16384,
     NB_DEPTH = 256,
-    NB_CACHED_LABELS = 65536,
-    NB_CACHE_BYTES = 16 << 20,
     NB_OPEN_SPANS = 65536,
     NB_FRAMEWORKS = 64,
+    NB_NOTES = 64,
 };
 
-/* Guards every slow path. It is recursive, because a signal handler may call exit() inside it. While it is
- * held the thread cannot be cancelled, and unlocking gives the host its errno back. */
+/* The bridge's lock guards every slow path. It is recursive, because a signal handler may call exit() inside
+ * it. While it is held the thread cannot be cancelled, and unlocking gives the host its errno back.
+ *
+ * The lock order. A thread that holds one of these takes only those further down:
+ *   1. Python's GIL, a host's own locks, and the loader's (dlopen, dlsym, dladdr, unwinding);
+ *   2. the CUDA profiler's lock in core/cuda.c, which is held while the driver waits for the device, whose
+ *      callbacks may mark ranges;
+ *   3. the bridge's lock;
+ *   4. the NVTX tool's locks, and malloc's.
+ * The one exception is NVTX's start, which loads the tool under the bridge's lock (docs/settings.md). */
 void nb_lock(void);
 void nb_unlock(void);
 
@@ -41,12 +48,11 @@ NB_COLD __attribute__((format(printf, 1, 2))) void nb_warn(const char *format, .
 /* The variable's value, or NULL if it is unset or empty. */
 const char *nb_getenv(const char *name);
 
+/* A copy that is never freed, and the same one for the same text. NULL without memory. */
+const char *nb_keep(const char *text);
+
 /* Calls work(context) on a stack of 4 MB, since the host's thread may have only 64 KB. False without memory.
  */
 bool nb_on_big_stack(void (*work)(void *), void *context);
-
-static inline bool nb_is_kernel(unsigned kind) {
-    return kind <= NVTXBRIDGE_KERNEL;
-}
 
 #endif

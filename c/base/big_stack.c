@@ -11,16 +11,16 @@ typedef struct {
     ucontext_t host, guest;
     void (*work)(void *);
     void *context;
-} detour;
+} fiber;
 
 /* Null unless AddressSanitizer is linked, which must be told that the stack changes. */
 __attribute__((weak)) void __sanitizer_start_switch_fiber(void **, const void *, size_t);    // NOLINT
 __attribute__((weak)) void __sanitizer_finish_switch_fiber(void *, const void **, size_t *); // NOLINT
 
 static _Atomic(char *) spare_stack;
-static _Thread_local detour *current;
+static _Thread_local fiber *current;
 
-static void run_detour(void) {
+static void run_fiber(void) {
     const void *host_stack = NULL;
     size_t host_bytes = 0;
     if (__sanitizer_finish_switch_fiber)
@@ -42,16 +42,16 @@ static char *take_stack(void) {
     return stack;
 }
 
-static bool switch_to(char *stack, detour *trip) {
-    if (getcontext(&trip->guest) != 0)
+static bool switch_to(char *stack, fiber *call) {
+    if (getcontext(&call->guest) != 0)
         return false;
-    trip->guest.uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_BYTES};
-    trip->guest.uc_link = &trip->host;
-    makecontext(&trip->guest, run_detour, 0);
+    call->guest.uc_stack = (stack_t){.ss_sp = stack, .ss_size = STACK_BYTES};
+    call->guest.uc_link = &call->host;
+    makecontext(&call->guest, run_fiber, 0);
     void *sanitizer_state = NULL;
     if (__sanitizer_start_switch_fiber)
         __sanitizer_start_switch_fiber(&sanitizer_state, stack, STACK_BYTES);
-    bool ran = swapcontext(&trip->host, &trip->guest) == 0;
+    bool ran = swapcontext(&call->host, &call->guest) == 0;
     if (__sanitizer_finish_switch_fiber)
         __sanitizer_finish_switch_fiber(sanitizer_state, NULL, NULL);
     return ran;
@@ -62,9 +62,9 @@ bool nb_on_big_stack(void (*work)(void *), void *context) {
     char *stack = take_stack();
     bool ran = false;
     if (stack) {
-        detour trip = {.work = work, .context = context};
-        current = &trip;
-        ran = switch_to(stack + GUARD_BYTES, &trip);
+        fiber call = {.work = work, .context = context};
+        current = &call;
+        ran = switch_to(stack + GUARD_BYTES, &call);
         current = NULL;
         char *surplus = atomic_exchange(&spare_stack, stack);
         if (surplus)

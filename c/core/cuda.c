@@ -1,6 +1,7 @@
 /* The few CUDA driver calls that `sync` and `capture` need. The bridge never loads or initializes the driver:
  * that would open a context on a device that the program may not own. */
 #include "core/cuda.h"
+#include "core/notes.h"
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
@@ -11,6 +12,7 @@ enum { STREAM_LEGACY = 1, STREAM_PER_THREAD = 2 };
 typedef struct {
     int (*stream_is_capturing)(uintptr_t stream, int *status);
     int (*synchronize)(void);
+    int (*synchronize_stream)(uintptr_t stream);
     int (*start_profiler)(void);
     int (*stop_profiler)(void);
 } driver_calls;
@@ -54,9 +56,11 @@ static const driver_calls *driver(void) {
     driver_calls loaded;
     *(void **)&loaded.stream_is_capturing = dlsym(library, "cuStreamIsCapturing");
     *(void **)&loaded.synchronize = dlsym(library, "cuCtxSynchronize");
+    *(void **)&loaded.synchronize_stream = dlsym(library, "cuStreamSynchronize");
     *(void **)&loaded.start_profiler = dlsym(library, "cuProfilerStart");
     *(void **)&loaded.stop_profiler = dlsym(library, "cuProfilerStop");
-    if (!loaded.stream_is_capturing || !loaded.synchronize || !loaded.start_profiler || !loaded.stop_profiler)
+    if (!loaded.stream_is_capturing || !loaded.synchronize || !loaded.synchronize_stream ||
+        !loaded.start_profiler || !loaded.stop_profiler)
         return NULL;
     nb_lock();
     if (!atomic_load(&found))
@@ -64,6 +68,11 @@ static const driver_calls *driver(void) {
     atomic_store(&found, true);
     nb_unlock();
     return &calls;
+}
+
+static void skip_sync(void) {
+    nb_remark(
+        "sync was skipped while the program captured a CUDA graph, so those ranges span only the capture.");
 }
 
 bool nb_cuda_is_capturing_graph(void) {
@@ -74,7 +83,7 @@ bool nb_cuda_is_capturing_graph(void) {
         cuda && (cuda->stream_is_capturing(STREAM_LEGACY, &status) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT ||
                  (cuda->stream_is_capturing(STREAM_PER_THREAD, &status) == CUDA_SUCCESS && status != 0));
     if (capturing)
-        NB_WARN_ONCE("sync is skipped while the program captures a CUDA graph");
+        skip_sync();
     return capturing;
 }
 
@@ -82,6 +91,16 @@ void nvtxbridge_cuda_wait(void) {
     const driver_calls *cuda = driver();
     if (cuda && !nb_cuda_is_capturing_graph())
         cuda->synchronize();
+}
+
+void nvtxbridge_cuda_wait_stream(uintptr_t stream) {
+    const driver_calls *cuda = driver();
+    int capturing = 0;
+    int status = cuda ? cuda->stream_is_capturing(stream, &capturing) : CUDA_SUCCESS;
+    if (capturing || status == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT)
+        skip_sync();
+    else if (cuda && status == CUDA_SUCCESS)
+        cuda->synchronize_stream(stream);
 }
 
 static void change_profiler_users(int change) {

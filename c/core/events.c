@@ -1,11 +1,12 @@
 /* Events that do not sit on a thread's stack: start/end ranges, marks and counters. */
+#include "core/events.h"
+#include "core/notes.h"
 #include "core/stack.h"
 #include <stdlib.h>
 
 typedef struct {
-    const nb_view *view; /* NULL: the slot is free */
-    uint64_t nvtx_id;
-    uint64_t start;
+    const nb_descriptor *descriptor; /* NULL: the slot is free */
+    nb_sinks_span sinks;
     uint32_t serial; /* tells a stale handle from the slot's present range */
     uint32_t next_free;
 } span;
@@ -15,9 +16,10 @@ static span spans[1 + NB_OPEN_SPANS];
 static uint32_t span_count;
 static uint32_t first_free;
 
-static nb_choice choose(const char *label, nvtxbridge_style style) {
+/* With an event, the thread has its state. */
+static nb_event look_up(const char *label, nvtxbridge_style style) {
     nb_thread *thread = NB_PEEK(nb_bridge.listening) ? nb_this_thread() : NULL;
-    return thread ? nb_choose(&thread->hints, label, style) : (nb_choice){NULL, NULL};
+    return thread ? nb_look_up(&thread->hints, label, style) : NB_NO_EVENT;
 }
 
 static uint32_t take_slot(void) {
@@ -27,37 +29,36 @@ static uint32_t take_slot(void) {
     else if (span_count < NB_OPEN_SPANS)
         slot = ++span_count;
     else
-        NB_WARN_ONCE("more than %d start/end ranges are open: further ones are not marked", NB_OPEN_SPANS);
+        nb_lose_range("more than %d start/end ranges were open, so further ones were not marked.",
+                      NB_OPEN_SPANS);
     return slot;
 }
 
 static void free_slot(uint32_t slot) {
-    spans[slot].view = NULL;
+    spans[slot].descriptor = NULL;
     spans[slot].next_free = first_free;
     first_free = slot;
 }
 
 uint64_t nvtxbridge_start_span(const char *label, nvtxbridge_style style) {
-    nb_choice choice = choose(label, style);
-    if (!choice.view)
+    nb_event event = look_up(label, style);
+    if (!event.descriptor)
         return 0;
-    if (choice.view->captures)
+    if (event.descriptor->captures)
         nvtxbridge_cuda_profiler(true);
-    if (nb_is_recorded(nb_current_thread))
-        nb_prepare_span(nb_current_thread->recorders, choice.view);
     uint64_t handle = 0;
     nb_lock();
     uint32_t slot = take_slot();
     if (slot) {
-        nb_nvtx_event event = nb_nvtx_with(&choice.view->nvtx, choice.text, 0);
-        uint64_t nvtx_id = nb_nvtx_start_range(&event);
-        spans[slot] = (span){choice.view, nvtx_id, nb_ticks(), spans[slot].serial + 1, 0};
+        nb_sinks_span started = nb_sinks_start_span(&nb_current_thread->sinks, &event.descriptor->sinks,
+                                                    &(nb_details){.text = event.text});
+        spans[slot] = (span){event.descriptor, started, spans[slot].serial + 1, 0};
         handle = (uint64_t)spans[slot].serial << 32U | slot;
     }
     nb_unlock();
-    if (!handle && choice.view->captures)
+    if (!handle && event.descriptor->captures)
         nvtxbridge_cuda_profiler(false);
-    free(choice.text);
+    free(event.text);
     return handle;
 }
 
@@ -65,7 +66,7 @@ uint64_t nvtxbridge_start_span(const char *label, nvtxbridge_style style) {
 static span take_span(uint32_t slot, uint32_t serial) {
     span taken = {0};
     nb_lock();
-    if (slot <= span_count && spans[slot].view && (serial == 0 || serial == spans[slot].serial)) {
+    if (slot <= span_count && spans[slot].descriptor && (serial == 0 || serial == spans[slot].serial)) {
         taken = spans[slot];
         free_slot(slot);
     }
@@ -74,13 +75,12 @@ static span take_span(uint32_t slot, uint32_t serial) {
 }
 
 static void end_span(span ended) {
-    if (!ended.view)
+    if (!ended.descriptor)
         return;
     nb_thread *thread = nb_this_thread();
-    if (thread && nb_is_recorded(thread))
-        nb_record_span(thread->recorders, ended.view, ended.start);
-    nb_nvtx_end_range(&ended.view->nvtx, ended.nvtx_id);
-    if (ended.view->captures)
+    if (thread)
+        nb_sinks_end_span(&thread->sinks, &ended.descriptor->sinks, ended.sinks);
+    if (ended.descriptor->captures)
         nvtxbridge_cuda_profiler(false);
 }
 
@@ -99,29 +99,30 @@ void nb_end_all_spans(void) {
 
 void nb_forget_spans(void) {
     for (uint32_t slot = 1; slot <= span_count; slot++)
-        if (spans[slot].view)
+        if (spans[slot].descriptor)
             free_slot(slot);
 }
 
 void nvtxbridge_mark(const char *label, nvtxbridge_style style) {
-    nb_choice choice = choose(label, style);
-    if (!choice.view)
-        return;
-    nb_nvtx_event event = nb_nvtx_with(&choice.view->nvtx, choice.text, 0);
-    nb_nvtx_mark(&event);
-    free(choice.text);
-    nb_thread *thread = nb_current_thread;
-    if (nb_is_recorded(thread))
-        nb_record_mark(thread->recorders, &nb_top(thread)->timing, choice.view);
+    nb_event event = look_up(label, style);
+    if (event.descriptor)
+        nb_sinks_mark(&nb_current_thread->sinks, &event.descriptor->sinks, &(nb_details){.text = event.text});
+    free(event.text);
 }
 
 void nvtxbridge_counter(const char *name, nvtxbridge_style style, double value) {
-    nb_choice choice = choose(name, style);
-    /* Unrelated counters must not share one series, so those past the cache's limit are left out. */
-    if (choice.view && !choice.text) {
-        nb_nvtx_sample(&choice.view->nvtx, value);
-        if (nb_is_recorded(nb_current_thread))
-            nb_record_sample(nb_current_thread->recorders, choice.view, value);
-    }
-    free(choice.text);
+    nb_event event = look_up(name, style);
+    if (event.text) /* unrelated counters must not share one series */
+        nb_remark("the label cache was full, so some counters were left out.");
+    else if (event.descriptor)
+        nb_sinks_sample(&nb_current_thread->sinks, &event.descriptor->sinks, value);
+    free(event.text);
+}
+
+void nb_declare_metadata(const char *key, const char *value) {
+    if (!key || !value || !NB_PEEK(nb_bridge.listening))
+        return;
+    nb_lock();
+    nb_sinks_metadata(key, value);
+    nb_unlock();
 }

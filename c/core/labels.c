@@ -1,11 +1,16 @@
 #include "core/labels.h"
 #include "base/text.h"
+#include "core/notes.h"
 #include <stdlib.h>
 
-/* Slots are only ever filled, and at most half of them, so readers need no lock and always find an end. */
-enum { SLOTS = 2 * NB_CACHED_LABELS };
+/* Past the first limit only labels of small families are let in, so that "step 1", "step 2" and so on cannot
+ * crowd out later names. A family is the labels that differ in their numbers alone. */
+enum { LABELS = 65536, BYTES = 16 << 20, SPARE_LABELS = 16384, SPARE_BYTES = 4 << 20, LARGE_FAMILY = 64 };
+
+/* Slots are only ever filled, and never all, so readers need no lock and always find an end. */
+enum { SLOTS = 2 * LABELS };
 static _Atomic(nvtxbridge_label *) slots[SLOTS];
-static atomic_bool full;
+static uint8_t family_sizes[LABELS]; /* by hash */
 static size_t label_count;
 static size_t label_bytes;
 static nvtxbridge_label *newest;
@@ -60,24 +65,56 @@ static nvtxbridge_label *new_label(nb_text text, nvtxbridge_style style) {
     return label;
 }
 
-static NB_COLD nvtxbridge_label *insert(nb_text text, nvtxbridge_style style, uint32_t hash) {
+/* Under the lock: the text with # in place of each number. */
+static nb_text family_of(nb_text text) {
+    static char pattern[NB_LABEL_BYTES + 1];
+    size_t length = 0;
+    for (size_t i = 0; i < text.length; i++)
+        if (!nb_is_digit(text.at[i]))
+            pattern[length++] = text.at[i];
+        else if (i == 0 || !nb_is_digit(text.at[i - 1]))
+            pattern[length++] = '#';
+    pattern[length] = '\0';
+    return (nb_text){pattern, length};
+}
+
+static bool has_room(nb_text text, bool is_spare) {
+    return label_count < LABELS + (is_spare ? SPARE_LABELS : 0) &&
+           label_bytes + text.length <= BYTES + (is_spare ? SPARE_BYTES : 0);
+}
+
+static nvtxbridge_label *insert(nb_text text, nvtxbridge_style style, bool may_take_spare) {
     size_t slot = 0;
-    nb_lock();
+    uint32_t hash = hash_of(text, style);
     nvtxbridge_label *label = find(text, style, hash, &slot);
-    if (!label && (label_count == NB_CACHED_LABELS || label_bytes + text.length > NB_CACHE_BYTES)) {
-        atomic_store(&full, true);
-        NB_WARN_ONCE("the label cache is full (%d labels or %d MB): new labels are slower, and a recording "
-                     "counts them as \"(other labels)\"",
-                     NB_CACHED_LABELS, NB_CACHE_BYTES >> 20);
-    } else if (!label) {
-        label = new_label(text, style);
-        if (label) {
-            label->hash = hash;
-            label_count++;
-            label_bytes += text.length;
-            atomic_store_explicit(&slots[slot], label, memory_order_release);
-        }
+    if (label)
+        return label;
+    if (!has_room(text, may_take_spare)) {
+        NB_WARN_ONCE("the label cache is full (%d labels or %d MB): new numbered labels are slower, and a "
+                     "recording counts them together",
+                     LABELS, BYTES >> 20);
+        return NULL;
     }
+    label = new_label(text, style);
+    if (label) {
+        label->hash = hash;
+        label_count++;
+        label_bytes += text.length;
+        atomic_store_explicit(&slots[slot], label, memory_order_release);
+    }
+    return label;
+}
+
+static NB_COLD nvtxbridge_label *admit(nb_text text, nvtxbridge_style style, bool was_cut) {
+    nb_lock();
+    uint8_t *family_size = &family_sizes[hash_of(family_of(text), style) % LABELS];
+    bool is_numbered = strcspn(text.at, "0123456789") < text.length;
+    nvtxbridge_label *label = insert(text, style, !is_numbered || *family_size < LARGE_FAMILY);
+    if (label && *family_size < LARGE_FAMILY)
+        ++*family_size;
+    if (was_cut)
+        nb_remark("labels were cut to %d bytes, so two that differ only after that share a row.",
+                  NB_LABEL_BYTES);
     nb_unlock();
     return label;
 }
@@ -85,24 +122,21 @@ static NB_COLD nvtxbridge_label *insert(nb_text text, nvtxbridge_style style, ui
 nvtxbridge_label *nvtxbridge_intern(const char *label, nvtxbridge_style style) {
     label = label && *label ? label : "(unnamed)";
     nb_text text = nb_bounded_label(label);
-    if (NB_UNLIKELY(label[text.length]))
-        NB_WARN_ONCE("labels are cut to %d bytes, such as the one that starts \"%.40s\"", NB_LABEL_BYTES,
-                     label);
-    uint32_t hash = hash_of(text, style);
     size_t slot = 0;
-    nvtxbridge_label *known = find(text, style, hash, &slot);
-    return known || NB_PEEK(full) ? known : insert(text, style, hash);
+    nvtxbridge_label *known = find(text, style, hash_of(text, style), &slot);
+    return known ? known : admit(text, style, label[text.length] != '\0');
 }
 
 nvtxbridge_label *nb_newest_label(void) {
     return newest;
 }
 
-nvtxbridge_label *nb_other_labels(nvtxbridge_style style) {
+nvtxbridge_label *nb_shared_label(const char *text, nvtxbridge_style style) {
     static nvtxbridge_label *others[NB_FRAMEWORKS][NVTXBRIDGE_KIND_COUNT];
-    nvtxbridge_label **other = &others[style.framework][style.kind];
     style.argb = 0;
-    if (!*other)
+    nvtxbridge_label *family = insert(family_of(nb_bounded_label(text)), style, true);
+    nvtxbridge_label **other = &others[style.framework][style.kind];
+    if (!family && !*other)
         *other = new_label(nb_text_of("(other labels)"), style);
-    return *other;
+    return family ? family : *other;
 }

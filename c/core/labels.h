@@ -1,38 +1,35 @@
 /* The label cache. A known label costs one string comparison: no lock, no allocation. */
 #ifndef NB_LABELS_H
 #define NB_LABELS_H
-#include "base/base.h"
-#include "sinks/nvtx.h"
+#include "sinks/sinks.h"
 #include <string.h>
 
-/* What the settings make of a label. Views are never freed, so threads use them while the settings change. */
-typedef struct nb_view {
-    nb_nvtx_event nvtx;
-    uint32_t every; /* 0: never marked */
+/* What the settings make of a label. It is never freed, so threads use it while the settings change. */
+typedef struct nb_descriptor {
+    nb_sinks_name sinks;
+    const char *domain;
     bool captures;
-    nvtxbridge_style style;
-    uint32_t id;
     _Atomic uint64_t launches;
-    const char *name;
-    const char *label;
-    struct nb_view *older;
-} nb_view;
+    struct nb_descriptor *older;
+} nb_descriptor;
 
 struct nvtxbridge_label {
-    _Atomic(nb_view *) view; /* NULL until first used under the present settings */
+    _Atomic(nb_descriptor *) descriptor; /* NULL until first used under the present settings */
     nvtxbridge_style style;
-    nb_view *all_views;
+    nb_descriptor *all_descriptors;
     nvtxbridge_label *older;
     uint32_t hash;
     uint32_t length;
     char text[];
 };
 
-/* One event's name. Past the cache's limit the view is a shared one, and `text`, from malloc, is the name. */
+/* Past the cache's limit many labels share a descriptor, and `text`, from malloc, is this event's name. */
 typedef struct {
-    nb_view *view; /* NULL: this event is not marked */
+    nb_descriptor *descriptor; /* NULL: this event is not marked */
     char *text;
-} nb_choice;
+} nb_event;
+
+#define NB_NO_EVENT ((nb_event){NULL, NULL})
 
 /* The label last seen at an address. Hosts reuse addresses for other text, so a hint is always checked. */
 enum { NB_HINTS = 64 };
@@ -40,41 +37,49 @@ typedef struct {
     nvtxbridge_label *at[NB_HINTS];
 } nb_hints;
 
-NB_COLD nb_view *nb_make_view(nvtxbridge_label *label);
-NB_COLD nb_choice nb_choose_uncached(const char *text, nvtxbridge_style style);
-/* Call after the settings change, under the lock. */
-void nb_forget_views(void);
-/* Under the lock: the newest label, from which `older` leads to all. */
+NB_COLD nb_descriptor *nb_describe(nvtxbridge_label *label);
+NB_COLD nb_event nb_uncached_event(const char *text, nvtxbridge_style style);
+
+/* Under the lock. Call the first after the settings change. */
+void nb_forget_descriptors(void);
+/* The newest label, from which `older` leads to all. */
 nvtxbridge_label *nb_newest_label(void);
-/* The label that stands for all of one style that the cache has no room for. */
-nvtxbridge_label *nb_other_labels(nvtxbridge_style style);
+/* The label that counts for one that the cache has no room for. */
+nvtxbridge_label *nb_shared_label(const char *text, nvtxbridge_style style);
 
 static inline bool nb_same_style(nvtxbridge_style a, nvtxbridge_style b) {
     return memcmp(&a, &b, sizeof a) == 0;
 }
 
-NB_INLINE nb_choice nb_choose_interned(nvtxbridge_label *label) {
-    nb_view *view = atomic_load_explicit(&label->view, memory_order_acquire);
-    if (NB_UNLIKELY(!view))
-        view = nb_make_view(label);
-    if (NB_LIKELY(view && view->every == 1))
-        return (nb_choice){view, NULL};
-    bool due = view && view->every > 1 &&
-               atomic_fetch_add_explicit(&view->launches, 1, memory_order_relaxed) % view->every == 0;
-    return (nb_choice){due ? view : NULL, NULL};
+/* One launch in each N, starting with the first. A fixed stride would always hit the same one of several
+ * kernels that take turns under one label, so the place in each N moves on by the golden ratio. */
+NB_INLINE bool nb_is_sampled(nb_descriptor *descriptor, uint32_t every) {
+    uint64_t launch = atomic_fetch_add_explicit(&descriptor->launches, 1, memory_order_relaxed);
+    uint64_t fraction = launch / every * 0x9E3779B97F4A7C15U >> 32U;
+    return launch % every == fraction * every >> 32U;
 }
 
-NB_INLINE nb_choice nb_choose(nb_hints *hints, const char *text, nvtxbridge_style style) {
+NB_INLINE nb_event nb_event_of(nvtxbridge_label *label) {
+    nb_descriptor *descriptor = atomic_load_explicit(&label->descriptor, memory_order_acquire);
+    if (NB_UNLIKELY(!descriptor) && !(descriptor = nb_describe(label)))
+        return NB_NO_EVENT;
+    uint32_t every = descriptor->sinks.name.every;
+    if (NB_LIKELY(every == 1) || (every > 1 && nb_is_sampled(descriptor, every)))
+        return (nb_event){descriptor, NULL};
+    return NB_NO_EVENT;
+}
+
+NB_INLINE nb_event nb_look_up(nb_hints *hints, const char *text, nvtxbridge_style style) {
     nvtxbridge_label **hint = &hints->at[(((uintptr_t)text >> 4U) ^ style.kind) % NB_HINTS];
     nvtxbridge_label *label = *hint;
     if (NB_UNLIKELY(!label || !text || !nb_same_style(label->style, style) ||
                     strcmp(label->text, text) != 0)) {
         label = nvtxbridge_intern(text, style);
         if (NB_UNLIKELY(!label))
-            return nb_choose_uncached(text, style);
+            return nb_uncached_event(text, style);
         *hint = label;
     }
-    return nb_choose_interned(label);
+    return nb_event_of(label);
 }
 
 #endif

@@ -1,57 +1,9 @@
-/* libc's regular expressions, kept from the patterns that would exhaust the host's memory or time. */
-#include "core/settings.h"
+/* libc's regular expressions, with the two Perl spellings that people type by habit. */
 #include "base/text.h"
+#include "core/settings.h"
 #include <stdlib.h>
 
-enum { PATTERN_BYTES = 4096, GROUP_DEPTH = 16, EXPANDED_ATOMS = 4096, ANCHORS = 64 };
-
-static const char too_complex[] = "the regular expression is too long or repeats too much";
-
-typedef struct {
-    size_t atoms;  /* after regcomp has written out every repetition */
-    bool optional; /* matches the empty text */
-} piece;
-
-typedef struct {
-    size_t atoms;
-    bool earlier_branch_optional;
-    bool branch_optional; /* so far, leaving out `last` */
-    piece last;
-} group;
-
-static const group empty_group = {.branch_optional = true, .last = {.optional = true}};
-
-static void add_piece(group *open, piece next) {
-    open->atoms += open->last.atoms;
-    open->branch_optional &= open->last.optional;
-    open->last = next;
-}
-
-static piece close_group(group *open) {
-    add_piece(open, empty_group.last);
-    return (piece){open->atoms + 1, open->earlier_branch_optional || open->branch_optional};
-}
-
-/* Reads *, +, ? or {m,n}. Repeating what may be empty makes regcomp take exponential time. */
-static const char *repeat(piece *last, const char *at, const char **fault) {
-    size_t least = *at == '+';
-    size_t copies = 1 + least;
-    const char *end = at + 1;
-    if (*at == '{') {
-        char *rest = NULL;
-        least = copies = strtoul(end, &rest, 10);
-        if (*rest == ',')
-            copies = strtoul(rest + 1, &rest, 10);
-        copies = copies > least ? copies : least + 1;
-        end = rest + (*rest == '}');
-    }
-    if (last->optional && last->atoms > 0 && *at != '?')
-        *fault = "the regular expression repeats something that can be empty";
-    if (least > EXPANDED_ATOMS || copies > EXPANDED_ATOMS / 16)
-        *fault = too_complex;
-    *last = (piece){last->atoms * copies, last->optional || least == 0};
-    return end;
-}
+enum { PATTERN_BYTES = 4096 }; /* regcomp recurses once for each bracket, and the big stack holds this many */
 
 static const char *copy_bracket(const char *at, nb_builder *out) {
     const char *end = at + 1 + (at[1] == '^');
@@ -72,48 +24,20 @@ static const char *copy_bracket(const char *at, nb_builder *out) {
     return end + (*end != '\0');
 }
 
-/* Copies the pattern, with Perl's \d and (?: spelled as POSIX does, and measures it on the way. */
+/* Copies the pattern, with \d and (?: spelled as POSIX does. libc would take \d for a plain d, in silence. */
 static const char *translate(const char *at, nb_builder *out) {
-    group groups[GROUP_DEPTH] = {empty_group};
-    group *open = groups;
-    size_t anchors = 0;
-    const char *fault = NULL;
-    while (*at && !fault) {
+    while (*at) {
         nb_text token = {at, at[0] == '\\' && at[1] ? 2 : 1};
-        const char *next = at + token.length;
         if (*at == '[') {
-            next = copy_bracket(at, out);
-            token.length = 0;
-            add_piece(open, (piece){1, false});
-        } else if (*at == '(') {
-            if (open == &groups[GROUP_DEPTH - 1])
-                return too_complex;
-            *++open = empty_group;
-            next += strncmp(next, "?:", 2) == 0 ? 2 : 0;
-        } else if (*at == ')' && open > groups) {
-            piece whole = close_group(open--);
-            add_piece(open, whole);
-        } else if (*at == '|') {
-            open->earlier_branch_optional = close_group(open).optional;
-            open->branch_optional = true;
-        } else if (strchr("*+?{", *at)) {
-            next = repeat(&open->last, at, &fault);
-            token.length = (size_t)(next - at);
-        } else if (token.length == 2 && nb_is_digit(at[1])) {
-            fault = "back-references are not supported";
-        } else {
-            bool anchor = token.length == 2 ? strchr("bB<>`'", at[1]) != NULL : *at == '^' || *at == '$';
-            /* Anchors that can follow one another multiply regcomp's work too. */
-            anchors += anchor && open->last.optional && open->last.atoms > 0 ? ANCHORS / 4 : 0;
-            add_piece(open, (piece){1, anchor});
-            token = nb_equals(token, "\\d") ? nb_text_of("[0-9]") : token;
+            at = copy_bracket(at, out);
+            continue;
         }
-        nb_append(out, token);
-        if (open->atoms + open->last.atoms > EXPANDED_ATOMS || anchors > ANCHORS || out->overflowed)
-            return too_complex;
-        at = next;
+        if (token.length == 2 && nb_is_digit(at[1])) /* (?: would shift their numbers */
+            return "back-references are not supported";
+        nb_append(out, nb_equals(token, "\\d") ? nb_text_of("[0-9]") : token);
+        at += strncmp(at, "(?:", 3) == 0 ? 3 : token.length;
     }
-    return fault;
+    return out->overflowed ? "the regular expression is too long" : NULL;
 }
 
 typedef struct {

@@ -1,20 +1,13 @@
 /* The one table of settings. The variables, the Kokkos tool arguments, the command line's flags and every
  * help text come from it. */
 #include "core/settings.h"
+#include "base/kinds.h"
 #include "base/text.h"
 #include <stdio.h>
 #include <stdlib.h>
 #include <strings.h>
 
 nb_settings_values nb_settings;
-
-static const char *const kind_names[NVTXBRIDGE_KIND_COUNT] = {"for",     "reduce",  "scan",   "kernel",
-                                                              "region",  "section", "fence",  "copy",
-                                                              "compile", "mark",    "memory", "counter"};
-
-const char *nvtxbridge_kind_name(uint32_t kind) {
-    return kind < NVTXBRIDGE_KIND_COUNT ? kind_names[kind] : NULL;
-}
 
 static nb_text trim(nb_text text) {
     while (text.length > 0 && strchr(" \t\r\n", text.at[0]))
@@ -83,23 +76,53 @@ static const char *parse_exclude(nb_settings_values *into, const char *value) {
     return replace_pattern(&into->exclude, value);
 }
 
-#define DEFAULT_EVENTS "for,reduce,scan,kernel,region,section,fence,copy,compile,mark"
+/* Both lists start with a comma. */
+// clang-format off
+#define KIND(constant, name, shape, kernel, shown, argb) IF_##shown("," name)
+#define IF_BY_DEFAULT(text) text
+#define IF_ON_REQUEST(text)
+#define IF_ALWAYS(text)
+static const char default_events[] =
+#include "base/kinds.def"
+    ;
+#undef IF_ON_REQUEST
+#define IF_ON_REQUEST(text) text
+static const char all_events[] =
+#include "base/kinds.def"
+    ;
+// clang-format on
+
+static const char *bad_events(void) {
+    static char fault[sizeof all_events + 32];
+    nb_lock();
+    if (!fault[0])
+        (void)snprintf(fault, sizeof fault, "expected all, or a list from %s", all_events + 1);
+    nb_unlock();
+    return fault;
+}
+
+static uint32_t kinds_called(nb_text word) {
+    static const char *const all[] = {"all"};
+    for (unsigned kind = 0; kind < NVTXBRIDGE_KIND_COUNT; kind++)
+        if (nb_kinds[kind].shown != NVTXBRIDGE_ALWAYS && find_word(word, &nb_kinds[kind].name, 1) == 0)
+            return 1U << kind;
+    return find_word(word, all, 1) == 0 ? UINT32_MAX : 0;
+}
 
 static const char *parse_events(nb_settings_values *into, const char *value) {
-    static const char *const all[] = {"all"};
-    static const char fault[] = "expected all, or a list from " DEFAULT_EVENTS ",memory";
     uint32_t events = 0;
     for (value += strspn(value, ", \t\r\n"); *value; value += strspn(value, ", \t\r\n")) {
         nb_text word = {value, strcspn(value, ", \t\r\n")};
-        int kind = find_word(word, kind_names, NVTXBRIDGE_COUNTER);
-        if (kind < 0 && find_word(word, all, 1) < 0)
-            return fault;
-        events |= kind < 0 ? UINT32_MAX : 1U << (unsigned)kind;
+        if (!kinds_called(word))
+            return bad_events();
+        events |= kinds_called(word);
         value += word.length;
     }
     if (!events)
-        return fault;
-    into->events = events | 1U << NVTXBRIDGE_COUNTER; /* a connector's own counters are always wanted */
+        return bad_events();
+    for (unsigned kind = 0; kind < NVTXBRIDGE_KIND_COUNT; kind++)
+        events |= (unsigned)(nb_kinds[kind].shown == NVTXBRIDGE_ALWAYS) << kind;
+    into->events = events;
     return NULL;
 }
 
@@ -153,10 +176,10 @@ static const struct row {
      parse_include,
      {"NVTXBRIDGE_INCLUDE"}},
     {{"exclude", "REGEX", "", "mark no kernel whose name matches"}, parse_exclude, {"NVTXBRIDGE_EXCLUDE"}},
-    {{"events", "KINDS", DEFAULT_EVENTS, "kinds to mark; add memory, or give all"},
+    {{"events", "KINDS", default_events + 1, "kinds to mark; add memory, or give all"},
      parse_events,
      {"NVTXBRIDGE_EVENTS"}},
-    {{"every", "N", "1", "mark the first and then every Nth launch of each name"},
+    {{"every", "N", "1", "mark one launch in every N of each name, starting with the first"},
      parse_every,
      {"NVTXBRIDGE_EVERY"}},
     {{"sync", NULL, "off", "wait for the device, so that a range spans the kernel"},

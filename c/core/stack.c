@@ -1,4 +1,5 @@
 #include "core/stack.h"
+#include "core/notes.h"
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -61,8 +62,7 @@ nb_thread *nb_adopt_thread(void) {
     nb_thread *thread = spare_threads;
     if (thread) {
         spare_threads = thread->next_spare;
-        for (int i = 0; i < NB_RECORDINGS; i++)
-            nb_record_thread(&thread->recorders[i]);
+        nb_sinks_reuse_thread(&thread->sinks);
     } else {
         thread = new_thread();
     }
@@ -71,20 +71,6 @@ nb_thread *nb_adopt_thread(void) {
     nb_unlock();
     nb_current_thread = thread;
     return thread;
-}
-
-static void switch_recording(nb_thread *thread, int index, nb_recording *recording) {
-    nb_switch_recorder(&thread->recorders[index], recording);
-    for (uint32_t depth = 0; depth <= thread->depth; depth++)
-        thread->frames[depth].timing.nodes[index] = NULL;
-}
-
-void nb_follow_recordings(nb_thread *thread) {
-    nb_lock();
-    for (int i = 0; i < NB_RECORDINGS; i++)
-        if (thread->recorders[i].recording != NB_PEEK(nb_recordings[i]))
-            switch_recording(thread, i, NB_PEEK(nb_recordings[i]));
-    nb_unlock();
 }
 
 void nb_forget_threads(void) {
@@ -96,43 +82,68 @@ void nb_forget_threads(void) {
             spare_threads = thread;
         }
         for (uint32_t depth = 1; depth <= thread->depth; depth++)
-            thread->frames[depth].view = NULL;
-        for (int i = 0; i < NB_RECORDINGS; i++)
-            switch_recording(thread, i, NULL);
+            thread->frames[depth].descriptor = NULL;
+        nb_sinks_forget_thread(&thread->sinks);
     }
 }
 
-void nb_warn_of_depth(void) {
-    NB_WARN_ONCE("ranges nested deeper than %d are not marked; is a region never popped?", NB_DEPTH);
+/* The name that is on the stack most often; of several, the innermost. */
+static const char *commonest_name(const nb_thread *thread) {
+    const char *name = "(unnamed)";
+    uint32_t most = 1;
+    for (uint32_t i = 1; i <= thread->depth; i++) {
+        const nb_descriptor *descriptor = thread->frames[i].descriptor;
+        uint32_t count = 0;
+        for (uint32_t j = 1; descriptor && j <= i; j++)
+            count += thread->frames[j].descriptor == descriptor;
+        if (descriptor && count >= most) {
+            most = count;
+            name = descriptor->sinks.name.text;
+        }
+    }
+    return name;
 }
 
-void nb_push_unusual(nb_choice choice, uint64_t bytes) {
-    if (choice.view->captures)
+void nb_overflow(nb_thread *thread, nb_event event) {
+    free(event.text);
+    if (!event.descriptor)
+        return;
+    /* The top one may come and go at every step, while the pile stays. */
+    if (thread->pile.top_handle != nb_top(thread)[-1].handle || !thread->pile.name) {
+        thread->pile.top_handle = nb_top(thread)[-1].handle;
+        thread->pile.name = commonest_name(thread);
+    }
+    nb_lose_range("ranges nested deeper than %d were not marked. The region \"%.200s\" piles up: is it never "
+                  "popped?",
+                  NB_DEPTH, thread->pile.name);
+}
+
+void nb_push_unusual(nb_thread *thread, nb_event event, uint64_t bytes) {
+    if (event.descriptor->captures)
         nvtxbridge_cuda_profiler(true);
     else if (NB_PEEK(nb_cuda_profiler_pending))
         nb_cuda_retry_profiler();
-    nb_nvtx_event event = nb_nvtx_with(&choice.view->nvtx, choice.text, bytes);
-    nb_nvtx_push(&event);
-    free(choice.text);
+    nb_sinks_push(&thread->sinks, &event.descriptor->sinks, &(nb_details){event.text, bytes});
+    free(event.text);
 }
 
-NB_INLINE uint64_t begin(nb_thread *thread, nb_choice choice, nvtxbridge_wait wait, void *context) {
-    if (!choice.view)
+NB_INLINE uint64_t begin(nb_thread *thread, nb_event event, nvtxbridge_wait wait, void *context) {
+    if (!event.descriptor)
         return 0;
     if (NB_UNLIKELY(NB_PEEK(nb_bridge.sync)) && wait)
         wait(context);
-    const nb_frame *frame = nb_push(thread, choice, choice.view->style, 0);
+    const nb_frame *frame = nb_push(thread, event, event.descriptor->sinks.name.style, 0);
     return frame ? frame->handle : 0;
 }
 
 uint64_t nvtxbridge_begin_interned(nvtxbridge_label *label, nvtxbridge_wait wait, void *context) {
     nb_thread *thread = NB_PEEK(nb_bridge.listening) ? nb_this_thread() : NULL;
-    return thread ? begin(thread, nb_choose_interned(label), wait, context) : 0;
+    return thread ? begin(thread, nb_event_of(label), wait, context) : 0;
 }
 
 uint64_t nvtxbridge_begin(const char *label, nvtxbridge_style style, nvtxbridge_wait wait, void *context) {
     nb_thread *thread = NB_PEEK(nb_bridge.listening) ? nb_this_thread() : NULL;
-    return thread ? begin(thread, nb_choose(&thread->hints, label, style), wait, context) : 0;
+    return thread ? begin(thread, nb_look_up(&thread->hints, label, style), wait, context) : 0;
 }
 
 void nvtxbridge_end(uint64_t handle) {

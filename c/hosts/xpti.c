@@ -1,7 +1,7 @@
 /* An XPTI subscriber for the DPC++ SYCL runtime. It listens to the calls into the Unified Runtime (ur.call),
  * which stay balanced when a launch throws; the `sycl` stream does not. */
-#include "core/stack.h"
 #include "base/text.h"
+#include "core/stack.h"
 #include <dlfcn.h>
 
 enum { CALL_BEGINS = 28, CALL_ENDS = 29, KERNEL_SLOTS = 65536, PROBES = 32 };
@@ -112,7 +112,7 @@ void xptiTraceInit(unsigned major, unsigned minor, const char *version, const ch
                 "libxptifw.so");
         return;
     }
-    nb_start_host(NVTXBRIDGE_SYCL);
+    nb_start_host(NVTXBRIDGE_SYCL, NULL);
     register_callback(register_stream(stream), CALL_BEGINS, on_call);
     register_callback(register_stream(stream), CALL_ENDS, on_call);
 }

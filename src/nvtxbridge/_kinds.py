@@ -1,6 +1,8 @@
-"""The kinds of event and their traits. This needs no native library."""
+"""The kinds of event and their traits, from c/base/kinds.def. This needs no native library."""
 
 from typing import NamedTuple
+
+from nvtxbridge import _constants
 
 
 class Kind(NamedTuple):
@@ -11,7 +13,5 @@ class Kind(NamedTuple):
     is_kernel: bool
 
 
-_NAMES = "for reduce scan kernel region section fence copy compile mark memory counter".split()
-_SHAPES = {"section": "span", "mark": "mark", "memory": "counter", "counter": "counter"}
-KINDS = {name: Kind(name, number, _SHAPES.get(name, "range"), number < 4) for number, name in enumerate(_NAMES)}
+KINDS = {name: Kind(name, number, shape, kernel) for number, (name, shape, kernel) in enumerate(_constants.KINDS)}
 KERNEL_KINDS = tuple(kind.name for kind in KINDS.values() if kind.is_kernel)

@@ -122,11 +122,16 @@ def test_a_forked_child_has_its_own_file_and_leaves_the_parents_ranges(host):
 
 def test_past_the_cache_names_are_plain_text_and_counts_stay_whole(host):
     played = host.play(("distinct", "k", 65536 + 10), *kernel("11SaxpyKernel"), *kernel("k7"))
-    *_, late, known = played.nvtx.of("push")
-    assert (late.name, late.registered, known.name, known.registered) == ("SaxpyKernel", False, "k7", True)
-    found = counts(played.report)
-    assert (found["(other labels)"], found["k7"], len(found)) == (11, 2, 65537)
-    assert len(complaints(played.stderr)) == 1
+    *_, late, other, known = played.nvtx.of("push")
+    assert [(call.name, call.registered) for call in (late, other, known)] == [
+        ("k65545", False),
+        ("SaxpyKernel", True),
+        ("k7", True),
+    ]
+    report = played.report
+    found = counts(report)
+    assert (found["k#"], found["SaxpyKernel"], found["k7"], len(found)) == (10, 1, 2, 65538)
+    assert len(complaints(played.stderr)) == 1 and "10 ranges" in report.losses[0]
 
 
 def test_two_million_labels_stay_under_64_mb(plain_host):
@@ -162,8 +167,11 @@ _STEP = st.one_of(
 @given(steps=st.lists(st.tuples(st.integers(0, 2), _STEP), min_size=30, max_size=150))
 def test_random_sequences_balance_and_both_sinks_agree(host, steps):
     played = host.play(*kernel("first"), *((thread, *step) for thread, step in steps))
-    assert sum(found.count for found in played.report.rows) == len(played.nvtx.of("push", "start", "mark"))
-    assert all(found.self_ns <= found.total_ns for found in played.report.rows)
+    report = played.report
+    assert sum(found.count for found in report.rows) == len(played.nvtx.of("push", "start", "mark"))
+    for _, node in report.walk():
+        inside = sum(child.total_ns for child in node.children.values())
+        assert node.self_ns + inside == pytest.approx(node.total_ns, abs=10 * (1 + len(node.children)))
 
 
 def test_copies_that_never_end_do_not_pile_up(host):

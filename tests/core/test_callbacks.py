@@ -93,11 +93,25 @@ class TestChain:
             ("wants_fences",), *steps, ("dual_view", "v"), ("finalize",), env=tools | {"NVTXBRIDGE_EXCLUDE": "hid"}
         )
         seen = ["for outer", "for hidden", "end 1", "end 0", "start 77", "dual view v", "finalize"]
-        assert played.stdout.splitlines() == ["next: init 1", "1", *(f"next: {line}" for line in seen)]
+        fenced = [["fence"] * line.startswith(("for", "end")) + [f"next: {line}"] for line in seen]
+        assert played.stdout.splitlines() == ["next: init 1", "0", *(line for lines in fenced for line in lines)]
         assert counts(played.report) == {"outer": 1, "s": 1}
 
+    def test_a_tool_without_kernel_callbacks_causes_no_fence(self, host):
+        tools = {"KOKKOS_TOOLS_LIBS": f"{host.library};{host.folder / 'libmemory_tool.so'}"}
+        played = host.play(("wants_fences",), ("push", "r"), *kernel("k"), ("allocate", "Host", 8), ("pop",), env=tools)
+        assert played.stdout.splitlines() == ["next: init 1", "0", "next: allocate view"]
+
+    def test_with_two_copies_of_kokkos_it_gets_kernels_only_while_it_runs(self, host, tools):
+        at_once = [("init",), ("finalize",), *kernel("a"), ("finalize",)]
+        played = host.play(*at_once, ("init",), *kernel("b"), ("finalize",), env=tools)
+        seen = [line[6:] for line in played.stdout.splitlines() if line.startswith("next") and "end" not in line]
+        assert seen == ["init 1", "for a", "finalize", "init 1", "for b", "finalize"]
+
     def test_it_works_while_the_bridge_has_no_listener(self, host, tools):
-        assert "next: for k\nnext: end 0\n" in host.play(*kernel("k"), env=tools, nvtx=False, record=False).stdout
+        assert (
+            "next: for k\nfence\nnext: end 0\n" in host.play(*kernel("k"), env=tools, nvtx=False, record=False).stdout
+        )
 
     def test_behind_a_sampler_only_init_and_kernels_arrive(self, host, tools):
         tools["KOKKOS_TOOLS_LIBS"] = f"sampler.so;{tools['KOKKOS_TOOLS_LIBS']}"

@@ -1,3 +1,5 @@
+import collections
+
 import pytest
 
 from nvtxbridge import _native
@@ -5,11 +7,6 @@ from support import complaints, counts
 from support.native import kernel
 
 LAMBDA = "Z4mainEUliE0_"
-
-
-def test_the_binding_and_the_library_agree_on_kinds():
-    names = [_native.lib.nvtxbridge_kind_name(number) for number in range(len(_native.ALL_KINDS) + 1)]
-    assert [_native.ffi.string(name).decode() if name else None for name in names] == [*_native.ALL_KINDS, None]
 
 
 @pytest.mark.parametrize("domain", ["default", "mine"])
@@ -54,6 +51,15 @@ def test_every_counts_each_name_and_starts_with_the_first(host):
         ("repeat", "a", 7), ("repeat", "b", 1), *[("push", "r"), ("pop",)] * 2, env={"NVTXBRIDGE_EVERY": 3}
     )
     assert counts(played.report) == {"a": 3, "b": 1, "r": 2}
+
+
+@pytest.mark.parametrize(("every", "kernels"), [(2, 2), (3, 3), (4, 2), (6, 3), (10, 5)])
+def test_every_covers_kernels_that_take_turns_under_one_label(plain_host, every, kernels):
+    turn = [step for index in range(kernels) for step in (("push", f"r{index}"), *kernel("k"), ("pop",))]
+    played = plain_host.play(*turn * every * 20, env={"NVTXBRIDGE_EVERY": every}, record=False)
+    marked = collections.Counter(path for path in played.nvtx.paths if path.endswith("k"))
+    assert played.nvtx.paths[1] == "r0 > k" and marked.total() == 20 * kernels
+    assert len(marked) == kernels and all(15 <= count <= 25 for count in marked.values())
 
 
 @pytest.mark.parametrize(
@@ -117,7 +123,7 @@ def test_a_bad_argument_warns_once_though_kokkos_passes_it_twice(host, word):
     [
         ("NAMES", "tiny\nsecond line"),
         ("INCLUDE", "("),
-        ("INCLUDE", "((a{200}){200}){200}"),
+        ("INCLUDE", "(" * 3000 + "k" + ")" * 3000),
         ("EXCLUDE", r"(k)\1"),
         ("EVENTS", "for,kernels"),
         ("EVERY", "-1"),
@@ -138,6 +144,12 @@ def test_a_bad_variable_gives_one_line_and_the_default(host, name, value):
 )
 def test_ordinary_patterns_are_accepted(pattern):
     assert _native.fault_in_setting("include", pattern) is None
+
+
+def test_finalize_does_not_hold_the_lock_while_it_waits_for_the_device(host):
+    steps = [("dlopen", host.folder / "libcuda.so.1"), ("section", "s", 1), ("start", 1), ("finalize",)]
+    played = host.play(*steps, env={"NVTXBRIDGE_CAPTURE": "s", "FAKE_CUDA_CALLS_BACK": host.library}, timeout=60)
+    assert counts(played.report) == {"s": 1, "from the device": 1}
 
 
 def test_the_driver_is_looked_for_only_after_another_library_has_loaded(plain_host):

@@ -82,13 +82,19 @@ def test_a_short_seeded_fuzz(subject, tmp_path):
     assert "Done 20000 runs" in done.stderr
 
 
-def test_known_labels_take_no_lock_and_no_allocation(plain_host):
+@pytest.mark.parametrize("record", [False, True])
+def test_known_labels_take_no_lock_and_no_allocation(plain_host, record):
     def calls(launches):
         steps = [(thread, "repeat", "N4phys4AxpyE", launches) for thread in (1, 2)]
         env = {"LD_PRELOAD": plain_host.folder / "libcall_counter.so", "NVTX_PROBE_LOG": ""}
-        return int(plain_host.play(*steps, env=env, record=False).stdout)
+        return int(plain_host.play(*steps, env=env, record=record).stdout)
 
-    assert 0 < calls(1) == calls(100_000)
+    # A recording takes the lock for each new chunk of its timeline, and whenever the run has doubled in length.
+    assert calls(1) > 0 and calls(100_000) - calls(1) <= (100 if record else 0)
+
+
+def test_the_sanitized_host_finds_a_leak():
+    assert "detected memory leaks" in Host("asan").play(*kernel("k"), ("leak", "lost"), status=1).stderr
 
 
 def test_exit_from_a_signal_handler_that_interrupted_malloc(plain_host):

@@ -129,6 +129,7 @@ static bool run_other(void) {
     COMMAND("set_id", ids[number(2)] = number(3))
     COMMAND("repeat", launch_many(fields[2], number(3), false))
     COMMAND("distinct", launch_many(fields[2], number(3), true))
+    COMMAND("leak", for (int i = 0; i < 100; i++) ids[0] = ~(uintptr_t)strdup(fields[2]))
     COMMAND("sleep_ms", usleep((useconds_t)number(2) * 1000))
     COMMAND("peak_kb", print_peak_memory())
     COMMAND("fork", fork_and_launch(fields[2]))

@@ -1,4 +1,5 @@
-/* A user's own Kokkos tool, which prints what it gets. It answers no settings call, so it expects fences. */
+/* A user's own Kokkos tool, which prints what it gets. It answers no settings call, so it expects fences.
+ * With ONLY_MEMORY it has no callback that Kokkos would fence for. */
 #include "hosts/kokkos/abi.h"
 #include <stdio.h>
 
@@ -11,6 +12,17 @@ void kokkosp_finalize_library(void) {
     puts("next: finalize");
 }
 
+#ifdef ONLY_MEMORY
+void kokkosp_allocate_data(kokkos_space space, const char *label, const void *address, uint64_t bytes) {
+    (void)space, (void)address, (void)bytes;
+    printf("next: allocate %s\n", label);
+}
+
+void kokkosp_begin_fence(const char *label, uint32_t device, uint64_t *id) {
+    (void)device, (void)id;
+    printf("next: fence %s\n", label);
+}
+#else
 void kokkosp_begin_parallel_for(const char *label, uint32_t device, uint64_t *id) {
     static uint64_t last;
     (void)device;
@@ -21,6 +33,8 @@ void kokkosp_begin_parallel_for(const char *label, uint32_t device, uint64_t *id
 void kokkosp_end_parallel_for(uint64_t id) {
     printf("next: end %llu\n", (unsigned long long)id);
 }
+
+#endif
 
 void kokkosp_create_profile_section(const char *label, uint32_t *id) {
     (void)label;

@@ -13,6 +13,7 @@
 #include <unistd.h>
 
 static int log_file = -1;
+static const char *exit_at;
 static _Atomic uint64_t last_range;
 
 /* Handles are the strings themselves. */
@@ -57,7 +58,9 @@ static void name_category(const char *domain, uint32_t category, const char *nam
 
 static int push(const char *domain, const nvtxEventAttributes_t *event) {
     report("push", domain, event, 0);
-    return -1; /* as nsys answers */
+    if (exit_at && strcmp(event->message.ascii, exit_at) == 0)
+        exit(0); /* as a signal's handler might, at this very point */
+    return -1;   /* as nsys answers */
 }
 
 static int pop(const char *domain) {
@@ -104,6 +107,7 @@ int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t get_table) {
     NvtxFunctionTable table = NULL;
     unsigned size = 0;
     const char *path = getenv("NVTX_PROBE_LOG");
+    exit_at = getenv("NVTX_PROBE_EXIT_AT");
     if (log_file < 0 && path)
         log_file = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
 #define HOOK(id, function) *table[NVTX_CBID_##id] = (NvtxFunctionPointer)(function)

@@ -1,5 +1,6 @@
 /* The bytes that Kokkos holds in each memory space, as counters. */
 #include "base/text.h"
+#include "core/notes.h"
 #include "hosts/kokkos/kokkos.h"
 
 enum { SPACES = 32 };
@@ -30,7 +31,7 @@ static NB_COLD space_counter *add_counter(nb_text space) {
         nb_append(&name, space);
         atomic_fetch_add(&counter_count, 1);
     } else if (!counter) {
-        NB_WARN_ONCE("more than %d memory spaces: further ones are not counted", SPACES);
+        nb_remark("there were more than %d memory spaces, and further ones were not counted.", SPACES);
     }
     nb_unlock();
     return counter;

@@ -1,6 +1,7 @@
 /* Kokkos' kernels, fences, regions and copies: the callbacks that push and pop. */
-#include "core/stack.h"
 #include "base/text.h"
+#include "core/notes.h"
+#include "core/stack.h"
 #include "hosts/kokkos/kokkos.h"
 
 typedef void (*begin_callback)(const char *label, uint32_t device, uint64_t *id);
@@ -35,21 +36,31 @@ NB_INLINE bool is_abandoned(const nb_frame *frame, nvtxbridge_kind kind, const u
             position > frame->caller[STACK_POSITION]);
 }
 
+static NB_COLD void close_abandoned(nb_thread *thread) {
+    static const nb_note note = {"a kernel or a copy got no end on its own thread, as when it throws, so it "
+                                 "counts up to the next range.",
+                                 NB_REMARK, true};
+    if (nb_top(thread)->descriptor)
+        nb_give_note(&note);
+    nb_close_down_to(thread, thread->depth - 1);
+}
+
 NB_INLINE nb_thread *thread_for_begin(nvtxbridge_kind kind, const uint64_t *id, uintptr_t position) {
     nb_thread *thread = nb_this_thread();
     while (thread && NB_UNLIKELY(is_abandoned(nb_top(thread), kind, id, position)))
-        nb_close_down_to(thread, thread->depth - 1);
+        close_abandoned(thread);
     return thread;
 }
 
-NB_INLINE nb_choice choose(nb_thread *thread, const char *label, nvtxbridge_kind kind) {
+NB_INLINE nb_event look_up(nb_thread *thread, const char *label, nvtxbridge_kind kind) {
     return NB_LIKELY(nb_listens_to(NVTXBRIDGE_KOKKOS))
-               ? nb_choose(&thread->hints, label, nb_kokkos_style(kind))
-               : (nb_choice){NULL, NULL};
+               ? nb_look_up(&thread->hints, label, nb_kokkos_style(kind))
+               : NB_NO_EVENT;
 }
 
-NB_INLINE bool must_fence(const nb_view *view) {
-    return NB_UNLIKELY(NB_PEEK(nb_bridge.sync)) && view && nb_is_kernel(view->style.kind);
+NB_INLINE bool must_fence(const nb_descriptor *descriptor) {
+    return NB_UNLIKELY(NB_PEEK(nb_bridge.sync)) && descriptor &&
+           nb_is_kernel(descriptor->sinks.name.style.kind);
 }
 
 /* With a next tool, Kokkos carries that tool's id and the bridge files its range under the same one. */
@@ -57,14 +68,17 @@ static __attribute__((noinline)) void begin(const char *label, uint32_t device, 
                                             nvtxbridge_kind kind, begin_callback next) {
     uintptr_t position = (uintptr_t)__builtin_frame_address(0);
     nb_thread *thread = NB_LIKELY(id) ? thread_for_begin(kind, id, position) : NULL;
-    if (NB_UNLIKELY(next))
+    if (NB_UNLIKELY(next)) {
+        if (nb_is_kernel(kind))
+            nb_fence_for_next_tool();
         next(label, device, id);
+    }
     if (NB_UNLIKELY(!thread))
         return;
-    nb_choice choice = choose(thread, label, kind);
-    if (must_fence(choice.view))
+    nb_event event = look_up(thread, label, kind);
+    if (must_fence(event.descriptor))
         nb_kokkos_fence(device);
-    nb_frame *frame = choice.view || next ? nb_push(thread, choice, nb_kokkos_style(kind), 0) : NULL;
+    nb_frame *frame = event.descriptor || next ? nb_push(thread, event, nb_kokkos_style(kind), 0) : NULL;
     if (NB_LIKELY(frame)) {
         frame->caller[ID_ADDRESS] = (uintptr_t)id;
         frame->caller[STACK_POSITION] = position;
@@ -84,10 +98,12 @@ NB_INLINE const nb_frame *find_open(nb_thread *thread, nvtxbridge_kind kind, con
 }
 
 static __attribute__((noinline)) void end(uint64_t id, nvtxbridge_kind kind, end_callback next) {
+    if (NB_UNLIKELY(next) && nb_is_kernel(kind))
+        nb_fence_for_next_tool();
     nb_thread *thread = nb_current_thread;
     const nb_frame *frame = NB_LIKELY(thread) && (id || next) ? find_open(thread, kind, &id) : NULL;
     if (NB_LIKELY(frame)) {
-        if (must_fence(frame->view))
+        if (must_fence(frame->descriptor))
             nb_kokkos_fence(0);
         if (NB_LIKELY(frame <= nb_top(thread))) /* the fence's own callbacks may have closed it */
             nb_close(thread, frame);
@@ -99,11 +115,11 @@ static __attribute__((noinline)) void end(uint64_t id, nvtxbridge_kind kind, end
 /* While nothing listens, a callback is one load and a return. */
 #define PAIR(name, kind)                                                                                     \
     void kokkosp_begin_##name(const char *label, uint32_t device, uint64_t *id) {                            \
-        if (NB_UNLIKELY(NB_PEEK(nb_bridge.awake)))                                                           \
+        if (NB_UNLIKELY(NB_PEEK(nb_bridge.tracking)))                                                        \
             begin(label, device, id, kind, nb_next_tool.begin_##name);                                       \
     }                                                                                                        \
     void kokkosp_end_##name(uint64_t id) {                                                                   \
-        if (NB_UNLIKELY(NB_PEEK(nb_bridge.awake)))                                                           \
+        if (NB_UNLIKELY(NB_PEEK(nb_bridge.tracking)))                                                        \
             end(id, kind, nb_next_tool.end_##name);                                                          \
     }
 
@@ -117,7 +133,7 @@ static __attribute__((noinline)) void push(const char *label, nvtxbridge_kind ki
     uintptr_t position = (uintptr_t)__builtin_frame_address(0);
     nb_thread *thread = thread_for_begin(kind, NULL, position);
     nb_frame *frame =
-        thread ? nb_push(thread, choose(thread, label, kind), nb_kokkos_style(kind), bytes) : NULL;
+        thread ? nb_push(thread, look_up(thread, label, kind), nb_kokkos_style(kind), bytes) : NULL;
     if (frame)
         frame->caller[STACK_POSITION] = position;
     else if (thread)
@@ -137,17 +153,21 @@ static bool pop(nvtxbridge_kind kind) {
 }
 
 void kokkosp_push_profile_region(const char *label) {
-    if (!NB_PEEK(nb_bridge.awake))
+    if (!NB_PEEK(nb_bridge.tracking))
         return;
+    if (nb_next_tool.push_profile_region)
+        nb_fence_for_next_tool();
     NB_FORWARD(push_profile_region, label);
     push(label, NVTXBRIDGE_REGION, 0);
 }
 
 void kokkosp_pop_profile_region(void) {
-    if (!NB_PEEK(nb_bridge.awake))
+    if (!NB_PEEK(nb_bridge.tracking))
         return;
-    if (!pop(NVTXBRIDGE_REGION) && !NB_PEEK(nb_bridge.woke_late))
-        NB_WARN_ONCE("ignoring a popRegion on a thread that has no open region");
+    if (nb_next_tool.pop_profile_region)
+        nb_fence_for_next_tool();
+    if (!pop(NVTXBRIDGE_REGION) && !nb_kokkos_started_idle)
+        nb_remark("a popRegion was ignored, on a thread that had no open region.");
     NB_FORWARD(pop_profile_region, );
 }
 
@@ -163,7 +183,7 @@ static void describe_view(nb_builder *out, const char *label, const kokkos_space
 void kokkosp_begin_deep_copy(kokkos_space to_space, const char *to_label, const void *to,
                              kokkos_space from_space, const char *from_label, const void *from,
                              uint64_t bytes) {
-    if (!NB_PEEK(nb_bridge.awake))
+    if (!NB_PEEK(nb_bridge.tracking))
         return;
     NB_FORWARD(begin_deep_copy, to_space, to_label, to, from_space, from_label, from, bytes);
     char buffer[576];
@@ -177,7 +197,7 @@ void kokkosp_begin_deep_copy(kokkos_space to_space, const char *to_label, const 
 
 /* NVTX cannot pop for another thread, so the thread that began such a copy closes it at its next event. */
 void kokkosp_end_deep_copy(void) {
-    if (!NB_PEEK(nb_bridge.awake))
+    if (!NB_PEEK(nb_bridge.tracking))
         return;
     if (!pop(NVTXBRIDGE_COPY))
         atomic_fetch_add(&stray_copy_ends, 1);

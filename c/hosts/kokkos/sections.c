@@ -1,5 +1,6 @@
 /* Kokkos' sections: start/end ranges with an id, which any thread may use. */
 #include "base/text.h"
+#include "core/notes.h"
 #include "hosts/kokkos/kokkos.h"
 #include <stdlib.h>
 
@@ -27,8 +28,6 @@ static uint32_t add_section(const char *label, uint32_t next_tools_id) {
         first_free = sections[id].next_free;
         section_count += id > section_count;
         sections[id] = (section){.label = copy, .next_tools_id = next_tools_id};
-    } else {
-        NB_WARN_ONCE("more than %d sections exist: further ones are not marked", SECTIONS);
     }
     nb_unlock();
     return copy ? id : 0;
@@ -41,11 +40,15 @@ void kokkosp_create_profile_section(const char *label, uint32_t *id) {
         *id = add_section(label, next_tools_id);
 }
 
+static bool is_past_the_limit(uint32_t id) {
+    return id == 0 && section_count == SECTIONS;
+}
+
 /* Under the lock. */
 static section *find_section(uint32_t id) {
     if (id <= section_count && sections[id].label)
         return &sections[id];
-    if (id != 0 || section_count < SECTIONS)
+    if (!is_past_the_limit(id))
         NB_WARN_ONCE("ignoring the unknown section %u", id);
     return NULL;
 }
@@ -55,6 +58,8 @@ void kokkosp_start_profile_section(uint32_t id) {
     section *found = find_section(id);
     uint32_t next_tools_id = found ? found->next_tools_id : 0;
     char *label = found && !found->running ? strdup(found->label) : NULL;
+    if (is_past_the_limit(id) && nb_listens_to(NVTXBRIDGE_KOKKOS))
+        nb_lose_range("more than %d sections existed, so further ones were not marked.", SECTIONS);
     if (found && found->running)
         NB_WARN_ONCE("ignoring a second start of the section \"%.200s\"", found->label);
     if (label)
@@ -107,10 +112,17 @@ void kokkosp_destroy_profile_section(uint32_t id) {
     free(before.label);
 }
 
+/* Not under the lock: ending a captured section waits for the device. */
 void nb_stop_kokkos_sections(void) {
     nb_lock();
-    for (uint32_t id = 1; id <= section_count; id++)
-        if (sections[id].running)
-            stop_section(id, false);
+    uint32_t count = section_count;
     nb_unlock();
+    for (uint32_t id = 1; id <= count; id++) {
+        nb_lock();
+        uint64_t span = sections[id].span;
+        sections[id].running = false;
+        sections[id].span = 0;
+        nb_unlock();
+        nvtxbridge_end_span(span);
+    }
 }

@@ -1,14 +1,19 @@
 /* The bridge as a Kokkos tool: loading, arguments, help, and the next tool in the chain. */
-#include "core/cuda.h"
-#include "core/settings.h"
 #include "base/text.h"
+#include "core/cuda.h"
+#include "core/events.h"
+#include "core/settings.h"
 #include "hosts/kokkos/kokkos.h"
 #include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 kokkos_tool nb_next_tool;
+static bool next_tool_wants_fences;
+bool nb_kokkos_started_idle;
 static bool chained;
+static int next_tools_place;
+static atomic_int running_copies; /* of Kokkos, at once or in turn */
 static void (*fence_all)(uint32_t device);
 
 static void *open_tool(nb_text entry) {
@@ -59,31 +64,42 @@ static int load_next_tool(int own_place) {
     return 0;
 }
 
+static bool is_tool_fence(const char *name, unsigned kind) {
+    return kind == NVTXBRIDGE_FENCE &&
+           (strstr(name, "Kokkos Profile Tool Fence") || strstr(name, "Tool Requested Fence"));
+}
+
+/* The next tool runs while any Kokkos does, so it never gets a kernel after its finalize. */
 void kokkosp_init_library(int load_order, uint64_t version, uint32_t device_count, void *devices) {
-    /* A second Kokkos in the process. */
-    if (nvtxbridge_host_started(NVTXBRIDGE_KOKKOS))
-        return;
-    nb_start_host(NVTXBRIDGE_KOKKOS);
-    int place = load_next_tool(load_order);
-    NB_FORWARD(init_library, place, version, device_count, devices);
-    if (chained)
-        atomic_store(&nb_bridge.awake, true);
+    if (!nvtxbridge_host_started(NVTXBRIDGE_KOKKOS)) {
+        nb_start_host(NVTXBRIDGE_KOKKOS, is_tool_fence);
+        next_tools_place = load_next_tool(load_order);
+        if (chained)
+            atomic_store(&nb_bridge.tracking, true);
+        nb_kokkos_started_idle = !NB_PEEK(nb_bridge.tracking);
+    }
+    if (atomic_fetch_add(&running_copies, 1) == 0)
+        NB_FORWARD(init_library, next_tools_place, version, device_count, devices);
 }
 
 void kokkosp_finalize_library(void) {
     nb_close_kokkos_ranges();
     nb_stop_kokkos_sections();
     fence_all = NULL; /* Kokkos may be unloaded next */
-    NB_FORWARD(finalize_library, );
+    if (NB_PEEK(running_copies) > 0 && atomic_fetch_sub(&running_copies, 1) == 1)
+        NB_FORWARD(finalize_library, );
 }
 
-/* The bridge fences by itself, through the interface: only so can it hold back while a graph is captured. A
- * chained tool gets what it would get alone, which is fences unless it declines them. */
+/* The bridge fences by itself, through the interface: only so can it hold back while a graph is captured. It
+ * does so for a chained tool too, since Kokkos would fence for every callback of the bridge's, and not only
+ * for the tool's. A tool wants fences unless it declines them. */
 void kokkosp_request_tool_settings(uint32_t count, kokkos_tool_settings *settings) {
     if (!settings)
         return;
     settings->requires_global_fencing = chained;
     NB_FORWARD(request_tool_settings, count, settings);
+    next_tool_wants_fences = settings->requires_global_fencing;
+    settings->requires_global_fencing = false;
 }
 
 void kokkosp_provide_tool_programming_interface(uint32_t count, kokkos_interface interface) {
@@ -96,6 +112,11 @@ void nb_kokkos_fence(uint32_t device) {
         nvtxbridge_cuda_wait();
     else if (!nb_cuda_is_capturing_graph())
         fence_all(device);
+}
+
+void nb_fence_for_next_tool(void) {
+    if (next_tool_wants_fences)
+        nb_kokkos_fence(0);
 }
 
 /* Applies --name, --name=value or --name value, and returns how many arguments that took. */

@@ -1,5 +1,7 @@
-/* The layout of a recording, version 1, as docs/formats.md describes it. Users keep these files: a change
- * needs a new version, and the reader must go on reading this one. */
+/* The layout of a recording, as docs/recording.md describes it. The build hands it to Python. Users keep
+ * these files, and readers skip what they do not know. So a new chunk type, kind or flag needs no new
+ * version, and nor does a field in reserved bytes or at the header's end, where 0 means absent. Any other
+ * change does. */
 #ifndef NB_RECORDING_FORMAT_H
 #define NB_RECORDING_FORMAT_H
 #include <stdint.h>
@@ -14,7 +16,9 @@ enum {
     NB_TOTALS_CUT = 4,
     NB_TREE_CUT = 8,
     NB_SAMPLED = 16,
-    NB_SYNCED = 32
+    NB_SYNCED = 32,
+    NB_MAY_END_ABRUPTLY = 64,
+    NB_USED_GPU = 128
 };
 
 typedef struct {
@@ -29,13 +33,14 @@ typedef struct {
     uint32_t pid;
     int32_t rank;
     int32_t ranks;
-    uint32_t reserved;
+    uint32_t every; /* of the kernels; 1 if there are none */
     char run[96];
     char host[64];
     char program[64];
+    uint64_t timeline_end; /* the timeline has the ranges that began before this, if it was cut */
 } nb_file_header;
 
-enum { NB_TEXT_CHUNK = 1, NB_NODE_CHUNK = 2, NB_EVENT_CHUNK = 3 };
+enum { NB_TEXT_CHUNK = 1, NB_NODE_CHUNK = 2, NB_EVENT_CHUNK = 3, NB_NOTE_CHUNK = 4, NB_CHUNK_TYPES };
 
 /* `used` grows only after a whole record is in place, so a killed process leaves no half record. */
 typedef struct {
@@ -52,6 +57,13 @@ typedef struct {
     uint32_t lengths[3]; /* name, label (0 if the same), framework; or key, value, 0 */
 } nb_text_record;
 
+/* Followed by the text, unterminated, and padding to eight bytes. */
+typedef struct {
+    uint64_t count; /* of the ranges concerned, or 0 */
+    uint32_t is_loss;
+    uint32_t length;
+} nb_note_record;
+
 typedef struct {
     uint64_t total;
     uint64_t self;
@@ -67,8 +79,9 @@ typedef struct {
     uint64_t count;
     uint64_t min;
     uint64_t max;
-    nb_sums sums[2]; /* sums[count % 2] is valid, so one store commits a range */
-    char reserved[40];
+    nb_sums sums[2];     /* sums[count % 2] is valid, so one store commits a range */
+    uint64_t open_since; /* 0 while no range of it is open */
+    char reserved[32];
 } nb_node;
 
 /* In `node`: the thread of the events that follow, or more about the event before. */
@@ -80,7 +93,7 @@ typedef struct {
     uint32_t duration;
 } nb_event_record;
 
-_Static_assert(sizeof(nb_file_header) == 296 && sizeof(nb_chunk) == 128 && sizeof(nb_text_record) == 20 &&
+_Static_assert(sizeof(nb_file_header) == 304 && sizeof(nb_chunk) == 128 && sizeof(nb_text_record) == 20 &&
                    sizeof(nb_node) == 128 && sizeof(nb_event_record) == 16,
                "the format is fixed");
 

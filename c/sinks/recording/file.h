@@ -3,7 +3,7 @@
 #ifndef NB_RECORDING_FILE_H
 #define NB_RECORDING_FILE_H
 #include "base/clock.h"
-#include "sinks/recording_format.h"
+#include "sinks/recording/format.h"
 #include <sys/types.h>
 
 typedef struct {
@@ -14,6 +14,7 @@ typedef struct {
     nb_file_header *header; /* NULL until the first chunk: a process without ranges leaves no file */
     dev_t device;
     ino_t inode;
+    uint32_t flags; /* also those from before there was a header */
     bool failed;
 } nb_file;
 
@@ -24,5 +25,8 @@ void nb_unmap_chunk(nb_chunk *chunk);
 void nb_file_flag(nb_file *file, uint32_t flag);
 void nb_file_calibrate(nb_file *file);
 void nb_file_release(nb_file *file);
+
+/* Whether the process has a GPU's device file open. It does not allocate. */
+bool nb_has_gpu_open(void);
 
 #endif

@@ -1,4 +1,4 @@
-#include "sinks/recording_file.h"
+#include "sinks/recording/file.h"
 #include "base/text.h"
 #include <errno.h>
 #include <fcntl.h>
@@ -67,6 +67,8 @@ static nb_file_header describe_process(const nb_file *file) {
         .pid = (uint32_t)getpid(),
         .rank = job.rank,
         .ranks = job.size,
+        .every = 1,
+        .flags = file->flags,
     };
     memcpy(header.run, file->run, sizeof header.run);
     gethostname(header.host, sizeof header.host - 1);
@@ -146,7 +148,6 @@ nb_chunk *nb_file_add_chunk(nb_file *file, uint32_t type, size_t size) {
             nb_warn("cannot %s the recording in %.400s: %s", file->header ? "extend" : "write", file->folder,
                     strerror(error));
         file->failed = true;
-        nb_file_flag(file, type == NB_EVENT_CHUNK ? NB_TIMELINE_CUT : NB_TOTALS_CUT);
         return NULL;
     }
     nb_chunk *chunk = mapping;
@@ -163,6 +164,7 @@ void nb_unmap_chunk(nb_chunk *chunk) {
 }
 
 void nb_file_flag(nb_file *file, uint32_t flag) {
+    file->flags |= flag;
     if (file->header)
         file->header->flags |= flag;
 }

@@ -1,0 +1,168 @@
+/* A recording's call tree, and the events that do not go through a thread's stack. */
+#include "sinks/recording/state.h"
+
+enum { TREE_NODES = 131072 };
+
+static void describe_kernel(nb_recording *recording, const nb_name *name) {
+    static const nb_note mixed = NB_MIXED_SETTINGS;
+    const nb_name *first = recording->first_kernel ? recording->first_kernel : name;
+    recording->first_kernel = first;
+    if (name->every != first->every || name->synced != first->synced)
+        nb_write_note(recording, &mixed);
+    if (name->every > 1) {
+        recording->file.header->every = name->every;
+        nb_file_flag(&recording->file, NB_SAMPLED);
+    }
+}
+
+static nb_node *new_node(nb_recording *recording, uint32_t parent, const nb_name *name, bool shared) {
+    bool named = nb_map_get(&recording->first_nodes, name->id) != NULL;
+    const char *const strings[] = {name->text, name->label == name->text ? "" : name->label,
+                                   nvtxbridge_framework_name(name->style.framework)};
+    nb_node *node = nb_reserve_record(recording, NB_NODE_CHUNK, sizeof *node);
+    if (!node || (!named && !nb_write_text(recording, name->id, name->style.kind, strings)))
+        return NULL;
+    *node = (nb_node){.id = NB_FIRST_NODE + recording->node_count++,
+                      .parent = parent,
+                      .name = name->id,
+                      .shared = shared,
+                      .min = UINT64_MAX};
+    nb_commit_record(recording, NB_NODE_CHUNK, sizeof *node);
+    if (name->synced)
+        nb_file_flag(&recording->file, NB_SYNCED);
+    if (nb_is_kernel(name->style.kind))
+        describe_kernel(recording, name);
+    if (!named)
+        nb_map_put(&recording->first_nodes, name->id, node);
+    return node;
+}
+
+nb_node *nb_shared_node(nb_recording *recording, const nb_name *name) {
+    nb_lock();
+    nb_node *node = nb_map_get(&recording->shared_nodes, name->id);
+    if (!node) {
+        node = new_node(recording, 0, name, true);
+        if (node)
+            nb_map_put(&recording->shared_nodes, name->id, node);
+    }
+    nb_unlock();
+    return node;
+}
+
+nb_node *nb_add_node(nb_recorder *recorder, uint64_t key, const nb_name *name) {
+    nb_recording *recording = recorder->recording;
+    nb_node *node = NULL;
+    nb_lock();
+    if (recording->node_count < TREE_NODES) {
+        node = new_node(recording, (uint32_t)(key >> 32U), name, false);
+        if (node)
+            nb_map_put(&recorder->nodes, key, node);
+    } else {
+        NB_WARN_ONCE("the recording's call tree is full (%d paths): new paths count under their name alone",
+                     TREE_NODES);
+        nb_file_flag(&recording->file, NB_TREE_CUT);
+        node = nb_shared_node(recording, name);
+    }
+    nb_unlock();
+    return node;
+}
+
+void nb_record_unusual(nb_recorder *recorder, nb_node *node, uint64_t start, nb_sums range) {
+    bool shared = node->shared;
+    if (shared)
+        nb_lock();
+    nb_add_to_node(node, range);
+    if (shared)
+        nb_unlock();
+    nb_write_event(recorder, node, start, range.total, range.bytes);
+}
+
+/* NVTX gets such an event's own text, so only a recording loses anything. */
+void nb_note_shared_row(nb_recording_thread *thread) {
+    static const nb_note note = {
+        "the label cache was full, so later labels share rows: numbered ones with # in place of each number, "
+        "and in the end all as \"(other labels)\".",
+        NB_LOSS, true};
+    nb_lock();
+    for (int i = 0; i < NB_RECORDINGS; i++)
+        if (thread->recorders[i].recording)
+            nb_write_note(thread->recorders[i].recording, &note);
+    nb_unlock();
+}
+
+nb_recording_span nb_recording_start_span(nb_recording_thread *thread, const nb_name *name,
+                                          const nb_recording_name *own, const nb_details *details) {
+    (void)own;
+    if (nb_is_recorded(thread) && details && details->text)
+        nb_note_shared_row(thread);
+    /* Now, since the end may come inside a signal handler's exit(), which must not allocate. */
+    for (int i = 0; i < NB_RECORDINGS; i++)
+        if (thread->recorders[i].recording)
+            nb_shared_node(thread->recorders[i].recording, name);
+    return nb_ticks();
+}
+
+void nb_recording_end_span(nb_recording_thread *thread, const nb_name *name, const nb_recording_name *own,
+                           nb_recording_span start) {
+    (void)own;
+    if (!nb_is_recorded(thread))
+        return;
+    uint64_t now = nb_ticks();
+    uint64_t total = now > start ? now - start : 0;
+    for (int i = 0; i < NB_RECORDINGS; i++) {
+        nb_recording *recording = thread->recorders[i].recording;
+        nb_node *node =
+            recording && start >= recording->file.origin.ticks ? nb_shared_node(recording, name) : NULL;
+        if (node)
+            nb_record_unusual(&thread->recorders[i], node, start, (nb_sums){total, total, 0});
+    }
+}
+
+void nb_recording_mark(nb_recording_thread *thread, const nb_name *name, const nb_recording_name *own,
+                       const nb_details *details) {
+    (void)own;
+    if (!nb_is_recorded(thread))
+        return;
+    if (details && details->text)
+        nb_note_shared_row(thread);
+    for (int i = 0; i < NB_RECORDINGS; i++) {
+        nb_recorder *recorder = &thread->recorders[i];
+        const nb_node *parent = thread->open[thread->depth].nodes[i];
+        nb_node *node = recorder->recording ? nb_node_under(recorder, parent, name) : NULL;
+        if (node)
+            nb_record_unusual(recorder, node, nb_ticks(), (nb_sums){0, 0, 0});
+    }
+}
+
+/* A counter's node holds the bits of doubles: the least and the greatest sample. */
+static void add_sample(nb_node *node, double value) {
+    double least = 0;
+    double greatest = 0;
+    nb_lock();
+    memcpy(&least, &node->min, sizeof least);
+    memcpy(&greatest, &node->max, sizeof greatest);
+    if (node->count == 0 || value < least)
+        memcpy(&node->min, &value, sizeof value);
+    if (node->count == 0 || value > greatest)
+        memcpy(&node->max, &value, sizeof value);
+    atomic_signal_fence(memory_order_release);
+    node->count++;
+    nb_unlock();
+}
+
+void nb_recording_sample(nb_recording_thread *thread, const nb_name *name, const nb_recording_name *own,
+                         double value) {
+    (void)own;
+    if (!nb_is_recorded(thread))
+        return;
+    uint64_t bits = 0;
+    memcpy(&bits, &value, sizeof bits);
+    for (int i = 0; i < NB_RECORDINGS; i++) {
+        nb_recorder *recorder = &thread->recorders[i];
+        nb_node *node = recorder->recording ? nb_shared_node(recorder->recording, name) : NULL;
+        if (node) {
+            add_sample(node, value);
+            nb_write_event(recorder, node, nb_ticks(), 0, bits);
+        }
+    }
+}

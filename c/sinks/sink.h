@@ -1,0 +1,68 @@
+/* What a sink sees, and the functions that it has. sinks/sinks.h calls each sink in turn. */
+#ifndef NB_SINK_H
+#define NB_SINK_H
+#include "base/kinds.h"
+
+/* A name is never freed, and does not change once the sinks have prepared it. */
+typedef struct {
+    const char *text;
+    const char *label; /* the same pointer, if the name rules changed nothing */
+    nvtxbridge_style style;
+    uint32_t id;    /* from 1 up; names that differ in more than their domain differ in this */
+    uint32_t every; /* one launch in so many is marked */
+    bool synced;    /* the range spans the kernel, and not only its launch */
+} nb_name;
+
+/* What only a few events have. Sinks get NULL for the others. */
+typedef struct {
+    const char *text; /* the event's own name, where the nb_name stands in for many */
+    uint64_t bytes;
+} nb_details;
+
+typedef struct {
+    const char *domain;
+    const char *output; /* NULL for no recording */
+    uint64_t limit;
+} nb_sink_settings;
+
+typedef enum { NB_REMARK, NB_LOSS } nb_severity;
+
+/* A sentence for the report, which may be given many times. */
+typedef struct {
+    const char *text; /* never freed */
+    nb_severity severity;
+    bool counted; /* each time stands for one range */
+} nb_note;
+
+#define NB_MIXED_SETTINGS                                                                                    \
+    {"`every` or `sync` changed during the run, so kernels' counts and times mix two ways of measuring.",    \
+     NB_LOSS, false}
+
+/* A sink S defines three types, for its own part of each name, thread and open start/end range:
+ *   nb_S_name, nb_S_thread, nb_S_span
+ * The calls for every launch, which are inline and take no lock:
+ *   void nb_S_push(nb_S_thread *, const nb_name *, const nb_S_name *, const nb_details *);
+ *   void nb_S_pop(nb_S_thread *, const nb_S_name *);
+ * A push can be interrupted by a signal whose handler calls exit(), and is then not popped. The others: */
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define NB_DECLARE_SINK(S)                                                                                   \
+    nb_##S##_span nb_##S##_start_span(nb_##S##_thread *, const nb_name *, const nb_##S##_name *,             \
+                                      const nb_details *);                                                   \
+    void nb_##S##_end_span(nb_##S##_thread *, const nb_name *, const nb_##S##_name *, nb_##S##_span);        \
+    void nb_##S##_mark(nb_##S##_thread *, const nb_name *, const nb_##S##_name *, const nb_details *);       \
+    void nb_##S##_sample(nb_##S##_thread *, const nb_name *, const nb_##S##_name *, double value);           \
+    /* These are called under the bridge's lock. `configure` tells whether the sink listens. */              \
+    bool nb_##S##_configure(const nb_sink_settings *);                                                       \
+    void nb_##S##_prepare(const nb_name *, nb_##S##_name *);                                                 \
+    void nb_##S##_metadata(const char *key, const char *value);                                              \
+    void nb_##S##_note(const nb_note *);                                                                     \
+    /* The state of a thread that has ended goes to a new one. */                                            \
+    void nb_##S##_reuse_thread(nb_##S##_thread *);                                                           \
+    /* In a forked child, each thread's open ranges are the parent's. Then the process starts anew. */       \
+    void nb_##S##_forget_thread(nb_##S##_thread *);                                                          \
+    void nb_##S##_after_fork(void);                                                                          \
+    /* At exit, with the exiting thread or NULL. It must not allocate. */                                    \
+    void nb_##S##_finish(nb_##S##_thread *);
+// NOLINTEND(bugprone-macro-parentheses)
+
+#endif
