@@ -65,7 +65,7 @@ def _step(changes: list[Change]) -> Change | None:
 def remarks(old: Run, new: Run, changes: list[Change]) -> Iterator[str]:
     ranks = [max(len(run.report.ranks), 1) for run in (old, new)]
     if ranks[0] != ranks[1]:
-        yield f"The numbers of ranks differ: {ranks[0]} in {old.path} and {ranks[1]} in {new.path}. Figures are per rank."
+        yield f"The numbers of ranks differ: {ranks[0]} in {old.path} and {ranks[1]} in {new.path}."
     if (step := _step(changes)) and step.old_count != step.new_count:
         yield (
             f"The numbers of steps differ: {step.name} ran {step.old_count:.10g} times in {old.path} and "
