@@ -1,0 +1,41 @@
+"""PyTorch. An extension module marks operators, backward nodes and `record_function` blocks from PyTorch's own
+callbacks, with no Python frame of its own."""
+
+import os
+
+import torch
+
+import nvtxbridge
+
+from . import _callbacks, compiled, cuda, modules, views
+
+
+def attach(bridge: nvtxbridge.Bridge) -> None:
+    missing = _callbacks.find(os.fsencode(torch._C.__file__))
+    fault = f"libtorch has no {missing}" if missing else _probe()
+    if fault:
+        raise nvtxbridge.Error(f"PyTorch {torch.__version__} is not supported: {fault}")
+    bridge.on_uninstall(_callbacks.disconnect)
+    views.define()
+    modules.attach(bridge)
+    compiled.attach(bridge)
+    cuda.attach(bridge)
+    _callbacks.connect()
+
+
+def _probe() -> str | None:
+    """Checks the callbacks on a view of an empty tensor. Its node is called directly, because starting the
+    autograd engine would keep forked children from using it."""
+    sequence_number = 0x6E767478
+    with torch.inference_mode(False), torch.enable_grad():
+        leaf = torch.empty(0, dtype=torch.float32, device="cpu", requires_grad=True)
+        _callbacks.start_probe(sequence_number)
+        try:
+            node = leaf.t().grad_fn
+            node._set_sequence_nr(sequence_number)
+            node(leaf)
+            with torch.autograd.profiler.record_function("nvtxbridge"):
+                pass
+        finally:
+            fault = _callbacks.finish_probe()
+    return fault

@@ -1,0 +1,90 @@
+"""torch.cuda: synchronization, graphs and the caching allocator. None of this initializes CUDA."""
+
+import atexit
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+import nvtxbridge
+
+from . import _callbacks
+from .patching import intercept
+
+
+def attach(bridge: nvtxbridge.Bridge) -> None:
+    if not hasattr(torch._C, "_cuda_synchronize"):  # a build for the CPU
+        return
+    bridge.wrap(torch._C, "_cuda_synchronize", name="torch.cuda.synchronize", kind="fence")
+    bridge.wrap(torch._C._CudaStreamBase, "synchronize", name="torch.cuda.Stream.synchronize", kind="fence")
+    bridge.wrap(torch._C._CudaEventBase, "synchronize", name="torch.cuda.Event.synchronize", kind="fence")
+    bridge.wrap(torch.cuda.CUDAGraph, "replay", name="torch.cuda.CUDAGraph.replay", kind="region")
+    _count_captures(bridge)
+    if bridge.wants("memory"):
+        _count_memory(bridge)
+
+
+def _count_captures(bridge: nvtxbridge.Bridge) -> None:
+    capturing: set[int] = set()
+
+    def forget(graph_id: int) -> None:
+        if graph_id in capturing:
+            capturing.remove(graph_id)
+            _callbacks.count_captures(-1)
+
+    def begin(original: Callable[..., None], graph: Any, *args: Any, **kwargs: Any) -> None:
+        if id(graph) in capturing:
+            return original(graph, *args, **kwargs)
+        capturing.add(id(graph))
+        _callbacks.count_captures(1)
+        try:
+            return original(graph, *args, **kwargs)
+        except BaseException:
+            forget(id(graph))
+            raise
+
+    def end(original: Callable[..., None], graph: Any) -> None:
+        try:
+            return original(graph)
+        finally:
+            forget(id(graph))
+
+    def forget_all() -> None:
+        for graph_id in list(capturing):
+            forget(graph_id)
+
+    intercept(bridge, torch.cuda.CUDAGraph, "capture_begin", begin)
+    intercept(bridge, torch.cuda.CUDAGraph, "capture_end", end)
+    bridge.on_uninstall(forget_all)
+
+
+def _count_memory(bridge: nvtxbridge.Bridge) -> None:
+    last: dict[int, tuple[int, int]] = {}
+
+    def sample_device(device: int) -> None:
+        allocated = torch._C._cuda_memoryStats(device)["allocated_bytes"]["all"]
+        now, peak = allocated["current"], allocated["peak"]
+        before, peak_before = last.get(device, (None, peak))
+        last[device] = now, peak
+        # The allocator knows of a peak between two samples, such as an operator's workspace.
+        passed_peak = peak != peak_before and peak > now
+        if passed_peak:
+            bridge.counter(f"memory torch cuda:{device}", peak)
+        if passed_peak or now != before:
+            bridge.counter(f"memory torch cuda:{device}", now)
+
+    def sample() -> None:
+        with contextlib.suppress(RuntimeError, KeyError):  # an allocator of the program's own keeps no statistics
+            for device in range(torch._C._cuda_getDeviceCount() if torch.cuda.is_initialized() else 0):
+                if torch._C._cuda_hasPrimaryContext(device):
+                    sample_device(device)
+
+    def stop() -> None:
+        atexit.unregister(stop)
+        _callbacks.sample_memory(None)
+        sample()
+
+    _callbacks.sample_memory(sample)
+    atexit.register(stop)
+    bridge.on_uninstall(stop)

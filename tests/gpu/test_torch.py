@@ -1,0 +1,136 @@
+import sys
+
+import pytest
+
+from support import PROGRAMS, complaints, counts, need_module, python, row, run, script, tree
+
+pytestmark = pytest.mark.gpu
+
+APP = [sys.executable, PROGRAMS / "torch_app.py", "cuda", "--width", 256, "--length", 128, "--steps", 6]
+
+
+@pytest.fixture(autouse=True)
+def _torch(monkeypatch, tmp_path):
+    need_module("torch")
+    monkeypatch.setenv("TORCHINDUCTOR_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setenv("TORCHINDUCTOR_COMPILE_THREADS", "1")
+
+
+def assert_kernels_are_named(report):
+    """A module's region does not count as a name, and the kernels of autotuning do not count at all."""
+    by_kind = {}
+    for _, node in report.walk():
+        by_kind[node.key.kind] = by_kind.get(node.key.kind, 0) + (node.gpu_self_ns or 0)
+    by_kind.pop("compile", None)
+    share = by_kind["kernel"] / sum(by_kind.values())
+    print(f"{share:.2%} of the kernels' time is named: {by_kind}")
+    assert share >= 0.99 and not report.losses
+
+
+def triton_rows(report):
+    return [row for row in report.rows if row.name.startswith("triton_")]
+
+
+def test_eager(under_nsys):
+    done, report = under_nsys(*APP)
+    assert_kernels_are_named(report)
+    found, mlp = tree(report), "Net > Net.blocks.1 > Net.blocks.1.mlp > Net.blocks.1.mlp.1"
+    assert found[f"{mlp} > aten::gelu"] == found[f"{mlp} > GeluBackward0"] == 6 and found["Net"] == 12
+    assert row(report, "GeluBackward0").gpu_ns > 0
+    assert done.stdout.split()[1] == run(*APP).stdout.split()[1]  # later steps add with atomics
+
+
+def test_compiled_with_a_cold_and_a_warm_cache(under_nsys):
+    cold, warm = (under_nsys(*APP, "--mode", "default")[1] for _ in range(2))
+    for report in (cold, warm):
+        assert_kernels_are_named(report)
+        assert counts(report, "compile")["compile Net.forward"] == 1
+        paths = [path for path in tree(report) if path.rpartition(" > ")[2].startswith("triton_")]
+        assert {path.rpartition(" > ")[0] for path in paths} == {
+            "Net > Net.forward",
+            "Net > Net.forward > CompiledFunctionBackward",
+        }
+    assert {row.name: row.count for row in triton_rows(cold)} == {row.name: row.count for row in triton_rows(warm)}
+
+
+@pytest.mark.parametrize("mode", ["reduce-overhead", "captured"])
+def test_graph_replays(under_nsys, mode):
+    _, report = under_nsys(*APP, "--mode", mode)
+    assert_kernels_are_named(report)
+    replayed = triton_rows(report) if mode == "reduce-overhead" else [row(report, "GeluBackward0")]
+    assert replayed and all(row.gpu_count > row.count for row in replayed)
+
+
+def test_a_model_from_transformers(under_nsys):
+    need_module("transformers")
+    app = script("""
+        import torch, transformers
+
+        sizes = {"hidden_size": 256, "intermediate_size": 512, "num_hidden_layers": 2, "num_attention_heads": 4}
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=1000, **sizes)).cuda()
+        tokens, optimizer = torch.randint(1000, (4, 128), device="cuda"), torch.optim.AdamW(model.parameters())
+        for _ in range(3):
+            with torch.autocast("cuda", torch.bfloat16):
+                loss = model(tokens, labels=tokens).loss
+            loss.backward(), optimizer.step(), optimizer.zero_grad()
+        model.eval().generate(tokens[:1, :8], max_new_tokens=4, do_sample=False)
+    """)
+    _, report = under_nsys(sys.executable, app, env={"HF_HUB_OFFLINE": 1})
+    assert_kernels_are_named(report)
+    down = "LlamaForCausalLM.model.layers.1.mlp.down_proj"
+    assert [count for path, count in tree(report).items() if path.endswith(f"{down} > MmBackward0")] == [3]
+
+
+def test_inductor_keeps_its_static_launcher_and_sync_spares_a_capture():
+    done = python("""
+        import gc, nvtxbridge, torch
+        from torch._inductor.runtime.triton_heuristics import CachingAutotuner
+
+        nvtxbridge.install(sync=True)
+        x = torch.ones(1 << 20, device="cuda")
+        function = torch.compile(lambda x: x.sin() + 1, fullgraph=True, mode="reduce-overhead")
+        with nvtxbridge.profile() as block:
+            results = [function(x).clone() for _ in range(4)]
+            (x * 2).sum()
+            torch.cuda.synchronize()
+        kernels = [kernel for kernel in gc.get_objects() if type(kernel) is CachingAutotuner]
+        print({kernel.is_statically_launchable() for kernel in kernels if kernel.launchers})
+        print(torch.equal(results[0], results[3]))
+        print(*(block.report[name].count for name in ("triton_poi_fused_add_sin_0", "torch.cuda.CUDAGraph.replay")))
+        print(block.report["torch.cuda.synchronize"].kind)
+    """)
+    assert done.stdout == "{True}\nTrue\n2 3\nfence\n" and not complaints(done.stderr)
+
+
+def test_memory_counts_the_caching_allocator():
+    done = python("""
+        import nvtxbridge, torch
+
+        nvtxbridge.install("torch", events="all")
+        with nvtxbridge.profile() as block:
+            kept = torch.ones(1 << 20, device="cuda")
+            torch.empty(1 << 24, device="cuda")  # no operator does work while this lives
+            kept += 1
+        counter = block.report.counters["memory torch cuda:0"]
+        print(counter.min == torch.cuda.memory_allocated(), counter.max == torch.cuda.max_memory_allocated() > 1 << 26)
+    """)
+    assert done.stdout == "True True\n"
+
+
+def test_a_backward_pass_that_ends_on_another_thread_is_noted():
+    done = python("""
+        import nvtxbridge, torch
+
+        class Offloaded(torch.nn.Module):
+            def forward(self, x):
+                return x.sin().cuda().cos()
+
+        nvtxbridge.install("torch")
+        x = torch.ones(4, requires_grad=True)
+        with nvtxbridge.profile() as block:
+            for _ in range(3):
+                Offloaded()(x).sum().backward()
+        print([(depth, node.count) for depth, node in block.report.walk() if node.key.name == "CosBackward0"])
+        print(*block.report.losses)
+    """)
+    assert done.stdout.startswith("[(1, 3)]\n") and "ended late" in done.stdout
