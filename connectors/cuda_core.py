@@ -2,19 +2,19 @@
 
 from typing import Any
 
-import cuda.core
+from cuda import core  # cuda has no such attribute yet while the program's import is finishing
 from cuda.bindings import driver
 
 import nvtxbridge
 
 
 def attach(bridge: nvtxbridge.Bridge) -> None:
-    if not hasattr(cuda.core, "launch"):
-        raise nvtxbridge.Error(f"cuda.core {cuda.core.__version__} is not supported; it needs 0.5 or later")
+    if not hasattr(core, "launch"):
+        raise nvtxbridge.Error(f"cuda.core {core.__version__} is not supported; it needs 0.5 or later")
     # Frameworks that launch through cuda.core join this group, so that their launches are marked once.
     wait = bridge.wait_for_cuda
-    bridge.wrap(cuda.core, "launch", argument="kernel", name=_symbol, wait=wait, wait_on="stream", outermost=True)
-    bridge.wrap(cuda.core.Program, "compile", name="compile cuda.core program", kind="compile", outermost=True)
+    bridge.wrap(core, "launch", argument="kernel", name=_symbol, wait=wait, wait_on="stream", outermost=True)
+    bridge.wrap(core.Program, "compile", name="compile cuda.core program", kind="compile", outermost=True)
 
 
 def _symbol(kernel: Any) -> str:

@@ -60,6 +60,9 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
     bridge.when_imported("triton.backends.nvidia.driver", close_failed_launches)
     if hasattr(triton.JITFunction, "_do_compile"):
         bridge.wrap(triton.JITFunction, "_do_compile", name=lambda kernel: f"compile {kernel.__name__}", kind="compile")
+    autotuner = triton.runtime.Autotuner
+    if hasattr(autotuner, "_bench"):
+        bridge.wrap(autotuner, "_bench", name=lambda tuned: f"autotune {tuned.base_fn.__name__}", kind="compile")
 
 
 def _add_unlisted(bridge: nvtxbridge.Bridge, chain: Any, hook: Callable[..., object], *, is_first: bool) -> None:

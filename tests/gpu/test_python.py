@@ -136,8 +136,11 @@ def test_sync_waits_for_numba_cuda_and_triton():
 
 
 def kernel_time(export):
-    with contextlib.closing(sqlite3.connect(export)) as tables:
-        return tables.execute("select sum(end - start) from CUPTI_ACTIVITY_KIND_KERNEL").fetchone()[0]
+    """XLA replays a step as a CUDA graph, which nsys may time as a whole."""
+    with contextlib.closing(sqlite3.connect(export)) as database:
+        tables = {name for (name,) in database.execute("select name from sqlite_master")}
+        timed = tables & {"CUPTI_ACTIVITY_KIND_KERNEL", "CUPTI_ACTIVITY_KIND_GRAPH_TRACE"}
+        return sum(database.execute(f"select total(end - start) from {table}").fetchone()[0] for table in timed)
 
 
 def test_a_jax_training_step_has_its_name(under_nsys):
@@ -165,7 +168,7 @@ def test_a_numba_kernel_is_marked_once_though_cuda_core_launches_it(under_nsys, 
     assert [(name.partition("(")[0], count) for name, count in counts(report, "compile").items()] == [
         ("compile bump", 1)
     ]
-    assert "the program goes on" not in done.stderr
+    assert "the program goes on" not in done.stderr and "connector" not in done.stderr
 
 
 def test_warp_kernels_have_their_names(under_nsys):
