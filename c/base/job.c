@@ -256,6 +256,7 @@ nvtxbridge_job nvtxbridge_current_job(void) {
         return job;
     job.rank = number_in(row->rank, -1);
     job.size = size_of(row);
+    job.rank_variable = row->rank;
     nb_builder id = NB_BUILDER(job.id);
     name_job(row, &id);
     return job;
