@@ -2,6 +2,7 @@
 stands in for it here; tests/gpu runs the real one."""
 
 import itertools
+import re
 import shlex
 from pathlib import Path
 
@@ -18,7 +19,8 @@ def stand_in(name, body="true"):
 def command_for(line, env=None):
     name, *words = shlex.split(line)
     text = cli(name, "--dry-run", "-o", "out", *words, env=stand_in(name) | (env or {})).stdout
-    return " ".join(shlex.split(text.splitlines()[-1])[1:])
+    command = " ".join(shlex.split(text.splitlines()[-1])[1:])
+    return re.sub(r" --nvtx-include regex:.*?\$\]", "", command)  # the real ncu tests that one
 
 
 OUTPUT = "--output=out.nsys-rep"
@@ -126,7 +128,7 @@ def test_the_first_profiled_rank_opens_the_gui(monkeypatch):
     from nvtxbridge.cli import main, results
 
     opened = []
-    monkeypatch.setattr(results.Profiling, "_open", lambda profiling, report: opened.append(report.name))
+    monkeypatch.setattr(results, "open_gui", lambda tool, report: opened.append(report.name))
     for rank in (1, 2):
         for name, value in (stand_in("nsys", f"touch out.rank{rank}.nsys-rep") | {"PMI_RANK": rank}).items():
             monkeypatch.setenv(name, str(value))
@@ -199,12 +201,15 @@ def test_the_real_ncu_accepts_the_arguments(ncu):
     [
         (["--domain=default", "--kernel", "an older name ~abc123"], 3),
         (["--domain=default", "--kernel", "kernel ~abc124"], 0),
-        (["--region", "step", "--kernel", "scale"], 2),
+        (["--region", "ste", "--kernel", "scale"], 0),
+        (["--region", "step", "--kernel", "sc..le"], 2),
+        (["--kernel", "cale"], 0),
     ],
 )
 def test_the_real_ncu_picks_launches_by_the_filters(ncu, words, found):
     """ncu applies its filters to a report too, which needs no GPU."""
     given = shlex.split(cli("ncu", "--dry-run", *words, "true").stdout.splitlines()[-1])
     filters = [word for pair in itertools.pairwise(given) if pair[0] == "--nvtx-include" for word in pair]
-    Path("a.ncu-rep").write_bytes((DATA / "cupy.ncu-rep").read_bytes().replace(b"the user's own", b"kernel ~abc123"))
+    report = (DATA / "cupy.ncu-rep").read_bytes().replace(b"the user's own", b"kernel ~abc123")
+    Path("a.ncu-rep").write_bytes(report)
     assert run(ncu, "--import", "a.ncu-rep", *filters).stdout.count("NVTX Push/Pop Stack") == found

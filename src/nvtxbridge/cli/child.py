@@ -21,6 +21,9 @@ _OWN = ("SIGKILL", "SIGSTOP", "SIGCHLD", "SIGCONT", "SIGTSTP", "SIGTTIN", "SIGTT
 _PROFILERS_PROCESS = re.compile(r"nsys(-.*)?|ncu|QdstrmImporter|TreeLauncher.*")
 _PR_SET_PDEATHSIG = 1
 
+stop_requests: list[int] = []
+"""The signals that asked the launcher to stop, although the program may have handled them and ended well."""
+
 
 class CannotRun(Error):
     def __init__(self, program: str, reason: str, status: int) -> None:
@@ -136,6 +139,8 @@ def _relay_signals(pid: int, passed_on: set[int], is_profiler: bool, meanwhile: 
                 program = _program_under(pid) or program
             while pending := signal.sigpending() & passed_on:
                 number = signal.sigwait(pending)
+                if number in (signal.SIGINT, signal.SIGTERM):
+                    stop_requests.append(number)
                 target = program if program and number not in (signal.SIGINT, signal.SIGTERM) else pid
                 with contextlib.suppress(ProcessLookupError, PermissionError):
                     if target != ended and not (witness.got(number) and os.getpgid(target) == os.getpgrp()):

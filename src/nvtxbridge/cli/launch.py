@@ -1,6 +1,7 @@
-"""`nvtxbridge nsys` and `nvtxbridge ncu`, up to the profiler's start. results.py takes it from there."""
+"""`nvtxbridge nsys` and `nvtxbridge ncu`: their options, and the names of their reports."""
 
 import argparse
+import glob
 import itertools
 import os
 import re
@@ -9,10 +10,12 @@ from pathlib import Path
 
 from nvtxbridge import _native
 from nvtxbridge._messages import Error, warn
-from nvtxbridge.cli import child, common, results, settings
+from nvtxbridge.cli import child, common, profiling, repeating, results, settings, sites
 from nvtxbridge.nsight import commands, discovery, macros
 from nvtxbridge.nsight.commands import NCU, NSYS, Profiler
 from nvtxbridge.report import runs
+
+FAILED = 1
 
 
 def _rank_list(text: str) -> list[range]:
@@ -40,7 +43,7 @@ def add_parser(verbs: common.Verbs) -> None:
         parser.epilog = (
             f"Other options go to {profiler.name}. After an unusual one without =, put -- before the program."
         )
-        parser.set_defaults(profiler=profiler, kernel=None, skip=None, count=None)
+        parser.set_defaults(profiler=profiler, repeat=1, kernel=None, skip=None, count=None)
         add = parser.add_argument
         spellings = ["-o", "--output", *["--export"] * (profiler is NCU)]
         add(*spellings, metavar="FILE", help=f"the report (default: a new file in {common.DEFAULT_FOLDER})")
@@ -55,9 +58,11 @@ def add_parser(verbs: common.Verbs) -> None:
         )
         add("--region", metavar="NAME", type=_name, help="profile only this region")
         if profiler is NCU:
-            add("--kernel", metavar="NAME", type=_name, help="profile only the kernel with this name")
+            add("--kernel", metavar="NAME", type=_name, help="profile only this kernel, or the launches from FILE:LINE")
             add("--skip", metavar="N", type=common.at_least(0), help="leave out the first N matching launches")
             add("--count", metavar="N", type=common.at_least(1), help="profile at most N launches")
+        else:
+            repeating.add_option(parser)
         add(
             "--ranks", metavar="LIST", type=_rank_list, help="under mpirun or srun, the ranks to profile, such as 0,4-7"
         )
@@ -85,7 +90,7 @@ def _folder_of_runs(output: str | None) -> str | None:
     return output if output.endswith(("/", os.sep)) else None
 
 
-def _report_path(options: argparse.Namespace, job: _native.Job | None, run_id: str) -> Path:
+def _report_path(options: argparse.Namespace, job: _native.Job | None, run_id: str, repeat: str) -> Path:
     output, suffixes = options.output, options.profiler.suffixes
     if folder := _folder_of_runs(output):
         program, run = map(runs.as_file_name, (os.path.basename(options.command[0]), run_id))
@@ -94,7 +99,7 @@ def _report_path(options: argparse.Namespace, job: _native.Job | None, run_id: s
     # Only the job's own variable counts: under mpirun in a Slurm job, a node's ranks share one SLURM_PROCID.
     variable = next((name for name in ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID") if name in os.environ), "")
     rank = f".rank{job.rank}" if job and not macros.has_variable(output, variable) else ""
-    return Path(macros.anchored(output.removesuffix(suffix) + rank + suffix))
+    return Path(macros.anchored(output.removesuffix(suffix) + repeat + rank + suffix))
 
 
 def _check_output(report: Path, request: commands.Request) -> None:
@@ -115,6 +120,19 @@ def _check_output(report: Path, request: commands.Request) -> None:
         file.unlink()
 
 
+def _clear_earlier_repeats(whole: Path, force: bool) -> None:
+    """`report NAME` would mix an earlier run of that name, with or without repeats, into this one."""
+    if not (name := macros.expanded(str(whole))):
+        return
+    whole = Path(name)
+    pattern = re.compile(rf"{re.escape(whole.stem)}(\.rep\d+)?\.(nsys-rep|sqlite)")
+    for file in sorted(whole.parent.glob(f"{glob.escape(whole.stem)}.*")):
+        if pattern.fullmatch(file.name):
+            if not force:
+                raise Error(f"{file} exists; choose another -o, or pass -f to replace it and its repeats")
+            file.unlink()
+
+
 def _first_rank(options: argparse.Namespace, job: _native.Job | None) -> int:
     if options.ranks and not job:
         example = f"mpirun -n 4 nvtxbridge {options.profiler.name} --ranks 0 PROGRAM"
@@ -129,6 +147,7 @@ def _request(options: argparse.Namespace) -> commands.Request:
     request = commands.Request(
         options.profiler_options, region=options.region, kernel=options.kernel, skip=options.skip, count=options.count
     )
+    request.line = sites.as_line(options.kernel)
     # These two are the launcher's own, but nsys's command file may hold them too.
     options.output = options.output or request.value("-o", "--output")
     request.force = options.force_overwrite
@@ -164,14 +183,48 @@ def run(options: argparse.Namespace) -> int:
     if _native.missing:
         warn(f"kernels keep their own names: {_native.missing}")
     request, run_id = _request(options), settings.run_id(job)
-    report = _report_path(options, job, run_id)
-    changes = {} if _native.missing else _variables(options, request) | {"NVTXBRIDGE_RUN": run_id}
-    outcome = results.Profiling(install, request, report, options.command, changes, is_rank=job is not None)
+    repeats = repeating.suffixes(options.repeat, job)
+    whole = _report_path(options, job, run_id, "")
+    changes = {} if _native.missing else _variables(options, request)
+    if changes and request.line:
+        if not sites.are_on(options):
+            raise Error(f"--kernel {options.kernel} needs the `sites` setting, which is off")
+        changes |= sites.focus_variables(request.line, whole.parent)
+    reports = [_report_path(options, job, run_id, repeat) for repeat in repeats]
+    profilings = [
+        profiling.Profiling(
+            install, request, report, options.command, changes and changes | {"NVTXBRIDGE_RUN": run_id + repeat}
+        )
+        for report, repeat in zip(reports, repeats, strict=True)
+    ]
     if options.dry_run:
-        print(outcome.as_shell())
+        print("\n".join(each.as_shell() for each in profilings))
         return 0
-    _check_output(report, request)
+    if len(repeats) > 1:
+        _clear_earlier_repeats(whole, request.force)
+    for report in reports:
+        _check_output(report, request)
     if folder := macros.expanded(_folder_of_runs(options.output) or ""):
-        runs.leave_stamp(Path(folder), run_id)
-    status = outcome.run()
-    return child.pass_on(outcome.conclude(status, open_gui=options.open and (not job or job.rank == first_rank)))
+        runs.leave_stamp(Path(folder), run_id, repeats=len(repeats))
+    made: list[Path] = []
+
+    def once(index: int) -> int:
+        status = profilings[index].run()
+        try:
+            made.extend(profilings[index].reports(status))
+        except Error as error:
+            warn(str(error))
+            return status or (0 if job else FAILED)  # a failing rank would take the others down
+        return status
+
+    status = repeating.run(len(repeats), once)
+    try:
+        if made and not job:
+            results.show(made, options.command, changes)
+        elif made and profiler is NSYS and sites.are_on(options):
+            sites.save_for_rank(made, made[0].with_suffix(""))
+        if made and options.open and (not job or job.rank == first_rank):
+            results.open_gui(profiler.name, made[0])
+    except (Error, OSError) as error:
+        warn(str(error))
+    return child.pass_on(status)

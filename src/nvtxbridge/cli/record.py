@@ -4,23 +4,41 @@ from pathlib import Path
 
 from nvtxbridge import _native
 from nvtxbridge._messages import Error, warn
-from nvtxbridge.cli import child, common, diagnosis, settings
+from nvtxbridge.cli import child, common, diagnosis, repeating, settings, sites
 from nvtxbridge.report import runs
 from nvtxbridge.report.readers import recording
 
 
 def add_parser(verbs: common.Verbs) -> None:
     parser = common.add_verb(verbs, "record", run, "run a program with the recording on, and print its table")
-    parser.usage = "%(prog)s [-o DIR] [settings] [--] PROGRAM [ARGUMENT ...]"
+    parser.usage = "%(prog)s [-o DIR] [--repeat N] [settings] [--] PROGRAM [ARGUMENT ...]"
     parser.add_argument(
         "-o", "--output", metavar="DIR", help=f"the recording's folder (default: {common.DEFAULT_FOLDER})"
     )
+    repeating.add_option(parser)
     settings.add_flags(parser, without=["output"])
+
+
+def _run_rank(options: argparse.Namespace, changes: dict[str, str], folder: Path, rank: int) -> int:
+    run_id = changes["NVTXBRIDGE_RUN"]
+    name = runs.as_file_name(run_id)
+    own = f"{name}.rank{rank}.*{recording.SUFFIX}"
+    if rank == 0 and any(folder.glob(own)):
+        warn(
+            f"{folder} already holds the run {run_id}, and its report will add this one to it. "
+            "To keep them apart, choose another -o or set NVTXBRIDGE_RUN"
+        )
+    if not sites.are_on(options):
+        child.become(options.command, changes)
+    status = child.run(options.command, changes)
+    sites.save_for_rank(list(folder.glob(own)), folder / name)
+    return status
 
 
 def run(options: argparse.Namespace) -> int:
     child.check_program(options.command)
     job = _native.current_job()
+    repeats = repeating.suffixes(options.repeat, job)
     folder = Path(options.output or os.environ.get("NVTXBRIDGE_OUTPUT") or common.DEFAULT_FOLDER)
     run_id = settings.run_id(job)
     changes = settings.launch_environment(options, os.environ)
@@ -30,18 +48,15 @@ def run(options: argparse.Namespace) -> int:
     except Error as error:
         warn(f"{error}; the program runs without a recording")
         child.become(options.command, changes | {"NVTXBRIDGE_OUTPUT": ""})
-    runs.leave_stamp(folder, run_id)
+    runs.leave_stamp(folder, run_id, repeats=len(repeats))
     if job:
-        if job.rank == 0 and any(folder.glob(f"{runs.as_file_name(run_id)}.rank0.*{recording.SUFFIX}")):
-            warn(
-                f"{folder} already holds the run {run_id}, and its report will add this one to it. "
-                "To keep them apart, choose another -o or set NVTXBRIDGE_RUN"
-            )
-        child.become(options.command, changes)
-    status = child.run(options.command, changes)
+        return child.pass_on(_run_rank(options, changes, folder, job.rank))
+    status = repeating.run(
+        len(repeats), lambda index: child.run(options.command, changes | {"NVTXBRIDGE_RUN": run_id + repeats[index]})
+    )
     try:
         if any(folder.glob(f"{run_id}*{recording.SUFFIX}")):
-            common.print_table(common.read([folder], run_id), folder)
+            common.print_table(sites.read_and_save([folder], run_id, folder / run_id), folder)
         else:
             why = f"The program {child.ending(status)}" if status else diagnosis.cause(options.command, changes)
             warn(f"nothing was recorded. {why}")

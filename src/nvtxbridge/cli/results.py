@@ -1,158 +1,31 @@
-"""Runs a profiler, and checks what it left: a table, or the cause and the remedy."""
+"""What a launcher does with a profiler's reports."""
 
-import contextlib
-import glob
 import importlib.util
-import shlex
 import subprocess
-import sys
-import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from nvtxbridge._messages import Error, warn
-from nvtxbridge.cli import child, common, diagnosis
-from nvtxbridge.nsight import commands, discovery, export, failures, macros
-
-FAILED = 1
+from nvtxbridge._messages import warn
+from nvtxbridge.cli import common, diagnosis, sites
+from nvtxbridge.nsight import commands, discovery
 
 
-class Profiling:
-    def __init__(
-        self,
-        install: discovery.Install,
-        request: commands.Request,
-        report: Path,
-        command: Sequence[str],
-        changes: Mapping[str, str],
-        is_rank: bool,
-    ) -> None:
-        self._install, self._request, self._report, self._is_rank = install, request, report, is_rank
-        self._command, self._changes = command, dict(changes)
-        self._log = ""
-        self._before: set[tuple[Path, int]] = set()
-        self._forks: Path | None = None
-        if install.tool == "nsys" and (name := macros.expanded(str(report))):
-            self._forks = Path(name).absolute().with_suffix(".forks")
-            # nsys cannot trace forked workers, so they record there. A recording knows no capture range.
-            if changes and commands.captures_everything(request):
-                self._changes["NVTXBRIDGE_FORKS"] = str(self._forks)
-        make = commands.nsys_arguments if install.tool == "nsys" else commands.ncu_arguments
-        is_replaced = commands.program_environment(commands.PROFILERS[install.tool], request) is not None
-        program = child.with_variables(command, self._changes) if is_replaced else command
-        self._arguments = [*make(request, str(report)), *program]
+def show(reports: Sequence[Path], command: Sequence[str], changes: Mapping[str, str]) -> None:
+    first = reports[0]
+    if first.suffix in commands.NCU.suffixes and not importlib.util.find_spec("ncu_report"):
+        warn(f"wrote {first}. For its table here: pip install ncu-report")
+        return
+    report = sites.read_and_save(reports, None, first.with_suffix(""))
+    if not report.all_rows:
+        warn(f"{first} has no range of the bridge. {diagnosis.cause(command, changes)}")
+        return
+    common.print_table(report, *reports)
+    # Plain CUDA, or a program with ranges of its own, needs nothing of the bridge.
+    if not report.from_bridge and (cause := diagnosis.known_cause(command, changes)):
+        warn(f"{first} has no range of the bridge. {cause}")
 
-    def as_shell(self) -> str:
-        lines = [f"{name}={shlex.quote(value)}" for name, value in self._changes.items()]
-        return " \\\n".join([*lines, shlex.join([str(self._install.path), *self._arguments])])
 
-    def _files(self) -> set[tuple[Path, int]]:
-        """The profiler may expand macros in the name, and number the reports of repeated captures."""
-        stem = macros.as_glob(str(self._report.with_suffix("")))
-        patterns = [stem + self._report.suffix, f"{stem}.[0-9]*{self._report.suffix}", f"{stem}.qdstrm"]
-        if self._report.suffix == ".ncu-repz":  # an ncu that cannot compress takes that for a part of the name
-            patterns.append(f"{stem}.ncu-repz.ncu-rep")
-        files = (Path(name) for pattern in patterns for name in glob.glob(pattern))
-        return {(file, file.stat().st_mtime_ns) for file in files if file.exists()}
-
-    def _remove_earlier_forks(self) -> None:
-        """They belong to the report that this run replaces."""
-        if self._forks:
-            with contextlib.suppress(OSError):
-                for file in self._forks.glob("*.nvtxrec"):
-                    file.unlink()
-                self._forks.rmdir()
-
-    def run(self) -> int:
-        self._before = self._files()
-        self._remove_earlier_forks()
-        profiler = str(self._install.path)
-        if self._install.tool == "nsys" or self._request.has("--log-file", "--page", "--csv", "--print-summary"):
-            return child.run([profiler, *self._arguments], self._changes, is_profiler=True)
-        # ncu writes to stdout, among the program's output. From a file its errors can be explained too.
-        with tempfile.TemporaryDirectory(prefix="nvtxbridge-") as folder:
-            log = Path(folder, "ncu.log")
-
-            def relay() -> None:
-                with contextlib.suppress(OSError), log.open(encoding="latin-1", newline="") as opened:
-                    opened.seek(len(self._log))
-                    news = "".join(opened.read().rpartition("\n")[:2])  # whole lines, to mix with the program's
-                    self._log += news
-                    if sys.stderr:
-                        sys.stderr.buffer.write(news.encode("latin-1"))
-                        sys.stderr.flush()
-
-            logging = ["--log-file", macros.escaped(log)]
-            status = child.run([profiler, *logging, *self._arguments], self._changes, relay, is_profiler=True)
-            relay()
-        return status
-
-    def _why_no_report(self, status: int) -> str:
-        from nvtxbridge.nsight import doctor
-
-        request = self._request
-        wanted = [
-            f'{sort} "{name}"'
-            for sort, name in (("kernel", request.kernel), ("region", request.region))
-            if name is not None
-        ]
-        if cause := failures.explain_ncu(self._log):
-            return cause
-        if status < 0:
-            return f"{self._install.tool} {child.ending(status)}; the program may still be running"
-        if status != 0 and self._install.tool == "ncu" and "cuda" not in doctor.describe_gpu():
-            return failures.NO_DRIVER  # ncu says so only on the program's own stderr
-        if status != 0:
-            return f"the program or {self._install.tool} {child.ending(status)} before anything was profiled"
-        if wanted:
-            which = f" after the {request.skip} skipped" if request.skip else ""
-            did = "ran" if self._install.tool == "nsys" else f"had a GPU launch{which}"
-            return f"no {' in a '.join(wanted)} {did}. Give the whole, exact name; `nvtxbridge record` lists the names"
-        if self._install.tool == "ncu":
-            return "ncu profiled no kernel: the program launched none on an NVIDIA GPU, or the filters match none"
-        return "the capture never started, or nsys failed; `nvtxbridge doctor` tests nsys"
-
-    def _check(self, status: int) -> list[Path]:
-        made = sorted(file for file, _ in self._files() - self._before)
-        reports = [file for file in made if file.suffix != ".qdstrm"]
-        if made and not reports:
-            raise Error(export.explain_raw_stream(self._install, made[0]))
-        if not reports:
-            raise Error(f"no report: {self._why_no_report(status)}")
-        if cause := failures.explain_ncu(self._log):
-            warn(cause)
-        return reports
-
-    def _show(self, reports: list[Path]) -> None:
-        if self._install.tool == "ncu" and not importlib.util.find_spec("ncu_report"):
-            warn(f"wrote {reports[0]}. For its table here: pip install ncu-report")
-            return
-        report = common.read(reports)
-        if not report.rows:
-            warn(f"{reports[0]} has no range of the bridge. {diagnosis.cause(self._command, self._changes)}")
-            return
-        common.print_table(report, *reports)
-        # Plain CUDA, or a program with ranges of its own, needs nothing of the bridge.
-        if not report.from_bridge and (cause := diagnosis.known_cause(self._command, self._changes)):
-            warn(f"{reports[0]} has no range of the bridge. {cause}")
-
-    def _open(self, report: Path) -> None:
-        gui = discovery.find(f"{self._install.tool}-ui")
-        quiet = subprocess.DEVNULL
-        subprocess.Popen([gui.path, report.absolute()], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)
-
-    def conclude(self, status: int, open_gui: bool) -> int:
-        """The program's status, unless that is 0 and there is no report."""
-        try:
-            reports = self._check(status)
-        except Error as error:
-            warn(str(error))
-            return status or (0 if self._is_rank else FAILED)  # a failing rank would take the others down
-        try:
-            if not self._is_rank:
-                self._show(reports)
-            if open_gui:
-                self._open(reports[0])
-        except (Error, OSError) as error:
-            warn(str(error))
-        return status
+def open_gui(tool: str, report: Path) -> None:
+    gui = discovery.find(f"{tool}-ui")
+    quiet = subprocess.DEVNULL
+    subprocess.Popen([gui.path, report.absolute()], stdin=quiet, stdout=quiet, stderr=quiet, start_new_session=True)

@@ -19,6 +19,8 @@ def _own_options(profiler: Profiler | None) -> tuple[set[str], set[str], set[str
     with_value = {"-o", "--output"} | {f"--{setting.name}" for setting in _native.settings() if setting.argument}
     with_boolean = {f"--{setting.name}" for setting in _native.settings() if not setting.argument}
     switches = {"-h", "--help"}
+    if profiler is not NCU:
+        with_value.add("--repeat")
     if profiler:
         with_value |= {"--region", "--ranks", "--kernel", "--skip", "--count", *["--export"] * (profiler is NCU)}
         with_boolean |= {"-f", "--force-overwrite"}

@@ -8,13 +8,12 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
-from nvtxbridge import _native
+from nvtxbridge import _display, _native
 from nvtxbridge._messages import Error
 
 BOOLEANS = ("false", "true", "off", "on", "no", "yes", "0", "1")  # in pairs: false, then true
 # With XLA's ranges in a report, nsys 2025.3 fails to import it, and leaves ranges missing and names wrong.
 _XLA_DOMAIN = "TSL"
-_HASH = re.compile(r" ~[0-9a-z]{6}$")
 
 
 class Profiler(NamedTuple):
@@ -77,6 +76,7 @@ class Request:
     domain: str = "nvtxbridge"
     region: str | None = None
     kernel: str | None = None
+    line: str | None = None  # if `kernel` is FILE:LINE, the region that the library puts around that line's launches
     skip: int | None = None
     count: int | None = None
     force: bool = False
@@ -184,22 +184,19 @@ def _ncu_filter(request: Request) -> str:
     if request.kernel is None:
         return f"{domain}{escaped(request.region or '')}/"
     outer = "" if request.region is None else f"{escaped(request.region)}/*/"
+    if request.line is not None:
+        return f"{domain}{outer}{escaped(request.line)}/"
     return f"{domain}{outer}{escaped(request.kernel)}]"  # ] is the top of the stack
 
 
-def _ncu_filter_by_hash(request: Request) -> str | None:
-    """Another version may shorten a label differently, or shorten one that stayed whole, but the hash is the same."""
-    name = request.kernel or ""
+def _ncu_filter_as_shown(request: Request, name: str) -> str:
+    """A table may shorten a name further. Another version may also have shortened the label differently, or left it
+    whole, but the hash is the same."""
     present = name if _native.missing else os.fsdecode(_native.name_of(os.fsencode(name)))
-    if not (found := _HASH.search(name) or _HASH.search(present)):
-        return None
-
-    def literal(text: str) -> str:  # without any sign that ncu's own syntax could take
-        return re.sub(r"[^\w\x80-\U0010ffff]", lambda sign: f"\\x{ord(sign[0]):02x}", text)
-
-    domain = "" if request.domain == "default" else f"{literal(request.domain)}@"
-    outer = "" if request.region is None else f"{literal(request.region)}/*/"
-    return f"regex:{domain}{outer}.*{found[0]}]"
+    domain = "" if request.domain == "default" else f"^{_display.literal(request.domain)}$@"
+    outer = "" if request.region is None else f"^{_display.literal(request.region)}$/*/"
+    wanted = _display.pattern(present if " ~" in present and " ~" not in name else name)
+    return f"regex:{domain}{outer}^{wanted}$]"  # ncu 2026.1 would also match a part of a name
 
 
 def ncu_arguments(request: Request, output: str) -> list[str]:
@@ -213,8 +210,8 @@ def ncu_arguments(request: Request, output: str) -> list[str]:
                 "Narrow the choice with --region or --nvtx-exclude"
             )
         arguments += ["--nvtx-include", _ncu_filter(request)]
-        if by_hash := _ncu_filter_by_hash(request):
-            arguments += ["--nvtx-include", by_hash]
+        if request.kernel is not None and request.line is None:
+            arguments += ["--nvtx-include", _ncu_filter_as_shown(request, request.kernel)]
     for own, short, number in (("skip", "-s", request.skip), ("count", "-c", request.count)):
         if number is not None:
             if request.has(short, f"--launch-{own}"):

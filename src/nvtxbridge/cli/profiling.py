@@ -1,0 +1,121 @@
+"""Runs a profiler once, and checks what it left: reports, or the cause and the remedy."""
+
+import contextlib
+import glob
+import shlex
+import sys
+import tempfile
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from nvtxbridge._messages import Error, warn
+from nvtxbridge.cli import child
+from nvtxbridge.nsight import commands, discovery, export, failures, macros
+
+
+class Profiling:
+    def __init__(
+        self,
+        install: discovery.Install,
+        request: commands.Request,
+        report: Path,
+        command: Sequence[str],
+        changes: Mapping[str, str],
+    ) -> None:
+        self._install, self._request, self._report = install, request, report
+        self._changes = dict(changes)
+        self._log = ""
+        self._before: set[tuple[Path, int]] = set()
+        self._forks: Path | None = None
+        if install.tool == "nsys" and (name := macros.expanded(str(report))):
+            self._forks = Path(name).absolute().with_suffix(".forks")
+            # nsys cannot trace forked workers, so they record there. A recording knows no capture range.
+            if changes and commands.captures_everything(request):
+                self._changes["NVTXBRIDGE_FORKS"] = str(self._forks)
+        make = commands.nsys_arguments if install.tool == "nsys" else commands.ncu_arguments
+        is_replaced = commands.program_environment(commands.PROFILERS[install.tool], request) is not None
+        program = child.with_variables(command, self._changes) if is_replaced else command
+        self._arguments = [*make(request, str(report)), *program]
+
+    def as_shell(self) -> str:
+        lines = [f"{name}={shlex.quote(value)}" for name, value in self._changes.items()]
+        return " \\\n".join([*lines, shlex.join([str(self._install.path), *self._arguments])])
+
+    def _files(self) -> set[tuple[Path, int]]:
+        """The profiler may expand macros in the name, and number the reports of repeated captures."""
+        stem = macros.as_glob(str(self._report.with_suffix("")))
+        patterns = [stem + self._report.suffix, f"{stem}.[0-9]*{self._report.suffix}", f"{stem}.qdstrm"]
+        if self._report.suffix == ".ncu-repz":  # an ncu that cannot compress takes that for a part of the name
+            patterns.append(f"{stem}.ncu-repz.ncu-rep")
+        files = (Path(name) for pattern in patterns for name in glob.glob(pattern))
+        return {(file, file.stat().st_mtime_ns) for file in files if file.exists()}
+
+    def _remove_earlier_forks(self) -> None:
+        """They belong to the report that this run replaces."""
+        if self._forks:
+            with contextlib.suppress(OSError):
+                for file in self._forks.glob("*.nvtxrec"):
+                    file.unlink()
+                self._forks.rmdir()
+
+    def run(self) -> int:
+        self._before = self._files()
+        self._remove_earlier_forks()
+        profiler = str(self._install.path)
+        if self._install.tool == "nsys" or self._request.has("--log-file", "--page", "--csv", "--print-summary"):
+            return child.run([profiler, *self._arguments], self._changes, is_profiler=True)
+        # ncu writes to stdout, among the program's output. From a file its errors can be explained too.
+        with tempfile.TemporaryDirectory(prefix="nvtxbridge-") as folder:
+            log = Path(folder, "ncu.log")
+
+            def relay() -> None:
+                with contextlib.suppress(OSError), log.open(encoding="latin-1", newline="") as opened:
+                    opened.seek(len(self._log))
+                    news = "".join(opened.read().rpartition("\n")[:2])  # whole lines, to mix with the program's
+                    self._log += news
+                    if sys.stderr:
+                        sys.stderr.buffer.write(news.encode("latin-1"))
+                        sys.stderr.flush()
+
+            logging = ["--log-file", macros.escaped(log)]
+            status = child.run([profiler, *logging, *self._arguments], self._changes, relay, is_profiler=True)
+            relay()
+        return status
+
+    def _why_no_report(self, status: int) -> str:
+        from nvtxbridge.nsight import doctor
+
+        request = self._request
+        wanted = [
+            f'{sort} "{name}"'
+            for sort, name in (("kernel", request.kernel), ("region", request.region))
+            if name is not None
+        ]
+        if cause := failures.explain_ncu(self._log):
+            return cause
+        if status < 0:
+            return f"{self._install.tool} {child.ending(status)}; the program may still be running"
+        if status != 0 and self._install.tool == "ncu" and "cuda" not in doctor.describe_gpu():
+            return failures.NO_DRIVER  # ncu says so only on the program's own stderr
+        if status != 0:
+            return f"the program or {self._install.tool} {child.ending(status)} before anything was profiled"
+        if request.line:
+            return f"no GPU kernel was launched from {request.line}; `nvtxbridge report --by line` lists the lines"
+        if wanted:
+            which = f" after the {request.skip} skipped" if request.skip else ""
+            did = "ran" if self._install.tool == "nsys" else f"had a GPU launch{which}"
+            return f"no {' in a '.join(wanted)} {did}. Give the whole, exact name; `nvtxbridge record` lists the names"
+        if self._install.tool == "ncu":
+            return "ncu profiled no kernel: the program launched none on an NVIDIA GPU, or the filters match none"
+        return "the capture never started, or nsys failed; `nvtxbridge doctor` tests nsys"
+
+    def reports(self, status: int) -> list[Path]:
+        made = sorted(file for file, _ in self._files() - self._before)
+        reports = [file for file in made if file.suffix != ".qdstrm"]
+        if made and not reports:
+            raise Error(export.explain_raw_stream(self._install, made[0]))
+        if not reports:
+            raise Error(f"no report: {self._why_no_report(status)}")
+        if cause := failures.explain_ncu(self._log):
+            warn(cause)
+        return reports
