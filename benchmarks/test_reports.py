@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from support import CLI, run
+from support.exports import Export
 from support.native import Host, as_script
 
 STOPWATCH = """
@@ -57,7 +58,7 @@ def test_a_million_ranges(nsys, profiles, measure, record_ratio):
     stats, export, recording = compare(
         measure, theirs, [*CLI, "report", profiles / "1m.sqlite"], [*CLI, "report", profiles / "1m"]
     )
-    record_ratio("Table from an nsys export of 1M ranges: against nsys stats", export[0], stats[0], "s", 1)
+    record_ratio("Table from an nsys export of 1M ranges: against nsys stats", export[0], stats[0], "s", 0.4)
     record_ratio("Table from a recording of 1M ranges: against nsys stats", recording[0], stats[0], "s", 0.2)
 
 
@@ -66,6 +67,28 @@ def test_ten_million_ranges(profiles, measure, record_ratio, sort, suffix):
     small, large = compare(measure, *([*CLI, "report", profiles / f"{name}{suffix}"] for name in ("1m", "10m")))
     record_ratio(f"10M ranges against 1M, {sort}", large[0], small[0], "s", 11)
     record_ratio(f"10M ranges, {sort}: memory against 1 GB", large[1], 1000, "MB", 1)
+
+
+def graph_export(nodes):
+    """Graphs of 100 nodes with 50 names in 5 regions. Each is captured, instantiated and launched ten times."""
+    export, symbols = Export(), [f"kernel_{place % 50}" for place in range(100)]
+    for graph in range(nodes // 100):
+        begun = graph * 20_000
+        for place in range(100):
+            if place % 20 == 0:
+                export.range(f"part {place}", begun + 10 * place, begun + 10 * place + 199, "region")
+            export.range(symbols[place], begun + 10 * place + 1, begun + 10 * place + 9, "kernel")
+        export.capture(2 * graph + 1, *range(begun + 5, begun + 1000, 10))
+        export.instantiate(2 * graph + 2, 2 * graph + 1, 100, begun + 1000)
+        for launched in range(begun + 2000, begun + 12_000, 1000):
+            export.range("step", launched - 1, launched + 5, "region")
+            export.replay(2 * graph + 2, launched, *symbols)
+    return [*CLI, "report", export.write(f"{nodes}.sqlite")]
+
+
+def test_ten_times_the_graph_nodes(measure, record_ratio):
+    small, large = compare(measure, graph_export(20_000), graph_export(200_000))
+    record_ratio("200,000 graph nodes against 20,000, each replayed ten times", large[0], small[0], "s", 11)
 
 
 def copies_as_ranks(recording, folder, ranks):

@@ -9,11 +9,11 @@ import sys
 PREFIXES = (
     "NVTX_EVENTS",
     "CUPTI_ACTIVITY_KIND_",
+    "ANALYSIS_DETAILS",
     "CUDA_GRAPH_",
     "MPI_",
     "DIAGNOSTIC_EVENT",
     "GENERIC_EVENT",
-    "ENUM_DIAGNOSTIC_",
     "ENUM_CUDA_MEMCPY_OPER",
     "TARGET_INFO_SESSION_START",
 )
@@ -33,6 +33,12 @@ def main(export, fixture):
             database.execute(f"INSERT INTO {table} SELECT * FROM export.{table}")
             columns = [column[1] for column in database.execute(f"PRAGMA table_info({table})")]
             used += [f"SELECT {column} FROM {table}" for column in columns if column in STRING_COLUMNS]
+    if ("DIAGNOSTIC_EVENT",) in database.execute("SELECT name FROM main.sqlite_master"):
+        # Warnings stay, once each. Other messages name files, and only their times are of use.
+        database.execute("UPDATE DIAGNOSTIC_EVENT SET text = '' WHERE severity NOT IN (2, 3)")
+        database.execute(
+            "DELETE FROM DIAGNOSTIC_EVENT WHERE rowid NOT IN (SELECT min(rowid) FROM DIAGNOSTIC_EVENT GROUP BY text)"
+        )
     wanted = f"id IN ({' UNION '.join(used)}) OR value LIKE 'nvtxbridge.%'"
     database.execute(f"INSERT INTO StringIds SELECT * FROM export.StringIds WHERE {wanted}")
     database.execute("INSERT INTO META_DATA_EXPORT SELECT * FROM export.META_DATA_EXPORT WHERE name LIKE '%VERSION%'")

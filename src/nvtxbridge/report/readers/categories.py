@@ -1,18 +1,35 @@
-"""How the bridge's ranges are known in Nsight's reports, in any domain. c/sinks/nvtx.c writes these."""
+"""How the bridge's ranges are known in Nsight's reports, in any domain. c/sinks/nvtx.c writes these categories."""
 
-from nvtxbridge import _native
-from nvtxbridge._messages import decode
+import re
+from typing import NamedTuple
+
+from nvtxbridge._kinds import KINDS
 
 FIRST = 0x4E4200 << 4
 COUNT = 16 * 64
 RANK = FIRST - 1
+"""Its name tells the process's rank."""
+
+_KIND_NAMES = {kind.number: kind.name for kind in KINDS.values()}
 
 
-def kind_of(category: int) -> str | None:
+class Category(NamedTuple):
+    kind: str
+    named_as: int
+    """The category whose name tells the framework."""
+
+
+def decode(category: int) -> Category | None:
+    """None for a range that the bridge did not make."""
     offset = category - FIRST
-    return _native.KINDS[offset % 16] if 0 <= offset < COUNT and offset % 16 < len(_native.KINDS) else None
+    return Category(_KIND_NAMES.get(offset % 16, "region"), category) if 0 <= offset < COUNT else None
 
 
-def foreign_name(label: bytes) -> str:
-    """The name rules, for a range that another tool made, such as the upstream Kokkos connector."""
-    return decode(label if _native.missing else _native.name_of(label))
+def framework(category_name: str) -> str:
+    return category_name.rpartition(" ")[0]
+
+
+def rank(category_name: str) -> tuple[int | None, int]:
+    """The rank, and the number of ranks."""
+    found = re.fullmatch(r"rank (\d{1,7}) of (\d{1,6})", category_name)
+    return (int(found[1]), int(found[2])) if found else (None, 0)

@@ -1,16 +1,23 @@
 """Nsight Compute's reports, through NVIDIA's ncu-report package."""
 
+import contextlib
 import math
 import os
 import re
+import shutil
+import sys
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from nvtxbridge._messages import Error, decode
-from nvtxbridge.report.model.process import OUTSIDE, CallPath, Key, Process, Source, Totals, roll_up_gpu_time
-from nvtxbridge.report.readers import categories
+from nvtxbridge.report.model.histogram import Histogram, bucket_of
+from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, Key
+from nvtxbridge.report.model.process import CallPath, Process, Since, Source, Totals, roll_up_gpu_time
+from nvtxbridge.report.readers import categories, naming
 
+MAGIC, COMPRESSED_MAGIC = b"NVR\0", b"\x28\xb5\x2f\xfd"
 _DURATION = "gpu__time_duration.sum"
 _METRICS = {
     "compute_percent": "sm__throughput.avg.pct_of_peak_sustained_elapsed",
@@ -19,18 +26,55 @@ _METRICS = {
 }
 
 
-def _load(file: Path) -> list[Any]:
+def _zstd() -> Any:
+    if sys.version_info >= (3, 14):
+        from compression import zstd
+    else:
+        from backports import zstd
+    return zstd
+
+
+def is_compressed_report(file: Path) -> bool:
+    """An .ncu-repz is a report in a zstd stream. One that cannot be opened is known by its suffix."""
+    zstd = _zstd()
+    with contextlib.suppress(zstd.ZstdError, EOFError), zstd.open(file) as opened:
+        return bool(opened.read(len(MAGIC)) == MAGIC)
+    return file.suffix == ".ncu-repz"
+
+
+@contextlib.contextmanager
+def _uncompressed(file: Path) -> Iterator[Path]:
+    """ncu-report goes by the suffix, and reads a wrongly named or cut-off .ncu-repz as empty."""
+    with file.open("rb") as opened:
+        is_compressed = opened.read(4) == COMPRESSED_MAGIC
+    if not is_compressed and file.suffix != ".ncu-repz":
+        yield file
+        return
+    zstd = _zstd()
+    with tempfile.TemporaryDirectory(prefix="nvtxbridge-", ignore_cleanup_errors=True) as folder:
+        plain = Path(folder, "report.ncu-rep")
+        try:
+            with (zstd.open if is_compressed else open)(file, "rb") as source, plain.open("wb") as target:
+                shutil.copyfileobj(source, target)
+        except (zstd.ZstdError, EOFError) as error:
+            raise Error(f"{file} is cut off or damaged: {error}") from error
+        yield plain
+
+
+def _load(file: Path, shown_as: Path) -> list[Any]:
+    if not _is_whole(file):
+        raise Error(f"{shown_as} is cut off")
     try:
         import ncu_report
     except ImportError as error:
-        raise Error(f"reading {file} needs NVIDIA's ncu-report package: pip install ncu-report") from error
+        raise Error(f"reading {shown_as} needs NVIDIA's ncu-report package: pip install ncu-report") from error
     try:
         return [action for stream in ncu_report.load_report(str(file)) for action in stream]
     except Exception as error:
-        raise Error(f"{file} is cut off, damaged or newer than the ncu-report package: {error}") from error
+        raise Error(f"{shown_as} is cut off, damaged or newer than the ncu-report package: {error}") from error
 
 
-def _check_whole(file: Path) -> None:
+def _is_whole(file: Path) -> bool:
     """ncu-report reads a cut-off file as far as it goes, in silence. A block's header tells its payload's size."""
     size = file.stat().st_size
     with file.open("rb") as opened:
@@ -40,8 +84,7 @@ def _check_whole(file: Path) -> None:
             opened.seek(offset)
             header_size = int.from_bytes(opened.read(4), "little")
             offset += 4 + header_size + _payload_size(opened.read(min(header_size, size)))
-    if offset != size:
-        raise Error(f"{file} is cut off")
+    return offset == size
 
 
 def _payload_size(header: bytes) -> int:
@@ -71,49 +114,103 @@ def _metric(action: Any, name: str) -> float | None:
     return value if value is not None and math.isfinite(value) else None
 
 
-def _open_ranges(action: Any) -> tuple[list[Key], list[bytes]]:
-    """The bridge's ranges around a launch, outermost first, whatever other domains hold; and the default domain's."""
+class _Range(NamedTuple):
+    text: bytes
+    category: categories.Category | None
+    domain: str
+
+
+class _Launch(NamedTuple):
+    ranges: list[_Range]
+    """Domain after domain, each outermost first. ncu does not record how ranges of different domains nest."""
+    symbol: naming.Symbol | None
+    """None for a graph or a range that was profiled as a whole."""
+    is_graph: bool
+    duration: int
+    metrics: dict[str, float]
+
+
+def _open_ranges(action: Any) -> Iterator[_Range]:
     state = action.nvtx_state()
-    ours, default = [], []
-    for number in state.domains() if state is not None else ():
+    for number in sorted(state.domains()) if state is not None else ():
         domain = state.domain_by_id(number)
         for index, name in enumerate(domain.push_pop_ranges()):
             details = domain.push_pop_range(index)
-            kind = categories.kind_of(details.category()) if details.has_attributes() else None
-            if kind:
-                ours.append(Key(decode(os.fsencode(name)), kind))
-            elif number == 0:
-                default.append(os.fsencode(name))
-    return ours, default
+            category = categories.decode(details.category()) if details.has_attributes() else None
+            yield _Range(os.fsencode(name), category, domain.name() if number else "")
 
 
-def read(file: Path) -> Iterator[Process]:
-    _check_whole(file)
-    launches = [(action, *_open_ranges(action)) for action in _load(file)]
-    process = Process(Source(file=str(file), format="ncu"), from_bridge=any(ours for _, ours, _ in launches))
-    if rank := re.search(r"\.rank(\d{1,7})\.ncu-rep$", file.name):  # as the launcher names them
+def _launch(action: Any) -> _Launch:
+    forms = (action.NameBase_MANGLED, action.NameBase_DEMANGLED, action.NameBase_FUNCTION)
+    is_kernel = action.workload_type() == action.WorkloadType_KERNEL
+    symbol = naming.Symbol(*(os.fsencode(action.name(form)) for form in forms)) if is_kernel else None
+    metrics = {name: value for name, metric in _METRICS.items() if (value := _metric(action, metric)) is not None}
+    is_graph = action.workload_type() == action.WorkloadType_GRAPH
+    return _Launch(list(_open_ranges(action)), symbol, is_graph, round(_metric(action, _DURATION) or 0), metrics)
+
+
+def _keys(launch: _Launch, names: dict[naming.Symbol, naming.Named], process: Process) -> list[Key]:
+    """The launch's call path, which ends in its symbol unless a range names it."""
+    symbol = launch.symbol
+    if process.from_bridge:
+        keys = [Key(decode(text), category.kind) for text, category, _ in launch.ranges if category]
+        if keys and symbol and " ~" in keys[-1].name:  # the report keeps no labels, but it has the kernel's symbol
+            process.labels.setdefault(keys[-1], symbol.mangled)
+    else:
+        keys = [Key(naming.shortened(text), "region") for text, _, _ in launch.ranges]
+        if keys and symbol and symbol.is_kokkos and not launch.ranges[-1].domain:  # Kokkos Tools' connector made it
+            keys[-1] = keys[-1]._replace(kind="kernel")
+        for key, (text, _, domain) in zip(keys, launch.ranges, strict=True):
+            process.frameworks.setdefault(key, domain)
+            if decode(text) != key.name:
+                process.labels[key] = text
+    keys = keys or [OUTSIDE]
+    if symbol and not any(key.kind in naming.NAMING_KINDS for key in keys):
+        key, label = names[symbol]
+        process.labels[key] = label
+        keys.append(key)
+    return keys
+
+
+def _add_metrics(process: Process, key: Key, launch: _Launch) -> None:
+    sums, weight = process.weighted_metrics.setdefault(key, {}), max(launch.duration, 1)
+    for name, value in launch.metrics.items():
+        before = sums.get(name, (0.0, 0))
+        sums[name] = (before[0] + value * weight, before[1] + weight)
+
+
+def read(file: Path, since: Since | None = None) -> Iterator[Process]:
+    with _uncompressed(file) as plain:
+        launches = list(map(_launch, _load(plain, file)))
+    from_bridge = any(entry.category for launch in launches for entry in launch.ranges)
+    process = Process(Source(file=str(file), format="ncu"), from_bridge=from_bridge)
+    if rank := re.search(r"\.rank(\d{1,7})\.ncu-repz?$", file.name):  # as the launcher names them
         process.source.rank = int(rank[1])
+    names = naming.name_symbols({launch.symbol for launch in launches if launch.symbol})
+    chains = [(launch, _keys(launch, names, process)) for launch in launches]
+    if since:
+        chains = _from(since, chains, process.source)
     places: dict[tuple[int, Key], int] = {}
-    for action, keys, labels in launches:
-        if not process.from_bridge:
-            keys = [Key(categories.foreign_name(label), "region") for label in labels]
-            keys[-1:] = [key._replace(kind="kernel") for key in keys[-1:]]
-        place = -1
-        for key in keys or [OUTSIDE]:
+    for order, (launch, keys) in enumerate(chains):
+        place, spread = -1, Histogram({bucket_of(launch.duration): 1})
+        for key in keys:
             if (place, key) not in places:
                 places[place, key] = len(process.paths)
                 process.paths.append(CallPath(place, key, Totals(gpu_ns=0)))
             place = places[place, key]
-            process.paths[place].totals.count += 1
-        _, innermost, totals = process.paths[place]
-        duration = round(_metric(action, _DURATION) or 0)
-        totals.add(Totals(gpu_ns=duration))
-        if " ~" in innermost.name:  # the report keeps no labels, but it has the kernel's own symbol
-            process.labels.setdefault(innermost, os.fsencode(action.name(action.NameBase_MANGLED)))
-        sums = process.weighted_metrics.setdefault(innermost, {})
-        for name, metric in _METRICS.items():
-            if (value := _metric(action, metric)) is not None:
-                weighted, weight = sums.get(name, (0.0, 0))
-                sums[name] = (weighted + value * max(duration, 1), weight + max(duration, 1))
+            run = Totals(count=1, gpu_count=1, gpu_first=(order, launch.duration), gpu_durations=spread)
+            process.paths[place].totals.add(run)
+        process.paths[place].totals.add(Totals(gpu_ns=launch.duration))
+        for key in keys[-2 if keys[-1].kind == SYMBOL else -1 :]:
+            _add_metrics(process, key, launch)
+        process.source.untraced_graph_ns += launch.duration * launch.is_graph
     roll_up_gpu_time(process.paths)
     yield process
+
+
+def _from(since: Since, chains: list[tuple[_Launch, list[Key]]], source: Source) -> list[tuple[_Launch, list[Key]]]:
+    if any(key.name == since.name and key.kind == "region" for _, keys in chains for key in keys):
+        raise Error(f"{source.file} does not tell one {since.name} from the next; give --from a kernel's name")
+    found = [index for index, (_, keys) in enumerate(chains) if any(key.name == since.name for key in keys)]
+    source.since_found = len(found)
+    return chains[found[since.number - 1] :] if len(found) >= since.number else []

@@ -1,35 +1,39 @@
-"""The tables of Nsight Systems' SQLite export, as arrays. The tables that hold the environment are never read."""
+"""Nsight Systems' SQLite export, as arrays. The tables that hold the environment are never read."""
 
+import collections
 import contextlib
+import os
 import re
 import sqlite3
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nvtxbridge._messages import Error, decode
-from nvtxbridge.report.readers import categories
-from nvtxbridge.report.readers.nesting import Intervals
 from nvtxbridge.report.model.timeline import Integers, Samples
+from nvtxbridge.report.readers.arrays import NO_ROWS, distinct, joined
+from nvtxbridge.report.readers.naming import Symbol
 
-MARK, PUSH_POP, START_END, CATEGORY_NAME = 34, 59, 60, 33
 NEWEST_SCHEMA = 3
 THREAD_BITS = 24
-# A range's code: its string's id (negative for plain text), its category among the bridge's, and these two bits.
-IS_MARK, IS_SPAN, CODE_BITS = 1, 2, 12
-_ROWS_AT_ONCE = 1 << 18
-_GPU_TABLES = {
-    "kernel": ("CUPTI_ACTIVITY_KIND_KERNEL", "shortName", "0"),
-    "graph": ("CUPTI_ACTIVITY_KIND_GRAPH_TRACE", "-1", "0"),
-    "copy": ("CUPTI_ACTIVITY_KIND_MEMCPY", "copyKind", "bytes"),
-    "fill": ("CUPTI_ACTIVITY_KIND_MEMSET", "-1", "bytes"),
-}
+"""A thread's id, shifted right by these bits, is its process's."""
+ROWS_AT_ONCE = 1 << 16
+_READERS = min(os.cpu_count() or 1, 4)
+
+KERNEL, GRAPH, COPY, FILL = range(4)
+WORK_NAMES = ("kernel", "graph", "copy", "fill")
+_WORK_TABLES = [f"CUPTI_ACTIVITY_KIND_{name}" for name in ("KERNEL", "GRAPH_TRACE", "MEMCPY", "MEMSET")]
+_API = "CUPTI_ACTIVITY_KIND_RUNTIME"
+_MPI_TABLES = [f"MPI_{name}_EVENTS" for name in ("P2P", "COLLECTIVES", "START_WAIT", "RMA", "OTHER")]
 
 
-class GpuWork(NamedTuple):
+class Work(NamedTuple):
+    """Kernels, whole graphs, copies and fills."""
+
+    sort: Integers
     start: Integers
     end: Integers
     process: Integers
@@ -37,20 +41,58 @@ class GpuWork(NamedTuple):
     device: Integers
     stream: Integers
     symbol: Integers
+    """A kernel's symbol, or a copy's direction."""
     bytes: Integers
+    node: Integers
+    """Above 0 for a node of a graph."""
+
+
+class Calls(NamedTuple):
+    """Calls into CUDA or MPI."""
+
+    start: Integers
+    end: Integers
+    thread: Integers
+    correlation: Integers
+    name: Integers
+    status: Integers
+
+
+class Nodes(NamedTuple):
+    """The moments at which graph nodes were made. A copy of a node names its original."""
+
+    time: Integers
+    thread: Integers
+    id: Integers
+    original: Integers
+
+
+def integers(text: bytes | None) -> Integers:
+    return np.fromstring(text, np.int64, sep=",") if text else NO_ROWS
+
+
+def _connect(file: Path) -> "contextlib.closing[sqlite3.Connection]":
+    # immutable: no lock and no journal, so that a read-only folder serves too.
+    database = sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro&immutable=1", uri=True)
+    database.text_factory = bytes  # labels need not be UTF-8
+    return contextlib.closing(database)
 
 
 class Export:
-    def __init__(self, database: sqlite3.Connection) -> None:
-        self._database = database
-        database.text_factory = bytes  # labels need not be UTF-8
+    def __init__(self, file: Path, database: sqlite3.Connection) -> None:
+        self._file, self._database = file, database
         self._tables = {decode(name) for (name,) in database.execute("SELECT name FROM sqlite_master")}
         self.is_from_nsys = bool(self._tables & {"StringIds", "NVTX_EVENTS"})
-        self._texts: dict[int, bytes] = {}
+        self.has_gpu_work = not self._tables.isdisjoint(_WORK_TABLES)
 
     def rows(self, table: str, query: str, *values: object) -> list[Any]:
         """nsys leaves out a table that would be empty."""
         return self._database.execute(query, values).fetchall() if table in self._tables else []
+
+    def optional(self, table: str, *names: str) -> list[str]:
+        """Each column's name, or NULL where this version of nsys has no such column."""
+        present = {decode(column[1]) for column in self.rows(table, f"PRAGMA table_info({table})")}
+        return [f'"{name}"' if name in present else "NULL" for name in names]
 
     def check(self, shown_as: Path) -> None:
         if not self.is_from_nsys:
@@ -60,105 +102,89 @@ class Export:
             if int(major) > NEWEST_SCHEMA:
                 raise Error(f"{shown_as} has export schema {int(major)}; this nvtxbridge reads up to {NEWEST_SCHEMA}")
 
-    def _batches(self, table: str, columns: list[str], where: str = "1") -> Iterator[list[Integers]]:
-        """SQLite joins each column into text that NumPy parses: several times faster than a tuple per row."""
-        joined = ", ".join(f"group_concat({column})" for column in columns)
-        query = f"SELECT {joined} FROM {table} WHERE rowid >= ?1 AND rowid < ?1 + {_ROWS_AT_ONCE} AND {where}"
-        extent = self.rows(table, f"SELECT (SELECT min(rowid) FROM {table}), (SELECT max(rowid) FROM {table})")
-        firsts = [row for low, high in extent if high is not None for row in range(low, high + 1, _ROWS_AT_ONCE)]
-        # SQLite works on the next batch, without the GIL, while NumPy parses this one.
-        reader = ThreadPoolExecutor(1)
-        try:
-            for texts in reader.map(lambda first: self.rows(table, query, first)[0], firsts):
-                if texts[0] is not None:
-                    yield [np.fromstring(text, np.int64, sep=",") for text in texts]
-        finally:
-            reader.shutdown(cancel_futures=True)
+    def batches(self, table: str, read: Callable[[sqlite3.Connection, str], Any]) -> Iterator[Any]:
+        """What `read` gives for each part of a table, in order. Its second argument is the part's FROM clause.
 
-    def _columns(self, table: str, columns: list[str]) -> list[Integers]:
-        batches = [
-            [np.empty(0, np.int64)] * len(columns),
-            *self._batches(table, [f"coalesce({c}, -1)" for c in columns]),
-        ]
-        return [np.concatenate(parts) for parts in zip(*batches, strict=True)]
+        SQLite works without the GIL, so threads read the next parts while NumPy is busy with this one."""
+
+        def read_part(first: int) -> Any:
+            with _connect(self._file) as database:
+                return read(database, f"{table} WHERE rowid BETWEEN {first} AND {first + ROWS_AT_ONCE - 1}")
+
+        extent = self.rows(table, f"SELECT (SELECT min(rowid) FROM {table}), (SELECT max(rowid) FROM {table})")
+        firsts = [row for low, high in extent if high is not None for row in range(low, high + 1, ROWS_AT_ONCE)]
+        if len(firsts) == 1:
+            yield read(self._database, table)
+            return
+        ahead: collections.deque[Future[Any]] = collections.deque()
+        with ThreadPoolExecutor(_READERS) as readers:
+            for first in firsts:
+                ahead.append(readers.submit(read_part, first))
+                if len(ahead) > 2 * _READERS:
+                    yield ahead.popleft().result()
+            yield from (part.result() for part in ahead)
+
+    def _columns(self, table: str, *names: str) -> list[Integers]:
+        """SQLite joins each column into text that NumPy parses: several times faster than a tuple per row."""
+        columns = self.optional(table, *names)
+        texts = ", ".join(["count(*)", *(f"group_concat(ifnull({c}, -1))" for c in columns if c != "NULL")])
+        parts = [[NO_ROWS] for _ in columns]
+        for count, *found in self.batches(table, lambda db, rows: db.execute(f"SELECT {texts} FROM {rows}").fetchone()):
+            for column, part in zip(columns, parts, strict=True):
+                part.append(np.full(count, -1) if column == "NULL" else integers(found.pop(0)))
+        return [np.concatenate(parts.pop(0)) for _ in columns]
 
     def string(self, number: int) -> bytes:
-        if number < 0:
-            return self._texts.get(-number, b"")
         found = self.rows("StringIds", "SELECT value FROM StringIds WHERE id = ?", number)
         return bytes(found[0][0]) if found else b""
 
-    def notes(self, topic: str) -> dict[bytes, bytes]:
-        """What the bridge left as registered strings."""
-        query = "SELECT value FROM StringIds WHERE value LIKE ?"
-        parts = [note.split(b"\x1f", 2) for (note,) in self.rows("StringIds", query, f"nvtxbridge.{topic}\x1f%")]
-        return {part[1]: part[2] for part in parts if len(part) == 3}
+    def strings(self, numbers: Integers) -> dict[int, str]:
+        return {number: decode(self.string(number)) for number in distinct(numbers)[0].tolist()}
 
-    def read_names(self) -> tuple[dict[tuple[int, int], str], bool]:
-        """The bridge's categories by process and number, and whether any range has plain text."""
-        query = f"""SELECT DISTINCT eventType = {CATEGORY_NAME}, text,
-                           CASE WHEN eventType = {CATEGORY_NAME} THEN globalTid >> {THREAD_BITS} END, category
-                    FROM NVTX_EVENTS WHERE text IS NOT NULL AND eventType IN (?, ?, ?, ?)"""
-        named = {}
-        texts: dict[bytes, None] = {}
-        for is_category, text, process, category in self.rows(
-            "NVTX_EVENTS", query, CATEGORY_NAME, MARK, PUSH_POP, START_END
-        ):
-            if not is_category:
-                texts[text] = None
-            elif categories.RANK <= (category or 0) < categories.FIRST + categories.COUNT:
-                named[process, category] = decode(text)
-        self._texts = dict(enumerate(texts, 1))
-        self._database.execute("CREATE TEMP TABLE plain (text TEXT PRIMARY KEY, id INTEGER) WITHOUT ROWID")
-        self._database.executemany("INSERT INTO plain VALUES (CAST(?2 AS TEXT), ?1)", self._texts.items())
-        return named, bool(texts)
+    def notes(self) -> dict[str, dict[bytes, bytes]]:
+        """What the bridge left as registered strings, by topic and key."""
+        found: dict[str, dict[bytes, bytes]] = collections.defaultdict(dict)
+        for (note,) in self.rows("StringIds", "SELECT value FROM StringIds WHERE value GLOB 'nvtxbridge.*'"):
+            if len(parts := note.removeprefix(b"nvtxbridge.").split(b"\x1f", 2)) == 3:
+                found[decode(parts[0])][parts[1]] = parts[2]
+        return found
 
-    def ranges_by_thread(self, from_bridge: bool, has_plain_text: bool) -> dict[int, list[Intervals]]:
-        """A range that was still open when the capture ended has an end before its start."""
-        plain = "-(SELECT id FROM plain WHERE plain.text = NVTX_EVENTS.text), " if has_plain_text else ""
-        category = f"(category - {categories.FIRST}) * 4" if from_bridge else "0"
-        flags = f"CASE eventType WHEN {PUSH_POP} THEN 0 WHEN {MARK} THEN {IS_MARK} ELSE {IS_SPAN} END"
-        code = f"coalesce(textId, {plain}-{len(self._texts) + 1}) * {1 << CODE_BITS} + {category} + {flags}"
-        ours = f"category BETWEEN {categories.FIRST} AND {categories.FIRST + categories.COUNT - 1}"
-        where = (
-            f"{ours if from_bridge else 'coalesce(domainId, 0) = 0'} AND eventType IN ({PUSH_POP}, {MARK}, {START_END})"
-        )
-        # Thread ids have 15 digits, and their differences few.
-        base = sum(
-            int(first or 0) for (first,) in self.rows("NVTX_EVENTS", "SELECT globalTid FROM NVTX_EVENTS LIMIT 1")
-        )
-        columns = [
-            "start",
-            f'coalesce(max("end" - start, 0), -(eventType != {MARK}))',
-            code,
-            "coalesce(uint64Value, 0)",
-            f"coalesce(globalTid, 0) - {base}",
-        ]
-        threads: dict[int, list[Intervals]] = {}
-        for start, duration, codes, payload, thread in self._batches("NVTX_EVENTS", columns, where):
-            batch = Intervals(start, start + duration, codes, payload if from_bridge else payload * 0)
-            order = np.argsort(thread, kind="stable")
-            for rows in np.split(order, np.flatnonzero(np.diff(thread[order])) + 1):
-                threads.setdefault(base + int(thread[rows[0]]), []).append(batch.pick(rows))
-        return threads
+    def work(self) -> tuple[Work, dict[int, Symbol]]:
+        """All of the GPU's work, and the kernels' symbols by number."""
+        parts, symbols = [], {}
+        for sort, table in enumerate(_WORK_TABLES):
+            forms = ["mangledName", "demangledName", "shortName"]
+            # The fullest form that this export has tells kernels apart.
+            fullest = [form for form in forms if not self._lacks(table, form)][:1] if sort == KERNEL else []
+            names = ["start", "end", "globalPid", "correlationId", "deviceId", "streamId", *(fullest or ["copyKind"])]
+            start, *columns = self._columns(table, *names, "bytes", "graphNodeId")
+            part = Work(np.full(len(start), sort), start, *columns)
+            parts.append(part._replace(process=part.process >> THREAD_BITS, bytes=np.maximum(part.bytes, 0)))
+            for form in fullest:
+                query = f"SELECT {form}, {', '.join(self.optional(table, *forms))} FROM {table} GROUP BY 1"
+                symbols = {number: Symbol(*map(self.string, ids)) for number, *ids in self.rows(table, query)}
+        return joined(parts), symbols
 
-    def gpu_work(self) -> dict[str, GpuWork]:
-        common = ["start", '"end"', f"globalPid >> {THREAD_BITS}", "correlationId", "deviceId", "streamId"]
-        return {
-            category: GpuWork(*self._columns(table, [*common, symbol, size]))
-            for category, (table, symbol, size) in _GPU_TABLES.items()
-            if table in self._tables
-        }
+    def _lacks(self, table: str, column: str) -> bool:
+        (name,) = self.optional(table, column)
+        return name == "NULL" or bool(self.rows(table, f"SELECT 1 FROM {table} WHERE {name} IS NULL LIMIT 1"))
 
-    def api_calls(self) -> list[Integers]:
-        """The start, thread and correlation id of each call into CUDA."""
-        return self._columns("CUPTI_ACTIVITY_KIND_RUNTIME", ["start", "globalTid", "correlationId"])
+    def directions(self) -> dict[int, str]:
+        found = self.rows("ENUM_CUDA_MEMCPY_OPER", "SELECT id, label FROM ENUM_CUDA_MEMCPY_OPER")
+        return {number: decode(label) for number, label in found}
 
-    def symbols(self, category: str, numbers: Integers) -> dict[int, str]:
-        if category == "kernel":
-            return {number: decode(self.string(number)) for number in np.unique(numbers).tolist()}
-        copies = self.rows("ENUM_CUDA_MEMCPY_OPER", "SELECT id, label FROM ENUM_CUDA_MEMCPY_OPER")
-        return {number: f"copy {decode(label)}" for number, label in copies if category == "copy"}
+    def _calls(self, table: str) -> Calls:
+        return Calls(*self._columns(table, "start", "end", "globalTid", "correlationId", "nameId", "returnValue"))
+
+    def cuda_calls(self) -> Calls:
+        return self._calls(_API)
+
+    def mpi_calls(self) -> Calls | None:
+        return None if self._tables.isdisjoint(_MPI_TABLES) else joined(list(map(self._calls, _MPI_TABLES)))
+
+    def graph_nodes(self) -> Nodes:
+        names = ("start", "globalTid", "graphNodeId", "originalGraphNodeId")
+        return Nodes(*self._columns("CUDA_GRAPH_NODE_EVENTS", *names))
 
     def samples(self) -> dict[int, list[Samples]]:
         """NVTX counters, by process."""
@@ -169,29 +195,37 @@ class Export:
         found: dict[int, list[Samples]] = {}
         with contextlib.suppress(sqlite3.OperationalError):  # older exports lay these tables out differently
             for process, name, times, values in self.rows("GENERIC_EVENT_DATA", query):
-                columns = np.fromstring(times, np.int64, sep=","), np.fromstring(values, np.float64, sep=",")
+                columns = integers(times), np.fromstring(values, np.float64, sep=",")
                 found.setdefault(process, []).append(Samples(decode(self.string(name)), *columns))
         return found
+
+    def diagnostics(self) -> list[tuple[int | None, str]]:
+        """nsys's own messages, each with its process."""
+        query = f"SELECT DISTINCT globalPid >> {THREAD_BITS}, text FROM DIAGNOSTIC_EVENT"
+        return [(process, decode(text)) for process, text in self.rows("DIAGNOSTIC_EVENT", query)]
+
+    def began_late(self) -> bool:
+        """Whether the program ran before the collection began, as with a capture range."""
+        return bool(self.rows("DIAGNOSTIC_EVENT", "SELECT 1 FROM DIAGNOSTIC_EVENT WHERE timestamp < 0 LIMIT 1"))
 
     def origin_ns(self) -> int:
         table = "TARGET_INFO_SESSION_START_TIME"
         return next((int(time or 0) for (time,) in self.rows(table, f"SELECT utcEpochNs FROM {table}")), 0)
 
-    def program(self, process: int) -> str:
-        names = self.rows("PROCESSES", "SELECT name FROM PROCESSES WHERE globalPid = ?", process << THREAD_BITS)
-        return next((re.sub(".*/", "", decode(name)) for (name,) in names if name), "")
+    def session(self) -> tuple[int, int]:
+        """When the collection began by the system's clock, and how long it took. Zeros if the export does not say."""
+        query = "SELECT ifnull(startTime, 0), ifnull(duration, 0) FROM ANALYSIS_DETAILS"
+        return next(iter(self.rows("ANALYSIS_DETAILS", query)), (0, 0))
 
-
-def _connect(file: Path) -> "contextlib.closing[sqlite3.Connection]":
-    # immutable: no lock and no journal, so that a read-only folder serves too.
-    address = f"{file.resolve().as_uri()}?mode=ro&immutable=1"
-    return contextlib.closing(sqlite3.connect(address, uri=True, check_same_thread=False))
+    def programs(self) -> dict[int, str]:
+        query = f"SELECT globalPid >> {THREAD_BITS}, name FROM PROCESSES WHERE name != '' ORDER BY rowid DESC"
+        return {process: re.sub(".*/", "", decode(name)) for process, name in self.rows("PROCESSES", query)}
 
 
 def is_other_database(file: Path) -> bool:
     """False for a damaged one, which may have been an export."""
     with contextlib.suppress(sqlite3.Error), _connect(file) as database:
-        return not Export(database).is_from_nsys
+        return not Export(file, database).is_from_nsys
     return False
 
 
@@ -199,7 +233,7 @@ def is_other_database(file: Path) -> bool:
 def opened(file: Path, shown_as: Path) -> Iterator[Export]:
     try:
         with _connect(file) as database:
-            export = Export(database)
+            export = Export(file, database)
             export.check(shown_as)
             yield export
     except (sqlite3.Error, ValueError, TypeError) as error:

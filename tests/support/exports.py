@@ -1,0 +1,101 @@
+"""Writes small nsys exports, for timings and faults that a real run cannot be made to have."""
+
+import contextlib
+import itertools
+import sqlite3
+from pathlib import Path
+
+from nvtxbridge._kinds import KINDS
+from nvtxbridge.report import load
+
+_WORK = "start, end, globalPid, correlationId, deviceId, streamId"
+_TABLES = {
+    "StringIds": "id INTEGER PRIMARY KEY, value",
+    "NVTX_EVENTS": "start, end, eventType, category, text, globalTid, endGlobalTid, textId, domainId, uint64Value",
+    "CUPTI_ACTIVITY_KIND_RUNTIME": "start, end, globalTid, correlationId, nameId, returnValue",
+    "CUPTI_ACTIVITY_KIND_KERNEL": f"{_WORK}, mangledName, demangledName, shortName, graphNodeId",
+    "CUPTI_ACTIVITY_KIND_MEMCPY": f"{_WORK}, copyKind, bytes",
+    "CUDA_GRAPH_NODE_EVENTS": "start, globalTid, graphNodeId, originalGraphNodeId",
+    "ENUM_CUDA_MEMCPY_OPER": "id, label",
+}
+PROCESS = 7 << 24
+FIRST_CATEGORY = 0x4E42000
+
+
+class Export:
+    def __init__(self):
+        self.rows = {table: [] for table in _TABLES}
+        self.rows["ENUM_CUDA_MEMCPY_OPER"] += [(1, "Host-to-Device"), (2, "Device-to-Host")]
+        self._strings, self._domains, self._correlations = {}, {"": 0}, itertools.count(1)
+
+    def string(self, text):
+        return self._strings.setdefault(text, len(self._strings) + 1)
+
+    def range(self, name, start, end, kind=None, domain="", thread=1, span=False, ends_on=None):
+        """With a kind it is the bridge's. Others have plain text."""
+        domain = "nvtxbridge" if kind else domain
+        if domain not in self._domains:
+            self._domains[domain] = len(self._domains)
+            self.rows["NVTX_EVENTS"].append(
+                (0, None, 75, None, domain, PROCESS, None, None, self._domains[domain], None)
+            )
+        category, text, text_id = (
+            (FIRST_CATEGORY + KINDS[kind].number, None, self.string(name)) if kind else (None, name, None)
+        )
+        threads = (PROCESS + thread, ends_on and PROCESS + ends_on)
+        row = (start, end, 60 if span else 59, category, text, *threads, text_id, self._domains[domain], None)
+        self.rows["NVTX_EVENTS"].append(row)
+
+    def call(self, name, time, thread=1, status=0, length=1):
+        row = (
+            time,
+            time + length,
+            PROCESS + thread,
+            correlation := next(self._correlations),
+            self.string(name),
+            status,
+        )
+        self.rows["CUPTI_ACTIVITY_KIND_RUNTIME"].append(row)
+        return correlation
+
+    def _run(self, symbol, start, ns, correlation, node=None, device=0, stream=1):
+        row = (start, start + ns, PROCESS, correlation, device, stream, *[self.string(symbol)] * 3, node)
+        self.rows["CUPTI_ACTIVITY_KIND_KERNEL"].append(row)
+
+    def kernel(self, symbol, launched, ns, thread=1, start=None, **place):
+        self._run(
+            symbol, launched if start is None else start, ns, self.call("cudaLaunchKernel", launched, thread), **place
+        )
+
+    def copy(self, launched, ns, size, direction=1):
+        row = (launched, launched + ns, PROCESS, self.call("cudaMemcpy", launched), 0, 1, direction, size)
+        self.rows["CUPTI_ACTIVITY_KIND_MEMCPY"].append(row)
+
+    def capture(self, graph, *times):
+        self.rows["CUDA_GRAPH_NODE_EVENTS"] += [
+            (time, PROCESS + 1, graph << 32 | place, None) for place, time in enumerate(times)
+        ]
+
+    def instantiate(self, executable, graph, size, time):
+        self.call("cudaGraphInstantiate_v12000", time)
+        self.rows["CUDA_GRAPH_NODE_EVENTS"] += [
+            (time, PROCESS + 1, executable << 32 | place, graph << 32 | place) for place in range(size)
+        ]
+
+    def replay(self, executable, time, *symbols, ns=10):
+        correlation = self.call("cudaGraphLaunch_v10000", time)
+        for place, symbol in enumerate(symbols):
+            self._run(symbol, time + place * ns, ns, correlation, executable << 32 | place)
+
+    def write(self, file="made.sqlite"):
+        Path(file).unlink(missing_ok=True)
+        self.rows["StringIds"] = [(number, text) for text, number in self._strings.items()]
+        with contextlib.closing(sqlite3.connect(file)) as database, database:
+            for table, rows in self.rows.items():
+                if rows:  # as nsys does
+                    database.execute(f"CREATE TABLE {table} ({_TABLES[table]})")
+                    database.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+        return Path(file)
+
+    def load(self, **options):
+        return load(self.write(), **options)
