@@ -3,7 +3,7 @@ import os
 
 from nvtxbridge._messages import Error, warn
 from nvtxbridge.cli import common
-from nvtxbridge.report import loading
+from nvtxbridge.report import inputs
 from nvtxbridge.report.writers import FORMATS, rows, write
 
 _SUFFIX_FORMATS = {".json": "json", ".csv": "csv", ".html": "html"}
@@ -31,7 +31,7 @@ def run(options: argparse.Namespace) -> int:
     for name in given:
         if name not in FORMATS[chosen]:
             raise Error(f"--{name.replace('_', '-')} does not apply to --format {chosen}")
-    if options.output and loading.is_profile(options.output):
+    if options.output and inputs.is_profile(options.output):
         raise Error(f"{options.output} is a profile, and is not overwritten; choose another -o")
     if options.output and options.merge and os.path.realpath(options.output) == os.path.realpath(options.merge):
         raise Error(f"{options.output} is the trace to merge, and is not overwritten; choose another -o")

@@ -1,136 +1,131 @@
-"""Turns files and folders into one report. Files are told apart by their content."""
+"""Turns files and folders into one report."""
 
-import functools
 import os
-import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from nvtxbridge import _environment
 from nvtxbridge._messages import Error
 from nvtxbridge.report import runs
+from nvtxbridge.report.analysis import folding
+from nvtxbridge.report.inputs import Inputs, why_unreadable
 from nvtxbridge.report.model.builder import Builder
+from nvtxbridge.report.model.process import Process, Since, Source
 from nvtxbridge.report.model.report import Report
-from nvtxbridge.report.model.process import Process
-from nvtxbridge.report.readers import ncu, recording
+from nvtxbridge.report.model.summary import SPLITS
+from nvtxbridge.report.readers import recording
 
-Reader = Callable[[Path], Iterator[Process]]
 Progress = Callable[[int, int], None]
+_MOST_LEFT_OUT = 5
 
 
-def _read_nsys(file: Path, is_export: bool) -> Iterator[Process]:
-    from nvtxbridge.report.readers import nsys  # late: NumPy takes longer to import than a recording to read
-
-    return nsys.read_sqlite(file) if is_export else nsys.read_report(file)
-
-
-def _is_other_database(file: Path) -> bool:
-    from nvtxbridge.report.readers import nsys_tables
-
-    return nsys_tables.is_other_database(file)
+def parse_since(text: str) -> Since:
+    name, _, number = text.rpartition(":")
+    if not (name and number.isdecimal() and int(number) >= 1):
+        raise Error(f"--from takes NAME:N with N from 1 up, such as step:2, and not {text}")
+    return Since(name, int(number))
 
 
-_read_export = functools.partial(_read_nsys, is_export=True)
-_READERS: dict[bytes, Reader] = {
-    recording.MAGIC: recording.read,
-    b"SQLite format 3\0": _read_export,
-    b"NVIDIA Tegra Profiler Report": functools.partial(_read_nsys, is_export=False),
-    b"NVR\0": ncu.read,
-}
-_SUFFIXES = (recording.SUFFIX, ".nsys-rep", ".ncu-rep")
+def _read(file: Path, sort: str | None, since: Since | None) -> Iterator[Process]:
+    # The imports are late, since NumPy takes longer to import than a recording to read.
+    if sort == "recording" and not since:
+        return recording.read(file)
+    if sort == "recording":
+        from nvtxbridge.report.readers import recount
+
+        assert since
+        return (recount.since(process, since) for process in recording.read(file))
+    if sort == "ncu":
+        from nvtxbridge.report.readers import ncu
+
+        return ncu.read(file, since)
+    if sort:
+        from nvtxbridge.report.readers import nsys
+
+        return (nsys.read_sqlite if sort == "export" else nsys.read_report)(file, since)
+    raise Error(why_unreadable(file))
 
 
-def _reader_for(file: Path) -> Reader | None:
-    with file.open("rb") as opened:
-        start = opened.read(32)
-    return next((reader for magic, reader in _READERS.items() if start.startswith(magic)), None)
+class _Loading:
+    def __init__(self, inputs: Inputs, by: str, since: Since | None) -> None:
+        self._inputs, self._since = inputs, since
+        self._builder = Builder(by)
+        self._notes = list(inputs.notes)
+        self._faults: list[Error] = []
+        self._sources: list[Source] = []
+        self._read_any = False
+
+    def add(self, files: list[Path]) -> None:
+        """Reads the first whole one of a profile's files."""
+        faults: list[Error] = []
+        for file in files:
+            try:  # all of a file's processes or none
+                processes = list(_read(file, self._inputs.sorts[file], self._since))
+            except Error as error:
+                faults.append(error)
+                continue
+            self._notes += (f"{fault}. Read {file} instead." for fault in faults)
+            self._read_any = True
+            for process in processes:
+                runs.split_off_repeat(process.source)
+                self._sources.append(process.source)
+                self._builder.add(process)
+            return
+        self._faults.append(faults[-1])
+
+    def _losses(self) -> Iterator[str]:
+        yield from (f"Left out: {fault}." for fault in self._faults[:_MOST_LEFT_OUT])
+        if self._faults[_MOST_LEFT_OUT:]:
+            yield f"Left out: {len(self._faults) - _MOST_LEFT_OUT} more files that cannot be read."
+        planned, found = max(self._inputs.repeats.values(), default=1), {source.repeat for source in self._sources}
+        if len(found) < planned > 1:
+            yield f"Only {len(found)} of the run's {planned} repeats left a profile."
+
+    def _note_since(self, since: Since) -> None:
+        found = [source.since_found or 0 for source in self._sources]
+        if max(found, default=0) < since.number:
+            has = f"has only {max(found)} of" if any(found) else "has no range called"
+            raise Error(f"--from {since.name}:{since.number}: the run {has} {since.name}")
+        note = f"Only what began with or after call {since.number} of {since.name} is counted."
+        if short := sum(count < since.number for count in found):
+            note += f" {short} of {len(found)} processes never got that far, and are left out."
+        self._notes.append(note)
+
+    def finish(self, fold: bool) -> Report:
+        if self._faults and not self._read_any:
+            raise self._faults[0]
+        if self._since:
+            self._note_since(self._since)
+        return self._builder.finish(self._notes, list(self._losses()), folding.families if fold else None)
 
 
-def is_profile(path: str) -> bool:
-    return os.path.isfile(path) and _reader_for(Path(path)) is not None
-
-
-def _unreadable(file: Path) -> str:
-    if file.stat().st_size == 0:
-        return f"{file} is empty"
-    if file.suffix == ".qdstrm":
-        return f"{file} is nsys's raw stream, which only that version's QdstrmImporter turns into a report"
-    return f"{file} is neither a recording nor a report of Nsight Systems or Nsight Compute"
-
-
-def _is_duplicate(file: Path, readers: dict[Path, Reader]) -> bool:
-    """A report and its export are one profile. The export is quicker to read, unless it is out of date."""
-    report, export = file.with_suffix(".nsys-rep"), file.with_suffix(".sqlite")
-    if file not in (report, export) or report not in readers or export not in readers:
-        return False
-    return file == (report if export.stat().st_mtime >= report.stat().st_mtime else export)
-
-
-def _usable(files: Iterable[Path], notes: list[str]) -> Iterator[tuple[Path, Reader]]:
-    """A folder may hold other things, and files of processes that died as they made them."""
-    for file in filter(Path.is_file, files):
-        reader = _reader_for(file)
-        if reader is recording.read and file.stat().st_size < recording.HEADER_BYTES:
-            notes.append(f"Left out: {file} is cut off inside its header.")
-        elif reader and not (reader is _read_export and _is_other_database(file)):
-            yield file, reader
-        elif not reader and file.suffix in (*_SUFFIXES, ".sqlite", ".qdstrm"):
-            notes.append(f"Left out: {_unreadable(file)}.")
-
-
-def _inputs_in(folder: Path, run: str | None, notes: list[str]) -> dict[Path, Reader]:
-    # Where the run's id is in its files' names, other runs' files need not even be readable.
-    named = list(folder.glob(f"*{run}*")) if run and re.fullmatch(_environment.RUN_ID_PATTERN, run) else []
-    files = sorted(named or folder.iterdir())
-    stamps = [file for file in files if file.suffix == runs.STAMP_SUFFIX]
-    found = runs.Runs(folder, stamps)
-    files += (file for job in found.job_folders if job.is_dir() for file in sorted(job.iterdir()))
-    readers = dict(_usable(files, notes))
-    if not readers and not stamps:
-        raise Error(f"{folder} holds no recording and no Nsight report" + "".join(f". {note}" for note in notes))
-    for file, reader in readers.items():
-        found.add(file, reader is recording.read)
-    return {file: readers[file] for file in found.choose(readers, run, notes)}
-
-
-def _inputs(paths: list[Path], run: str | None, notes: list[str]) -> dict[Path, Reader]:
-    if run not in (None, "all") and not any(map(Path.is_dir, paths)):
-        raise Error(f"cannot pick the run {run}: that needs a folder")
-    readers: dict[Path, Reader] = {}
-    for given in paths:
-        # As the profilers' -o takes it, without the suffix.
-        path = next(filter(Path.exists, (Path(f"{given}{suffix}") for suffix in ("", *_SUFFIXES))), given)
-        if path.is_dir():
-            readers |= _inputs_in(path, run, notes)
-        elif path.exists() and not path.is_file():
-            raise Error(f"{path} is not a regular file")
-        elif reader := _reader_for(path):
-            readers[path] = reader
-        else:
-            raise Error(_unreadable(path))
-    once = {file.resolve(): file for file in readers if not _is_duplicate(file, readers)}
-    return {file: readers[file] for file in once.values()}
-
-
-def load(*paths: str | os.PathLike[str], run: str | None = None, progress: Progress | None = None) -> Report:
-    """Read recordings, `.nsys-rep`, `.sqlite` and `.ncu-rep` files, and folders of them.
+def load(
+    *paths: str | os.PathLike[str],
+    run: str | None = None,
+    progress: Progress | None = None,
+    by: str = "name",
+    since: str | None = None,
+    fold: bool = False,
+) -> Report:
+    """Read recordings, `.nsys-rep`, `.sqlite`, `.ncu-rep` and `.ncu-repz` files, and folders of them.
 
     Of a folder with several runs' recordings, the newest run is read, or the one that `run` names, or "all".
-    `progress(done, total)` is called as files are read. Raises nvtxbridge.Error for a file that cannot be read.
+    `by`, `since` and `fold` mean what --by, --from and --fold mean. `progress(done, total)` is called as files are
+    read. A file that cannot be read is named in `Report.losses`; if that leaves none, it raises nvtxbridge.Error.
     """
     if not paths:
         raise TypeError("load() needs a path")
     if "" in paths:  # as from a shell variable that is not set; Path would make it the current folder
         raise Error("a path is empty")
-    notes: list[str] = []
-    builder = Builder()
+    if by not in SPLITS:
+        raise Error(f"cannot split the rows by {by}; use one of {', '.join(SPLITS)}")
+    start = None if since is None else parse_since(since)
     try:
-        readers = _inputs([Path(path) for path in paths], run, notes)
-        for done, (file, reader) in enumerate(readers.items()):
+        inputs = Inputs([Path(path) for path in paths], run)
+        loading, profiles = _Loading(inputs, by, start), inputs.profiles()
+        for done, files in enumerate(profiles):
             if progress:
-                progress(done, len(readers))
-            for process in reader(file):
-                builder.add(process)
+                progress(done, len(profiles))
+            loading.add(files)
     except OSError as error:
         raise Error(f"cannot read {error.filename or 'the input'}: {error.strerror or error}") from error
-    return builder.finish(notes)
+    return loading.finish(fold)

@@ -1,15 +1,15 @@
 """Adds processes up into a report."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model import notes as says
-from nvtxbridge.report.model.keys import OUTSIDE, UNNAMED
+from nvtxbridge.report.model.keys import OUTSIDE, UNNAMED, Key
 from nvtxbridge.report.model.paths import MergedPath
 from nvtxbridge.report.model.process import Counter, Process, Source
 from nvtxbridge.report.model.report import Names, Report
-from nvtxbridge.report.model.summary import summarize
+from nvtxbridge.report.model.summary import renamed
 
 _MOST_UNSETTLED = 1 << 15
 
@@ -80,12 +80,13 @@ class Builder:
             path.settle(keep_ranks)
         self._unsettled = 0
 
-    def finish(self, notes: Sequence[str] = (), losses: Sequence[str] = ()) -> Report:
+    def finish(self, notes: Sequence[str] = (), losses: Sequence[str] = (), families: Callable[[Report], dict[Key, Key]] | None = None) -> Report:
+        """`families` gives the names under which to fold rows."""
         ranks = sorted({source.rank for source in self._sources if source.rank is not None})
         missing = sorted(set(range(max((source.ranks for source in self._sources), default=0))) - set(ranks))
         self._settle(keep_ranks=len(ranks) > 1)
         losses = [*losses, *says.with_files(self._losses)]
-        report = summarize(
+        report = (
             Report(
                 notes=[*losses, *notes, *says.with_files(self._notes), *says.on_inputs(self._sources, missing)],
                 losses=losses,
@@ -101,6 +102,7 @@ class Builder:
                 names=self._names,
             )
         )
+        report = renamed(report, families(report) if families else {})
         if not report.has_gpu_times and any(row.kind in KERNEL_KINDS for row in report.rows):
             report.notes += says.on_launch_times(self._sources)
         return report

@@ -113,8 +113,7 @@ def by_cost(row: Row) -> tuple[int, int, str]:
     return -row.device_ns, -(row.total_ns or 0), row.name
 
 
-def summarize(report: Report) -> Report:
-    """The report with its rows, kernels and balance made anew from its paths."""
+def _summarize(report: Report) -> Report:
     summary = _Summary(report)
     rows = sorted(summary.rows(), key=by_cost)
     notes = [note for note in report.notes if not note.endswith(_RECURSIVE)]
@@ -131,7 +130,9 @@ def summarize(report: Report) -> Report:
 
 
 def renamed(report: Report, folded: dict[Key, Key]) -> Report:
-    """A report in which the rows of these keys are merged under new ones."""
+    """The report with its rows made anew, and those of these keys merged under new ones."""
+    if not folded:
+        return _summarize(report)
     old = report.names
     names = Names(old.labels, dict(old.frameworks), {}, old.folded | folded)
     for key, family in folded.items():
@@ -140,4 +141,8 @@ def renamed(report: Report, folded: dict[Key, Key]) -> Report:
     for key, metrics in old.weighted_metrics.items():
         names.add_metrics(folded.get(key, key), metrics)
     repeats = [renamed(repeat, folded) for repeat in report.repeats]
-    return summarize(dataclasses.replace(report, names=names, repeats=repeats))
+    notes = report.notes
+    if members := {path.key for path in report.paths} & folded.keys():
+        shown = sorted({folded[key].name for key in members})
+        notes = [*notes, f"{len(members)} numbered labels are folded, as in `{shown[0]}`; --no-fold keeps them apart."]
+    return _summarize(dataclasses.replace(report, names=names, repeats=repeats, notes=notes))

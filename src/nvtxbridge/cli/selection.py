@@ -1,0 +1,28 @@
+"""The options with which `report` and `diff` choose what counts."""
+
+import argparse
+
+from nvtxbridge._kinds import KERNEL_KINDS, KINDS
+from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, TRANSFER
+
+_GROUPS = {
+    **{name: {name} for name, kind in KINDS.items() if kind.shape != "counter"},
+    "kernel": {*KERNEL_KINDS, SYMBOL},
+    "copy": {"copy", TRANSFER},
+    SYMBOL: {SYMBOL, TRANSFER},
+    OUTSIDE.kind: {OUTSIDE.kind},
+}
+
+
+def _kinds(text: str) -> set[str]:
+    names = [name.strip() for name in text.split(",")]
+    if unknown := [name for name in names if name not in _GROUPS]:
+        raise argparse.ArgumentTypeError(f"there is no kind {unknown[0]!r}; use any of {', '.join(_GROUPS)}")
+    return set().union(*(_GROUPS[name] for name in names))
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--kind", dest="kinds", metavar="LIST", type=_kinds, help="only these kinds; `kernel` is every sort of kernel")
+    add("--from", dest="since", metavar="NAME:N", help="only what began with or after the Nth range of that name")
+    add("--fold", action=argparse.BooleanOptionalAction, help="merge labels that differ only in a running number")
