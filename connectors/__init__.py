@@ -15,7 +15,7 @@ class BuiltIn:
         self.name, self.modules, self.aliases = name, modules, aliases
 
     def attach(self, bridge: nvtxbridge.Bridge) -> None:
-        importlib.import_module(f"{__name__}.{self.name.replace('.', '_')}").attach(bridge)
+        importlib.import_module(f"{__name__}.{self.name.replace('.', '_').replace('-', '_')}").attach(bridge)
 
 
 BUILT_IN = (
@@ -25,6 +25,7 @@ BUILT_IN = (
     # Any package may hold Kokkos, and some start it on import, so there is no module to wait for.
     BuiltIn("kokkos", ()),
     BuiltIn("numba", ("numba",)),
+    BuiltIn("numba-cuda-mlir", ("numba_cuda_mlir",)),
     BuiltIn("sycl", ("dpctl",), aliases=("dpctl", "dpnp")),
     BuiltIn("torch", ("torch",)),
     BuiltIn("triton", ("triton",)),

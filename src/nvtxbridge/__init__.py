@@ -29,3 +29,17 @@ else:
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
+
+
+def load_ipython_extension(shell: object) -> None:
+    """IPython calls this for `%load_ext nvtxbridge`."""
+    from nvtxbridge import _magic
+
+    _magic.load(shell)
+
+
+def unload_ipython_extension(shell: object) -> None:
+    """IPython calls this for `%unload_ext nvtxbridge`."""
+    from nvtxbridge import _magic
+
+    _magic.unload(shell)

@@ -1,5 +1,6 @@
 """The public names, which the package loads from here at their first use."""
 
+from nvtxbridge import _isolated, _native
 from nvtxbridge._bridge import Bridge as Bridge
 from nvtxbridge._connector import Connector as Connector
 from nvtxbridge._connector import hookimpl as hookimpl
@@ -10,3 +11,6 @@ from nvtxbridge._messages import Error as Error
 from nvtxbridge._profile import profile as profile
 from nvtxbridge._region import mark as mark
 from nvtxbridge._region import region as region
+
+if _native.missing and _isolated.lender:  # the launcher was asked for ranges, and region() would give none
+    _native.warn_of_missing()

@@ -10,8 +10,9 @@ from __future__ import annotations
 import atexit
 import importlib
 import os
+import sys
 
-from nvtxbridge import _imports, _plugins
+from nvtxbridge import _imports, _plugins, _workers
 from nvtxbridge._messages import Error, describe, is_from_signal_handler, warn
 from nvtxbridge.connectors import BUILT_IN, BuiltIn
 
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 _attached: dict[str, Bridge] = {}
 _waiting: dict[str, list[Callable[[], None]]] = {}
 _postponed: dict[str, Connector | BuiltIn] = {}
-_configured: dict[str, str] = {}
+_configured: dict[str, str | None] = {}
 _follows_imports = False
 _rename_hooks = 0
 
@@ -52,6 +53,11 @@ def _use_rename_hooks(count: int) -> None:
 
 def modules_of(connector: Connector | BuiltIn) -> tuple[str, ...]:
     return (connector.modules,) if isinstance(connector.modules, str) else tuple(connector.modules)
+
+
+def unattached() -> list[str]:
+    """The built-in connectors whose frameworks the program uses unmarked."""
+    return [row.name for row in BUILT_IN if row.name not in _attached and any(map(sys.modules.get, row.modules))]
 
 
 def _import_framework(connector: Connector | BuiltIn) -> None:
@@ -121,6 +127,7 @@ def start_under_launcher() -> None:
     """As `install()`, but the library is loaded only when a framework or a plugin needs it."""
     global _follows_imports
     _follows_imports = True
+    _workers.follow()
     known = connectors()
     # Kokkos will load the library by itself, so its connector matters only to install() and uninstall().
     if isinstance(known["kokkos"], BuiltIn) and "libnvtxbridge.so" in os.environ.get("KOKKOS_TOOLS_LIBS", ""):
@@ -138,6 +145,16 @@ def _spell(value: object) -> str:
     if isinstance(value, (list, tuple, set, frozenset)):
         return ",".join(map(str, value))
     return "" if value is None else str(getattr(value, "pattern", value))
+
+
+def configure(name: str, value: str | None) -> str | None:
+    """Returns the value that this replaces. None stands for the environment's."""
+    from nvtxbridge import _native
+
+    before, _configured[name] = _configured.get(name), value
+    if value != before:
+        _native.configure(name, value)
+    return before
 
 
 def install(*connector_names: str, **settings: object) -> tuple[str, ...]:
@@ -163,9 +180,8 @@ def install(*connector_names: str, **settings: object) -> tuple[str, ...]:
             raise TypeError(f"unknown setting {name!r}; the known ones are {', '.join(setting_names)}")
 
     for name, value in settings.items():
-        if _configured.get(name) != _spell(value):
-            _configured[name] = _spell(value)
-            _native.configure(name, _configured[name])
+        configure(name, _spell(value))
+    _workers.follow()
     _use_rename_hooks(_plugins.count_rename_hooks())
     _attach_postponed()
     for name in connector_names:
@@ -180,8 +196,6 @@ def install(*connector_names: str, **settings: object) -> tuple[str, ...]:
 def uninstall() -> None:
     """Undo `install()`: every wrapper, hook and setting. Calls in flight finish, and close their ranges."""
     global _follows_imports
-    from nvtxbridge import _native
-
     _follows_imports = False
     _attach_postponed()  # detaching Kokkos is what mutes it
     while _waiting:
@@ -189,8 +203,9 @@ def uninstall() -> None:
             cancel()
     while _attached:
         _attached.popitem()[1]._detach()
-    while _configured:
-        _native.configure(_configured.popitem()[0], None)
+    for name in list(_configured):
+        configure(name, None)
+    _workers.stop_following()
     _use_rename_hooks(0)
 
 

@@ -57,6 +57,19 @@ class _Finder:
 _finder = _Finder()
 
 
+def note_loss(text: str) -> None:
+    """For a Python that cannot load the binding. The library itself suits any Python, and tells the report."""
+    import contextlib
+
+    with contextlib.suppress(ImportError, OSError, StopIteration):
+        import ctypes
+
+        path = next(filter(os.path.exists, (f"{folder}/nvtxbridge/lib/libnvtxbridge.so" for folder in lender)))
+        library = ctypes.CDLL(path)
+        library.nvtxbridge_start()
+        library.nvtxbridge_note_loss(os.fsencode(text), False)
+
+
 def _source() -> str:
     """What the launcher was installed from, as pip takes it."""
     import json

@@ -30,8 +30,9 @@ class _Missing:
 def _why_missing(error: ImportError) -> str:
     if not _isolated.lender:
         return f"libnvtxbridge.so is missing ({error}); it needs Linux, and gcc and g++ at install time"
+    cause = "it was built for another Python" if error.name == "nvtxbridge._calls" else error
     return (
-        f"{sys.executable} has no nvtxbridge, and cannot load the launcher's, which was built for another Python. "
+        f"{sys.executable} has no nvtxbridge and cannot load the launcher's ({cause}). "
         f"Run: {_isolated.install_command()}"
     )
 
@@ -41,6 +42,8 @@ def warn_of_missing() -> None:
     if not _has_warned:
         _has_warned = True
         warn(f"no launch is marked: {missing}")
+        if _isolated.lender:
+            _isolated.note_loss(f"Python's launches are missing: {missing}")
 
 
 missing = ""
@@ -64,8 +67,8 @@ class Setting:
 
 
 class Job:
-    def __init__(self, rank: int, size: int, id: str) -> None:
-        self.rank, self.size, self.id = rank, size, id
+    def __init__(self, rank: int, size: int, id: str, rank_variable: str) -> None:
+        self.rank, self.size, self.id, self.rank_variable = rank, size, id, rank_variable
 
 
 def _text(pointer: Any) -> str:
@@ -106,4 +109,6 @@ def name_of(label: bytes, mode: str = "short") -> bytes:
 def current_job() -> Job | None:
     """The MPI or Slurm job that this process is a rank of."""
     job = None if missing else lib.nvtxbridge_current_job()
-    return Job(job.rank, job.size, _text(job.id) or "job") if job is not None and job.rank >= 0 else None
+    if job is None or job.rank < 0:
+        return None
+    return Job(job.rank, job.size, _text(job.id), _text(job.rank_variable) if job.rank_variable else "")

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import re
+import shutil
 import sys
 import zipfile
 from pathlib import Path
@@ -9,7 +10,8 @@ from pathlib import Path
 import pytest
 
 from nvtxbridge import _native
-from support import ROOT, cli, need_module, need_path, need_program, run, script
+from nvtxbridge.report import load
+from support import EXAMPLES, PROGRAMS, ROOT, cli, complaints, counts, need_module, need_path, need_program, run, script
 from support.native import cmake
 
 
@@ -21,9 +23,14 @@ def sdist(tmp_path_factory):
     return next(folder.glob("*.tar.gz"))
 
 
-def wheel_from(sdist, *options, env=None):
-    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-cache-dir", "-w", "wheels", *options, sdist, env=env)
-    return next(Path("wheels").glob("*.whl")).absolute()
+@pytest.fixture(scope="module")
+def wheel(sdist, tmp_path_factory):
+    return wheel_from(sdist, "-Ccmake.define.NVTXBRIDGE_WERROR=ON", folder=tmp_path_factory.mktemp("wheel"))
+
+
+def wheel_from(sdist, *options, env=None, folder="wheels"):
+    run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--no-cache-dir", "-w", folder, *options, sdist, env=env)
+    return next(Path(folder).glob("*.whl")).absolute()
 
 
 def installed(requirement):
@@ -41,10 +48,79 @@ def assert_does_the_main_job(programs, kokkos_34):
     assert run(programs / "nvtxbridge", "path").stdout.startswith(str(programs.parent))
 
 
-def test_a_wheel_from_the_sdist(sdist, kokkos_34):
-    wheel = wheel_from(sdist, "-Ccmake.define.NVTXBRIDGE_WERROR=ON")
+def test_a_wheel_from_the_sdist(wheel, kokkos_34):
     assert {"nvtxbridge/py.typed", "nvtxbridge/connectors/cupy.py"} <= set(zipfile.ZipFile(wheel).namelist())
-    assert_does_the_main_job(installed(wheel), kokkos_34)
+    programs = installed(wheel)
+    assert_does_the_main_job(programs, kokkos_34)
+    show = [programs / "python", "-c", "import sys; print(*{name.partition('.')[0] for name in sys.modules})"]
+    added = set(run(programs / "nvtxbridge", "record", *show).stdout.split()) - set(run(*show).stdout.split())
+    assert added <= {"__future__", "atexit", "importlib", "nvtxbridge", "sitecustomize", "warnings"}
+
+
+def tool_install(installer, requirement):
+    """Returns the launcher."""
+    need_module(installer)
+    tools, programs = Path("tools").absolute(), Path("bin").absolute()
+    env = {"PIPX_HOME": tools, "PIPX_BIN_DIR": programs, "PIPX_MAN_DIR": "man"}
+    env |= {"UV_TOOL_DIR": tools, "UV_TOOL_BIN_DIR": programs}
+    verb = ["install"] if installer == "pipx" else ["tool", "install"]
+    run(sys.executable, "-m", installer, *verb, "--python", sys.executable, requirement, env=env)
+    return programs / "nvtxbridge"
+
+
+def environment_with_a_framework(python, folder):
+    """Only the example's toy framework and its plugin, which needs pluggy."""
+    run(python, "-m", "venv", "--without-pip", folder)
+    (site,) = Path(folder).glob("lib/*/site-packages")
+    shutil.copytree(EXAMPLES / "connector_plugin", site, dirs_exist_ok=True)
+    (site / "toy-1.dist-info").mkdir()
+    script("[nvtxbridge]\ntoy = nvtxbridge_toylib", site / "toy-1.dist-info/entry_points.txt")
+    return Path(folder, "bin/python").absolute()
+
+
+ISOLATED = """
+    import importlib.metadata, importlib.util, sys, toylib
+    toylib.Kernel("toy_saxpy")([1.0])
+    print(sys.path, sorted(str(found.locate_file("")) for found in importlib.metadata.distributions()))
+    for name in ("pluggy", "cffi", "_cffi_backend", "numpy", "rich", "nvtx"):
+        print(name in sys.modules, importlib.util.find_spec(name) and importlib.import_module(name).__file__)
+    if "cffi" in sys.modules:
+        print(sys.modules["pluggy"].__version__, sys.modules["cffi"].FFI().new("int *", 7)[0])
+    toylib.Kernel("toy_dot")([1.0])
+"""
+
+
+@pytest.mark.parametrize("installer", ["pipx", "uv"])
+def test_an_isolated_install_marks_another_environment_and_shows_it_nothing_else(wheel, installer):
+    launcher, app = tool_install(installer, wheel), script(ISOLATED)
+    other = environment_with_a_framework(sys.executable, "other")
+    for has_its_own in (False, True):
+        if has_its_own:  # uv links both environments' cffi to one file, which is then loaded under two names
+            run(sys.executable, "-m", "uv", "pip", "install", "--python", other, "cffi", "pluggy==1.0.0")
+        done = run(launcher, "record", "-o", "out", other, app)
+        assert done.stdout == run(other, app).stdout and ("1.0.0 7" in done.stdout) == has_its_own
+        assert counts(load("out")) == {"saxpy": 1, "dot": 1} and not load("out").notes
+
+
+def test_a_python_that_cannot_borrow_the_install_gets_the_command_that_works(sdist):
+    launcher, app = tool_install("uv", sdist), script(ISOLATED)
+    other = environment_with_a_framework(need_path("NVTXBRIDGE_TEST_FREE_THREADED"), "other python")
+    done = run(launcher, "record", "-o", "out", other, app)
+    assert done.stdout == run(other, app).stdout and "launched nothing" not in done.stderr
+    command = complaints(done.stderr)[0].partition("Run: ")[2]
+    assert sdist.name in command and [command in loss for loss in load("out").losses] == [True]
+    run("sh", "-c", command)
+
+    # That Python is free-threaded, and nothing that the bridge loads may switch the GIL on.
+    program = """
+        import multiprocessing.pool, sys, nvtxbridge, toylib
+        with nvtxbridge.profile() as block, nvtxbridge.region("solve", color="red"):
+            toylib.Kernel("toy_saxpy")([1.0])
+        print(sorted(row.name for row in block.report.rows), bool(str(block)), sys._is_gil_enabled())
+    """
+    done = run(launcher, "record", "-o", "out", other, script(program))
+    assert done.stdout == "['saxpy', 'solve'] True False\n" and "GIL" not in done.stderr
+    assert run(other, PROGRAMS / "threaded_calls.py").stdout == "ok False\n"
 
 
 def test_an_install_from_a_git_url(kokkos_34):

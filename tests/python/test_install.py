@@ -17,6 +17,39 @@ def test_importing_is_light():
     assert not {"numpy", "rich", "argparse", "nvtx", "numba", "cupy", "triton", "dpctl", "shtab"} & set(loaded)
 
 
+def test_a_launcher_loads_nothing_that_a_script_could_have_beside_it():
+    show = [sys.executable, "-c", "import sys, nvtxbridge; print(*sys.modules)"]  # an editable install adds its own
+    added = set(cli("record", *show).stdout.split()) - set(run(*show).stdout.split())
+    ours = {name for name in added if name.startswith("nvtxbridge")}
+    assert "nvtxbridge._install" in ours and not [name for name in ours if re.search(r"_native|connectors\.", name)]
+    others = {name.partition(".")[0] for name in added - ours} - set(sys.builtin_module_names)
+    assert others <= {"__future__", "importlib", "sitecustomize", "warnings"}
+
+
+def test_the_public_names_load_at_their_first_use():
+    program = """
+        import sys, nvtxbridge
+        assert "nvtxbridge._native" not in sys.modules and "region" in dir(nvtxbridge) and not hasattr(nvtxbridge, "x")
+        from nvtxbridge import *
+        assert profile is nvtxbridge.profile and "__getattr__" not in vars(nvtxbridge)
+    """
+    python(program)
+
+
+def test_under_a_launcher_kokkos_counts_as_attached_and_uninstall_mutes_it():
+    program = """
+        import ctypes, os, sys, nvtxbridge
+        kokkos = ctypes.CDLL(os.environ["KOKKOS_TOOLS_LIBS"])
+        kokkos.kokkosp_init_library(0, 0, 0, None)
+        kokkos.kokkosp_profile_event(b"before")
+        assert "kokkos" in nvtxbridge.install() if sys.argv[1:] else True
+        nvtxbridge.uninstall()
+        kokkos.kokkosp_profile_event(b"after")
+    """
+    cli("record", "-o", "out", "sh", "-c", f"python {script(program)} && python app.py install")
+    assert [(entry["name"], entry["count"]) for entry in as_json("out")["ranges"]] == [("before", 2)]
+
+
 def test_connectors_use_only_public_names():
     import nvtxbridge.connectors
 
@@ -173,6 +206,42 @@ def test_an_installed_plugin_attaches_to_an_unchanged_script_and_its_children(pl
     assert report["counters"] == [{"name": "toylib bytes", "samples": 3, "min": 16, "max": 16}]
 
 
+def plugin_source(name):
+    return f"""
+        import nvtxbridge
+        class Plugin:
+            @staticmethod
+            @nvtxbridge.hookimpl
+            def nvtxbridge_connectors():
+                return [nvtxbridge.Connector("{name}", (), id)]
+    """
+
+
+def test_entry_points_are_found_where_importlib_metadata_finds_them(tmp_path):
+    places = {
+        "wheel": "first/wheel-1.dist-info",
+        "hidden": "second/wheel-2.dist-info",
+        "develop": "second/develop.egg-info",
+        "egg": "egg-1-py3.egg/EGG-INFO",
+        "zipped": "packed/zipped-1.dist-info",
+    }
+    for name, folder in places.items():
+        Path(folder).mkdir(parents=True)
+        project = "wheel" if name == "hidden" else name
+        script(f"Name: {project}\nVersion: 1", f"{folder}/{'METADATA' if 'dist-info' in folder else 'PKG-INFO'}")
+        groups = f"[a]\r\nb = c\r\n\r\n[nvtxbridge]\r\n# x = y\r\n{name} = plug_{name} : Plugin [extra]\r\n[z]\r\nb = c"
+        script(groups, f"{folder}/entry_points.txt")
+        script(plugin_source(name), f"{Path(folder).parent}/plug_{name}.py")
+    shutil.make_archive("packed", "zip", "packed")
+    program = """
+        import importlib.metadata, nvtxbridge
+        print(*sorted({*nvtxbridge.install()} - {"kokkos"}))
+        print(*sorted(entry.name for entry in importlib.metadata.entry_points(group="nvtxbridge")))
+    """
+    done = python(program, env={"PYTHONPATH": "first:second:egg-1-py3.egg:packed.zip:absent"})
+    assert (done.stdout, done.stderr) == ("develop egg wheel zipped\n" * 2, "")
+
+
 def test_a_broken_plugin_is_skipped(tmp_path):
     (tmp_path / "bad-1.dist-info").mkdir()
     script("Name: bad\nVersion: 1", "bad-1.dist-info/METADATA")
@@ -192,13 +261,21 @@ def test_a_python_without_nvtxbridge_is_unharmed():
     )
 
 
+def test_an_error_in_the_users_sitecustomize_is_reported_as_without_a_launcher():
+    Path("own").mkdir()
+    script("import os, sys\ndel os, sys\nimport no_such_module", "own/sitecustomize.py")
+    show = [sys.executable, "-c", "import sys; print('nvtxbridge._install' in sys.modules)"]
+    alone, launched = run(*show, env={"PYTHONPATH": "own"}), cli("record", *show, env={"PYTHONPATH": "own"})
+    assert "no_such_module" in alone.stderr and launched.stderr.startswith(alone.stderr) and launched.stdout == "True\n"
+
+
 @pytest.mark.parametrize("program", ["project/__main__.py", "project", "project.zip"])
-def test_a_scripts_own_module_still_hides_the_standard_one(program):
+def test_a_scripts_own_module_still_hides_the_standard_one(program, plugin_site):
     Path("project").mkdir()
     script("mine = True", "project/calendar.py")
     script("import calendar; print(calendar.mine)", "project/__main__.py")
     shutil.make_archive("project", "zip", "project")
-    assert cli("record", sys.executable, program).stdout == "True\n"
+    assert cli("record", sys.executable, program, env={"PYTHONPATH": plugin_site}).stdout == "True\n"
 
 
 def test_parts_that_two_threads_attach_at_once_are_undone(bridge, monkeypatch, tmp_path):

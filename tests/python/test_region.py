@@ -7,12 +7,13 @@ import signal
 import threading
 import time
 import types
+from pathlib import Path
 
 import pytest
 
 import nvtxbridge
 from nvtxbridge import region
-from support import complaints, counts, python, tree
+from support import complaints, counts, executable, python, tree
 from support.native import Nvtx, probe_environment
 
 
@@ -191,13 +192,50 @@ class TestProfile:
         assert tree(run.report) == {"inside": 1}
         assert tree(nvtxbridge.report.load("whole")) == {"around": 1, "around > inside": 1}
 
-    def test_an_empty_a_nested_and_an_unwritable_block_say_so(self, capfd):
-        with nvtxbridge.profile() as empty, nvtxbridge.profile() as nested:
+    def test_a_nested_and_an_unwritable_block_say_so(self, capfd):
+        with nvtxbridge.profile(), nvtxbridge.profile() as nested:
             pass
         with nvtxbridge.profile(output="/proc/none") as unwritable, region("r"):
             pass
-        assert "no ranges" in str(empty) and "no result" in str(nested) and "nvtxbridge: " in str(unwritable)
+        assert "no result" in str(nested) and "nvtxbridge: " in str(unwritable)
         assert len(complaints(capfd.readouterr().err)) == 2
+
+    def test_an_empty_block_gives_an_empty_report_and_names_a_framework_that_it_could_not_see(self):
+        program = """
+            import sys, nvtxbridge
+            for _ in range(2):
+                with nvtxbridge.profile() as run:
+                    pass
+                print(run.report.rows, run.report.notes, bool(str(run)), bool(run._repr_html_()))
+                sys.modules["cupy"] = sys
+        """
+        empty, blind = python(program).stdout.splitlines()
+        assert empty == "[] [] True True" and blind.startswith("[] ['No connector is attached for cupy.")
+
+    @pytest.mark.parametrize("verb", ["sessions", "start", "stop"])
+    def test_the_programs_own_timeout_is_not_taken_for_a_fault_of_nsys(self, verb):
+        nsys = f"""
+            echo $1 >> calls
+            [ $1 = {verb} ] && kill -ALRM $PPID && until [ -e handled ]; do sleep 0.01; done
+            echo 7 Launched; echo NVIDIA Nsight Systems version 2025.3.1
+        """
+        program = """
+            import signal, nvtxbridge
+            def give_up(*_):
+                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                open("handled", "w").close()
+                raise TimeoutError("mine")
+            signal.signal(signal.SIGALRM, give_up)
+            try:
+                with nvtxbridge.profile("block"):
+                    pass
+            except TimeoutError as error:
+                print(error)
+        """
+        folder = executable("bin/nsys", nsys).parent
+        done = python(program, env={"NSYS_PROFILING_SESSION_ID": 7, "PATH": f"{folder}:{os.environ['PATH']}"})
+        assert done.stdout == "mine\n" and "mine" not in done.stderr
+        assert Path("calls").read_text().split()[-2:] == ["start", "stop"]
 
     def test_a_look_inside_the_block_does_not_freeze_it(self):
         with nvtxbridge.profile() as run:
@@ -208,7 +246,7 @@ class TestProfile:
 
     def test_ctrl_c_while_it_starts_does_not_block_the_next(self, monkeypatch):
         with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-            patch.setattr("nvtxbridge.nsight.session.is_waiting", lambda: signal.default_int_handler(2, None))
+            patch.setattr("nvtxbridge.nsight.session.is_profiled", lambda: signal.default_int_handler(2, None))
             nvtxbridge.profile().__enter__()
         with nvtxbridge.profile() as run:
             nvtxbridge.mark("m")
