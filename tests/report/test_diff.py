@@ -1,5 +1,8 @@
 import json
+import os
 import re
+import subprocess
+import sys
 
 import pytest
 
@@ -160,6 +163,23 @@ def test_the_gate_refuses_runs_with_different_settings(gate, old, new, cause):
     old, new = (run_of(*(process(("k", 10), **source) for source in sources)) for sources in (old, new))
     status, table, complaint = gate(old, new, "--fail-over=10")
     assert (status, complaint) == (0, "") if cause is None else status == 2 and cause in complaint and cause in table
+
+
+def test_a_truncated_rank_and_a_closed_pipe(plain_host, tmp_path):
+    for rank in range(2):
+        env = {"NVTXBRIDGE_OUTPUT": "run", "PMI_RANK": rank, "PMI_SIZE": 2}
+        plain_host.play(("repeat", "k", 2), env=env, nvtx=False)
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "nvtxbridge", "diff", "run", "run", "--fail-over", "10"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, check=False)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (141, b"")
+    damaged = min((tmp_path / "run").glob("*.nvtxrec"))
+    os.truncate(damaged, 100)
+    done = cli("diff", "run", "run", "--fail-over", 10, status=2)
+    assert_one_line(done, "no verdict", damaged.name)
+    assert "k " in done.stdout
 
 
 SWEEP = b"ZN7weather7physics5sweepILi1EEEvvEUliE_"
