@@ -39,7 +39,8 @@ target_compile_options(nvtxbridge PRIVATE ${warnings} -Wpedantic -Wconversion -W
 target_link_libraries(nvtxbridge PRIVATE ${SUPCXX_LIBRARY} Threads::Threads ${CMAKE_DL_LIBS})
 # nodelete: threads and exit handlers call into the library after a host has closed it.
 # Bsymbolic: a second copy in the process must not call into the first.
-target_link_options(nvtxbridge PRIVATE
+# static-libgcc: its unwinder finds call sites, and the library is to need nothing but libc.
+target_link_options(nvtxbridge PRIVATE -static-libgcc
   LINKER:--version-script=${PROJECT_SOURCE_DIR}/c/exports.map LINKER:-z,nodelete LINKER:-Bsymbolic)
 
 if(SKBUILD)

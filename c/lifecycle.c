@@ -26,6 +26,7 @@ static void update_flags(void) {
     bool listening = !disabled && (sinks_listen || nb_settings.capture || block_running);
     bool begins = !atomic_exchange(&nb_bridge.listening, listening) && listening;
     atomic_store(&nb_bridge.sync, nb_settings.sync);
+    atomic_store(&nb_bridge.sites, nb_settings.sites);
     if (listening)
         atomic_store(&nb_bridge.tracking, true);
     for (size_t i = 0; begins && i < NB_COUNT(wakers) && wakers[i]; i++)
@@ -60,6 +61,9 @@ static void after_fork_in_child(void) {
 }
 
 static void at_exit(void) {
+    nb_lock();
+    nb_is_exiting = true;
+    nb_unlock();
     nb_thread *thread = nb_exiting_thread();
     if (thread)
         nb_close_down_to(thread, 0);

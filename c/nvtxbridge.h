@@ -99,6 +99,13 @@ uint64_t nvtxbridge_begin_interned(nvtxbridge_label *label, nvtxbridge_wait wait
 uint64_t nvtxbridge_begin(const char *label, nvtxbridge_style style, nvtxbridge_wait wait, void *context);
 void nvtxbridge_end(uint64_t handle);
 
+/* Call sites. Site 0 is none, which is also the answer past the limit. A range gets the site that the finder
+ * gives on the calling thread, unless it is begun at another. The finder may be NULL. */
+uint32_t nvtxbridge_site(const char *file, uint32_t line, const char *function);
+void nvtxbridge_set_site_finder(uint32_t (*find)(void));
+uint32_t nvtxbridge_current_site(void);
+uint64_t nvtxbridge_begin_at(nvtxbridge_label *label, uint32_t site, nvtxbridge_wait wait, void *context);
+
 /* Start/end ranges, which may overlap and may end on any thread. */
 uint64_t nvtxbridge_start_span(const char *label, nvtxbridge_style style);
 void nvtxbridge_end_span(uint64_t handle);

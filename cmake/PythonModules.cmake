@@ -19,4 +19,4 @@ foreach(module _ffi _calls)
   install(TARGETS ${module} DESTINATION nvtxbridge)
 endforeach()
 
-include(cmake/Torch.cmake OPTIONAL)
+include(cmake/Torch.cmake)

@@ -39,6 +39,8 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
     if int(cupy.__version__.partition(".")[0]) < 13:
         raise nvtxbridge.Error(f"CuPy {cupy.__version__} is not supported; it needs 13 or later")
 
+    bridge.skip_frames_of("cupyx", "cupy_backends")
+
     def wait() -> None:
         stream = cupy.cuda.get_current_stream()
         if not stream.is_capturing():

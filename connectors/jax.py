@@ -20,6 +20,7 @@ STAGES = {
 def attach(bridge: nvtxbridge.Bridge) -> None:
     if not hasattr(jax.monitoring, "unregister_scalar_listener"):
         raise nvtxbridge.Error(f"JAX {jax.__version__} is not supported; it needs 0.10 or later")
+    bridge.skip_frames_of("jaxlib")
     context, evaluation = core.trace_ctx, core.eval_trace
 
     def name(jitted: Any) -> str:

@@ -21,6 +21,7 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
     from numba.np.ufunc.dufunc import DUFunc
     from numba.np.ufunc.gufunc import GUFunc
 
+    bridge.skip_frames_of("numba_cuda")
     name = functools.partial(_name, bridge)
     bridge.wrap(CPUDispatcher, "__call__", name=name)
     for ufunc_type in (DUFunc, GUFunc):

@@ -8,6 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+bool nb_is_exiting;
+
 static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
 static _Thread_local struct {
     unsigned depth;

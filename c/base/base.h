@@ -20,20 +20,25 @@ enum {
     NB_OPEN_SPANS = 65536,
     NB_FRAMEWORKS = 64,
     NB_NOTES = 64,
+    NB_SITES = 16384,
+    NB_OWNERS = 16384,
 };
 
 /* The bridge's lock guards every slow path. It is recursive, because a signal handler may call exit() inside
  * it. While it is held the thread cannot be cancelled, and unlocking gives the host its errno back.
  *
  * The lock order. A thread that holds one of these takes only those further down:
- *   1. Python's GIL, a host's own locks, and the loader's (dlopen, dlsym, dladdr, unwinding);
+ *   1. Python's GIL, a host's own locks, and the loader's (dlopen, dlsym, dladdr);
  *   2. the CUDA profiler's lock in core/cuda.c, which is held while the driver waits for the device, whose
  *      callbacks may mark ranges;
  *   3. the bridge's lock;
- *   4. the NVTX tool's locks, and malloc's.
+ *   4. the NVTX tool's locks, malloc's, and that of the list of modules (dl_iterate_phdr, unwinding).
  * The one exception is NVTX's start, which loads the tool under the bridge's lock (docs/settings.md). */
 void nb_lock(void);
 void nb_unlock(void);
+
+/* Under the lock. From exit() on, nothing allocates: a signal handler may have called it inside malloc. */
+NB_EXTERN bool nb_is_exiting;
 
 /* One line on stderr. */
 NB_COLD __attribute__((format(printf, 1, 2))) void nb_warn(const char *format, ...);

@@ -6,7 +6,11 @@
 
 static nvtxbridge_rename rename_hook;
 static uint64_t generation;
-static uint32_t name_count;
+
+uint32_t nb_next_name_number(void) {
+    static uint32_t count;
+    return ++count;
+}
 
 void nb_forget_descriptors(void) {
     generation++;
@@ -38,7 +42,11 @@ static uint32_t how_often(const char *name, nvtxbridge_style style) {
 static nb_descriptor *find_or_add(nvtxbridge_label *label, const char *text, uint32_t every) {
     bool captures = nb_settings.capture && strcmp(nb_settings.capture, text) == 0;
     const char *domain = nb_keep(nb_settings.domain);
-    nb_name name = {label->text, label->text, label->style, 0, every, nb_settings.sync};
+    nb_name name = {.text = label->text,
+                    .label = label->text,
+                    .style = label->style,
+                    .every = every,
+                    .synced = nb_settings.sync};
     for (nb_descriptor *known = label->all_descriptors; known; known = known->older) {
         const nb_name *other = &known->sinks.name;
         if (other->every != every || other->synced != name.synced || strcmp(other->text, text) != 0)
@@ -53,10 +61,10 @@ static nb_descriptor *find_or_add(nvtxbridge_label *label, const char *text, uin
         return NULL;
     if (text_bytes)
         name.text = memcpy(added + 1, text, text_bytes);
-    name.id = name.id ? name.id : ++name_count;
+    name.serial = name.id = name.id ? name.id : nb_next_name_number();
     added->sinks.name = name;
     added->domain = domain;
-    added->captures = captures;
+    added->is_unusual = added->captures = captures;
     if (every > 0)
         nb_sinks_prepare(&added->sinks);
     added->older = label->all_descriptors;

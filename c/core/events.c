@@ -44,6 +44,7 @@ uint64_t nvtxbridge_start_span(const char *label, nvtxbridge_style style) {
     nb_event event = look_up(label, style);
     if (!event.descriptor)
         return 0;
+    event = nb_locate(&nb_current_thread->sites, event, NB_POSITION);
     if (event.descriptor->captures)
         nvtxbridge_cuda_profiler(true);
     uint64_t handle = 0;

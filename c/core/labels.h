@@ -9,6 +9,8 @@ typedef struct nb_descriptor {
     nb_sinks_name sinks;
     const char *domain;
     bool captures;
+    bool is_unusual;                   /* it captures, or has a focus */
+    const struct nb_descriptor *focus; /* the region around each launch, for `ncu --kernel FILE:LINE` */
     _Atomic uint64_t launches;
     struct nb_descriptor *older;
 } nb_descriptor;
@@ -40,7 +42,9 @@ typedef struct {
 NB_COLD nb_descriptor *nb_describe(nvtxbridge_label *label);
 NB_COLD nb_event nb_uncached_event(const char *text, nvtxbridge_style style);
 
-/* Under the lock. Call the first after the settings change. */
+/* Under the lock. A number for nb_name that no other has. */
+uint32_t nb_next_name_number(void);
+/* Under the lock. Call it after the settings change. */
 void nb_forget_descriptors(void);
 /* The newest label, from which `older` leads to all. */
 nvtxbridge_label *nb_newest_label(void);

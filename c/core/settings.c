@@ -135,13 +135,21 @@ static const char *parse_every(nb_settings_values *into, const char *value) {
     return NULL;
 }
 
-static const char *parse_sync(nb_settings_values *into, const char *value) {
+static const char *parse_switch(bool *field, const char *value) {
     static const char *const words[] = {"0", "1", "false", "true", "off", "on", "no", "yes"};
     int found = find_word(nb_text_of(value), words, NB_COUNT(words));
     if (found < 0)
         return "expected 1/0, true/false, on/off or yes/no";
-    into->sync = found % 2 == 1;
+    *field = found % 2 == 1;
     return NULL;
+}
+
+static const char *parse_sync(nb_settings_values *into, const char *value) {
+    return parse_switch(&into->sync, value);
+}
+
+static const char *parse_sites(nb_settings_values *into, const char *value) {
+    return parse_switch(&into->sites, value);
 }
 
 static const char *parse_capture(nb_settings_values *into, const char *value) {
@@ -185,6 +193,9 @@ static const struct row {
     {{"sync", NULL, "off", "wait for the device, so that a range spans the kernel"},
      parse_sync,
      {"NVTXBRIDGE_SYNC", "KOKKOS_TOOLS_GLOBALFENCES"}},
+    {{"sites", "on|off", "on", "record the source line that began each range"},
+     parse_sites,
+     {"NVTXBRIDGE_SITES"}},
     {{"capture", "NAME", "", "start and stop the CUDA profiler around ranges with this name"},
      parse_capture,
      {"NVTXBRIDGE_CAPTURE"}},

@@ -11,6 +11,7 @@ typedef struct {
     uint32_t events; /* a bit per kind */
     uint32_t every;
     bool sync;
+    bool sites;
     char *capture;
     char *output;
     uint64_t limit;

@@ -62,6 +62,7 @@ nb_thread *nb_adopt_thread(void) {
     nb_thread *thread = spare_threads;
     if (thread) {
         spare_threads = thread->next_spare;
+        thread->sites.stack = (nb_stack_bounds){0};
         nb_sinks_reuse_thread(&thread->sinks);
     } else {
         thread = new_thread();
@@ -95,7 +96,8 @@ static const char *commonest_name(const nb_thread *thread) {
         const nb_descriptor *descriptor = thread->frames[i].descriptor;
         uint32_t count = 0;
         for (uint32_t j = 1; descriptor && j <= i; j++)
-            count += thread->frames[j].descriptor == descriptor;
+            count += thread->frames[j].descriptor &&
+                     thread->frames[j].descriptor->sinks.name.id == descriptor->sinks.name.id;
         if (descriptor && count >= most) {
             most = count;
             name = descriptor->sinks.name.text;
@@ -123,8 +125,17 @@ void nb_push_unusual(nb_thread *thread, nb_event event, uint64_t bytes) {
         nvtxbridge_cuda_profiler(true);
     else if (NB_PEEK(nb_cuda_profiler_pending))
         nb_cuda_retry_profiler();
+    if (event.descriptor->focus)
+        nb_sinks_push(&thread->sinks, &event.descriptor->focus->sinks, NULL);
     nb_sinks_push(&thread->sinks, &event.descriptor->sinks, &(nb_details){event.text, bytes});
     free(event.text);
+}
+
+void nb_pop_unusual(nb_thread *thread, const nb_descriptor *descriptor) {
+    if (descriptor->focus)
+        nb_sinks_pop(&thread->sinks, &descriptor->focus->sinks);
+    if (descriptor->captures)
+        nvtxbridge_cuda_profiler(false);
 }
 
 NB_INLINE uint64_t begin(nb_thread *thread, nb_event event, nvtxbridge_wait wait, void *context) {
@@ -138,12 +149,22 @@ NB_INLINE uint64_t begin(nb_thread *thread, nb_event event, nvtxbridge_wait wait
 
 uint64_t nvtxbridge_begin_interned(nvtxbridge_label *label, nvtxbridge_wait wait, void *context) {
     nb_thread *thread = NB_PEEK(nb_bridge.listening) ? nb_this_thread() : NULL;
-    return thread ? begin(thread, nb_event_of(label), wait, context) : 0;
+    return thread ? begin(thread, nb_locate(&thread->sites, nb_event_of(label), NB_POSITION), wait, context)
+                  : 0;
+}
+
+uint64_t nvtxbridge_begin_at(nvtxbridge_label *label, uint32_t site, nvtxbridge_wait wait, void *context) {
+    nb_thread *thread = NB_PEEK(nb_bridge.listening) ? nb_this_thread() : NULL;
+    nb_event event = thread ? nb_event_of(label) : NB_NO_EVENT;
+    if (event.descriptor)
+        event.descriptor = nb_at_site(event.descriptor, 0, site);
+    return begin(thread, event, wait, context);
 }
 
 uint64_t nvtxbridge_begin(const char *label, nvtxbridge_style style, nvtxbridge_wait wait, void *context) {
     nb_thread *thread = NB_PEEK(nb_bridge.listening) ? nb_this_thread() : NULL;
-    return thread ? begin(thread, nb_look_up(&thread->hints, label, style), wait, context) : 0;
+    nb_event event = thread ? nb_look_up(&thread->hints, label, style) : NB_NO_EVENT;
+    return thread ? begin(thread, nb_locate(&thread->sites, event, NB_POSITION), wait, context) : 0;
 }
 
 void nvtxbridge_end(uint64_t handle) {

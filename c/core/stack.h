@@ -3,8 +3,7 @@
 #ifndef NB_STACK_H
 #define NB_STACK_H
 #include "core/cuda.h"
-#include "core/labels.h"
-#include "core/state.h"
+#include "core/sites.h"
 
 typedef struct {
     const nb_descriptor
@@ -19,6 +18,7 @@ typedef struct nb_thread {
     uint32_t excess; /* places held past NB_DEPTH */
     uint64_t last_handle;
     nb_hints hints;
+    nb_thread_sites sites;
     struct nb_thread *older;
     struct nb_thread *next_spare;
     struct {
@@ -35,6 +35,7 @@ NB_COLD nb_thread *nb_adopt_thread(void);
 NB_COLD nb_thread *nb_exiting_thread(void);
 NB_COLD void nb_overflow(nb_thread *thread, nb_event event);
 NB_COLD void nb_push_unusual(nb_thread *thread, nb_event event, uint64_t bytes);
+NB_COLD void nb_pop_unusual(nb_thread *thread, const nb_descriptor *descriptor);
 void nb_close_down_to(nb_thread *thread, uint32_t depth);
 /* In a forked child, under the lock: the other threads are gone, and the open ranges are the parent's. */
 void nb_forget_threads(void);
@@ -61,7 +62,7 @@ NB_INLINE nb_frame *nb_push(nb_thread *thread, nb_event event, nvtxbridge_style 
     frame->handle = ++thread->last_handle;
     frame->style = style;
     if (NB_LIKELY(event.descriptor)) {
-        if (NB_UNLIKELY(event.text || bytes || event.descriptor->captures ||
+        if (NB_UNLIKELY(event.text || bytes || event.descriptor->is_unusual ||
                         NB_PEEK(nb_cuda_profiler_pending)))
             nb_push_unusual(thread, event, bytes);
         else
@@ -78,8 +79,8 @@ NB_INLINE void nb_pop(nb_thread *thread) {
     atomic_signal_fence(memory_order_release);
     if (NB_LIKELY(descriptor)) {
         nb_sinks_pop(&thread->sinks, &descriptor->sinks);
-        if (NB_UNLIKELY(descriptor->captures))
-            nvtxbridge_cuda_profiler(false);
+        if (NB_UNLIKELY(descriptor->is_unusual))
+            nb_pop_unusual(thread, descriptor);
     }
 }
 

@@ -15,6 +15,7 @@ typedef struct {
 typedef struct {
     atomic_int listening; /* a sink, a profile() block or `capture` wants events */
     atomic_bool sync;
+    atomic_bool sites;
     /* Stays set once anything has listened, so that every range that began sees its end. */
     atomic_bool tracking;
     nb_host_state hosts[NB_FRAMEWORKS];

@@ -3,14 +3,22 @@
 #define NB_SINK_H
 #include "base/kinds.h"
 
+/* A call site, spelled as docs/recording.md says. It is never freed. */
+typedef struct {
+    uint32_t id; /* from 1 to NB_SITES */
+    const char *text;
+} nb_site;
+
 /* A name is never freed, and does not change once the sinks have prepared it. */
 typedef struct {
     const char *text;
     const char *label; /* the same pointer, if the name rules changed nothing */
     nvtxbridge_style style;
-    uint32_t id;    /* from 1 up; names that differ in more than their domain differ in this */
-    uint32_t every; /* one launch in so many is marked */
-    bool synced;    /* the range spans the kernel, and not only its launch */
+    uint32_t id;         /* from 1 up; names that differ in more than their domain and site differ in this */
+    uint32_t serial;     /* the same, but it differs with the site too */
+    const nb_site *site; /* may be NULL */
+    uint32_t every;      /* one launch in so many is marked */
+    bool synced;         /* the range spans the kernel, and not only its launch */
 } nb_name;
 
 /* What only a few events have. Sinks get NULL for the others. */
@@ -18,6 +26,14 @@ typedef struct {
     const char *text; /* the event's own name, where the nb_name stands in for many */
     uint64_t bytes;
 } nb_details;
+
+/* Who holds memory: a label at one call site in a memory space, or else the space itself. Never freed. */
+typedef struct nb_owner {
+    uint32_t id;                  /* from 1 to NB_OWNERS */
+    const struct nb_owner *space; /* NULL for a space */
+    const char *text;
+    const nb_site *site;
+} nb_owner;
 
 typedef struct {
     const char *domain;
@@ -54,6 +70,11 @@ typedef struct {
     /* These are called under the bridge's lock. `configure` tells whether the sink listens. */              \
     bool nb_##S##_configure(const nb_sink_settings *);                                                       \
     void nb_##S##_prepare(const nb_name *, nb_##S##_name *);                                                 \
+    /* The name is a copy of a prepared one, and now has a site. */                                          \
+    void nb_##S##_locate(const nb_name *, nb_##S##_name *);                                                  \
+    /* A free has negative bytes. What is still held when the host has closed its spaces is a leak. */       \
+    void nb_##S##_allocate(const nb_owner *, int64_t bytes);                                                 \
+    void nb_##S##_close_spaces(void);                                                                        \
     void nb_##S##_metadata(const char *key, const char *value);                                              \
     void nb_##S##_note(const nb_note *);                                                                     \
     /* The state of a thread that has ended goes to a new one. */                                            \

@@ -75,6 +75,24 @@ static inline void nb_sinks_prepare(nb_sinks_name *name) {
 #undef CALL
 }
 
+static inline void nb_sinks_locate(nb_sinks_name *name) {
+#define CALL(S) nb_##S##_locate(&name->name, &name->S);
+    NB_SINKS(CALL)
+#undef CALL
+}
+
+static inline void nb_sinks_allocate(const nb_owner *owner, int64_t bytes) {
+#define CALL(S) nb_##S##_allocate(owner, bytes);
+    NB_SINKS(CALL)
+#undef CALL
+}
+
+static inline void nb_sinks_close_spaces(void) {
+#define CALL(S) nb_##S##_close_spaces();
+    NB_SINKS(CALL)
+#undef CALL
+}
+
 static inline void nb_sinks_metadata(const char *key, const char *value) {
 #define CALL(S) nb_##S##_metadata(key, value);
     NB_SINKS(CALL)

@@ -47,6 +47,7 @@ class Bridge:
         self._waits: dict[int, Callable[[], object]] = {}  # by handle, for `end`
         self._failed_hooks: set[str] = set()
         self._function_names = _function_names.FunctionNames()
+        self.skip_frames_of(name.replace("-", "_"))
 
     @property
     def _undo(self) -> contextlib.ExitStack:
@@ -198,6 +199,17 @@ class Bridge:
                 warn(f"the {self._name} connector does not cover {module}: {describe(error)}")
 
         self._undo.callback(_imports.when_imported(module, attach_part))
+
+    def skip_frames_of(self, *packages: str) -> None:
+        """Name packages, besides the one named like the connector, that belong to the framework. Their lines are
+        never a call site. A name with a slash is a part of a path, for files that the framework generates."""
+        for package in packages:
+            if "/" in package:
+                calls.skip_folder(package)
+                continue
+            calls.skip_folder(f"-packages/{package.replace('.', '/')}/")
+            for folder in getattr(sys.modules.get(package), "__path__", ()):  # as in a source checkout
+                calls.skip_folder(f"{folder}/")
 
     def on_uninstall(self, undo: Callable[[], object]) -> None:
         """Have `uninstall()` call this, to remove hooks of the framework's own."""

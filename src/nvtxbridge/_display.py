@@ -4,7 +4,7 @@ import bisect
 import collections
 import itertools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
 CUT = ".."
@@ -106,16 +106,17 @@ def _cut(name: str, forks: set[int], width: int) -> str:
     return name
 
 
-def _cut_all(names: list[str], width: int) -> dict[str, str]:
+def cut(names: Iterable[str], among: Collection[str], width: int) -> dict[str, str]:
+    """Cuts the names to `width` characters, as far as they can still be told from all the others."""
     alike = collections.defaultdict(list)
-    for name in names:
+    for name in among:
         alike[name[:_KEPT_ENDS], name[-_KEPT_ENDS:]].append(name)
-    cut = {}
-    for name, forks in _forks(sorted(names)).items():
-        short = _cut(name, forks, width) if len(name) > width else name
+    forks, found = _forks(sorted(set(among))), {}
+    for name in names:
+        short = _cut(name, forks[name], width) if len(name) > width else name
         others = alike[name[:_KEPT_ENDS], name[-_KEPT_ENDS:]] if short != name else ()
-        cut[name] = name if any(other != name and _fits(short, other) for other in others) else short
-    return cut
+        found[name] = name if any(other != name and _fits(short, other) for other in others) else short
+    return found
 
 
 def _fits(short: str, name: str) -> bool:
@@ -135,8 +136,8 @@ def shown(names: Iterable[str], width: int | None = None) -> Shown:
     whole = _drop_shared(list(dict.fromkeys(names)))
     if width is None:
         return whole
-    cut = _cut_all(list(whole.names.values()), width)
-    return Shown({name: cut[text] for name, text in whole.names.items()}, whole.dropped)
+    short = cut(whole.names.values(), whole.names.values(), width)
+    return Shown({name: short[text] for name, text in whole.names.items()}, whole.dropped)
 
 
 def literal(text: str) -> str:

@@ -11,6 +11,7 @@ endfunction()
 foreach(program driver stress)
   add_executable(${program} ${program}.c)
   configure_helper(${program})
+  target_compile_options(${program} PRIVATE -g) # for the lines of their call sites
 endforeach()
 
 foreach(library nvtx_probe next_tool fake_cuda call_counter scripted_clock)

@@ -13,7 +13,7 @@ from rich.cells import cell_len
 
 import nvtxbridge
 from nvtxbridge.report import load, write
-from nvtxbridge.report.writers import text
+from nvtxbridge.report.model import units
 from support import CLI, DATA, as_json, assert_one_line, cli, row, run
 
 
@@ -106,7 +106,7 @@ def test_gpu_fields_appear_only_where_the_input_has_them():
     [(0, "0"), (999, "999ns"), (999.6, "1.00us"), (12345, "12.3us"), (999_600, "1.00ms"), (6e14, "600000s")],
 )
 def test_durations(ns, shown):
-    assert text.duration(ns) == shown
+    assert units.duration(ns) == shown
 
 
 def events_of(*arguments):

@@ -127,7 +127,7 @@ def cuda_libraries(export, report):
     counts = {kernel.name.partition(" ~")[0]: kernel.count for kernel in report.kernels}
     assert (counts["solver::relax<2000>"], counts["solver::relax<4000>"]) == (4, 4)
     assert all(any(word in name for name in counts) for word in ("gemm", "gemv", "RadixSort", "Negate"))
-    assert all(kernel.inside is None and not kernel.name.startswith('void') for kernel in report.kernels)
+    assert all(kernel.inside is None and not kernel.name.startswith("void") for kernel in report.kernels)
     assert "(outside any range) > copy Device-to-Host" in gpu_tree(report) and "solver::relax<2000>" in str(report)
 
 

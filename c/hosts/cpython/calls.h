@@ -62,6 +62,15 @@ static inline bool nb_is_listening(void) {
     return __atomic_load_n(nb_listening, __ATOMIC_RELAXED);
 }
 
+/* NULL, or before 3.12 another thread's, if this thread does not hold the GIL. */
+static inline PyThreadState *nb_running_thread(void) {
+#if PY_VERSION_HEX >= 0x030D0000
+    return PyThreadState_GetUnchecked();
+#else
+    return _PyThreadState_UncheckedGet();
+#endif
+}
+
 void nb_start_once(void);
 /* `from module_name import name`, for what is easier in Python. */
 PyObject *nb_import(const char *module_name, const char *name);
@@ -90,6 +99,16 @@ typedef struct {
 nb_name nb_name_cache_get(const nb_annotation *annotation, const PyObject *object);
 void nb_name_cache_put(const nb_annotation *annotation, PyObject *object, nb_name name);
 void nb_name_cache_clear(const nb_annotation *annotation);
+
+/* Whose code a file holds. Generated code has no file, and belongs to whoever runs it. */
+typedef enum { NB_USER, NB_GENERATED, NB_INSTALLED, NB_SKIPPED } nb_origin;
+
+void nb_find_folders(void);
+/* skip_folder(text): a file with this text in its path is never a call site. */
+PyObject *nb_skip_folder(PyObject *module, PyObject *path);
+nb_origin nb_origin_of(const char *file);
+/* False with an exception. */
+bool nb_start_finding_sites(void);
 
 PyObject *nb_wrap_slot(PyObject *module, PyObject *arguments);
 void nb_release_slots(const nb_annotation *annotation);

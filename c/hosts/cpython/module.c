@@ -123,11 +123,7 @@ static PyObject *decode(const char *text) {
 
 /* Not PyGILState_Check, which always says yes once the process has had a subinterpreter. */
 static bool holds_main_gil(void) {
-#if PY_VERSION_HEX >= 0x030D0000
-    PyThreadState *running = PyThreadState_GetUnchecked();
-#else
-    PyThreadState *running = _PyThreadState_UncheckedGet();
-#endif
+    PyThreadState *running = nb_running_thread();
     return running && running == PyGILState_GetThisThreadState() &&
            PyThreadState_GetInterpreter(running) == PyInterpreterState_Main();
 }
@@ -185,6 +181,7 @@ static PyMethodDef functions[] = {
     {"set_attribute", set_attribute, METH_VARARGS, NULL},
     {"use_vectorcall", use_vectorcall, METH_VARARGS, NULL},
     {"wrap_slot", nb_wrap_slot, METH_VARARGS, NULL},
+    {"skip_folder", nb_skip_folder, METH_O, NULL},
     {"set_rename", set_rename, METH_O, NULL},
     {0},
 };
@@ -195,9 +192,9 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "nvtxbridge._c
 PyMODINIT_FUNC PyInit__calls(void) { // NOLINT(bugprone-reserved-identifier)
     nb_listening = nvtxbridge_listening();
     PyObject *module = PyModule_Create(&definition);
-    if (module &&
-        (PyModule_AddType(module, &nb_annotation_type) < 0 ||
-         PyModule_AddType(module, &nb_wrapper_type) < 0 || PyModule_AddType(module, &nb_region_type) < 0))
+    if (module && (PyModule_AddType(module, &nb_annotation_type) < 0 ||
+                   PyModule_AddType(module, &nb_wrapper_type) < 0 ||
+                   PyModule_AddType(module, &nb_region_type) < 0 || !nb_start_finding_sites()))
         Py_CLEAR(module);
 #ifdef Py_GIL_DISABLED
     if (module)

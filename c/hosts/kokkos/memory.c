@@ -1,5 +1,5 @@
-/* The bytes that Kokkos holds in each memory space, as counters. */
-#include "base/text.h"
+/* The bytes that Kokkos holds in each memory space, as counters and by label. */
+#include "core/allocations.h"
 #include "core/notes.h"
 #include "hosts/kokkos/kokkos.h"
 
@@ -37,9 +37,13 @@ static NB_COLD space_counter *add_counter(nb_text space) {
     return counter;
 }
 
+static nb_text name_of(const kokkos_space *space) {
+    return (nb_text){space->name, strnlen(space->name, sizeof space->name)};
+}
+
 /* Counts also while nothing listens, so that a later profile() block starts from the true level. */
 static void count(const kokkos_space *space, uint64_t change) {
-    nb_text name = {space->name, strnlen(space->name, sizeof space->name)};
+    nb_text name = name_of(space);
     space_counter *counter = find_counter(name);
     counter = counter ? counter : add_counter(name);
     if (!counter)
@@ -51,10 +55,13 @@ static void count(const kokkos_space *space, uint64_t change) {
 
 void kokkosp_allocate_data(kokkos_space space, const char *label, const void *address, uint64_t bytes) {
     count(&space, bytes);
+    if (nb_listens_to(NVTXBRIDGE_KOKKOS) && nvtxbridge_shows(NVTXBRIDGE_MEMORY))
+        nb_track_allocation(name_of(&space), label, address, bytes);
     NB_FORWARD(allocate_data, space, label, address, bytes);
 }
 
 void kokkosp_deallocate_data(kokkos_space space, const char *label, const void *address, uint64_t bytes) {
     count(&space, -bytes);
+    nb_track_free(address);
     NB_FORWARD(deallocate_data, space, label, address, bytes);
 }

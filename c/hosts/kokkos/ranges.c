@@ -52,9 +52,9 @@ NB_INLINE nb_thread *thread_for_begin(nvtxbridge_kind kind, const uint64_t *id, 
     return thread;
 }
 
-NB_INLINE nb_event look_up(nb_thread *thread, const char *label, nvtxbridge_kind kind) {
+NB_INLINE nb_event look_up(nb_thread *thread, const char *label, nvtxbridge_kind kind, uintptr_t position) {
     return NB_LIKELY(nb_listens_to(NVTXBRIDGE_KOKKOS))
-               ? nb_look_up(&thread->hints, label, nb_kokkos_style(kind))
+               ? nb_locate(&thread->sites, nb_look_up(&thread->hints, label, nb_kokkos_style(kind)), position)
                : NB_NO_EVENT;
 }
 
@@ -66,7 +66,7 @@ NB_INLINE bool must_fence(const nb_descriptor *descriptor) {
 /* With a next tool, Kokkos carries that tool's id and the bridge files its range under the same one. */
 static __attribute__((noinline)) void begin(const char *label, uint32_t device, uint64_t *id,
                                             nvtxbridge_kind kind, begin_callback next) {
-    uintptr_t position = (uintptr_t)__builtin_frame_address(0);
+    uintptr_t position = NB_POSITION;
     nb_thread *thread = NB_LIKELY(id) ? thread_for_begin(kind, id, position) : NULL;
     if (NB_UNLIKELY(next)) {
         if (nb_is_kernel(kind))
@@ -75,7 +75,7 @@ static __attribute__((noinline)) void begin(const char *label, uint32_t device, 
     }
     if (NB_UNLIKELY(!thread))
         return;
-    nb_event event = look_up(thread, label, kind);
+    nb_event event = look_up(thread, label, kind, position);
     if (must_fence(event.descriptor))
         nb_kokkos_fence(device);
     nb_frame *frame = event.descriptor || next ? nb_push(thread, event, nb_kokkos_style(kind), 0) : NULL;
@@ -130,10 +130,10 @@ PAIR(fence, NVTXBRIDGE_FENCE)
 
 /* Regions and copies end without an id, so even one that is not marked holds its place on the stack. */
 static __attribute__((noinline)) void push(const char *label, nvtxbridge_kind kind, uint64_t bytes) {
-    uintptr_t position = (uintptr_t)__builtin_frame_address(0);
+    uintptr_t position = NB_POSITION;
     nb_thread *thread = thread_for_begin(kind, NULL, position);
     nb_frame *frame =
-        thread ? nb_push(thread, look_up(thread, label, kind), nb_kokkos_style(kind), bytes) : NULL;
+        thread ? nb_push(thread, look_up(thread, label, kind, position), nb_kokkos_style(kind), bytes) : NULL;
     if (frame)
         frame->caller[STACK_POSITION] = position;
     else if (thread)

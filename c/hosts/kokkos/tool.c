@@ -1,5 +1,5 @@
 /* The bridge as a Kokkos tool: loading, arguments, help, and the next tool in the chain. */
-#include "base/text.h"
+#include "core/allocations.h"
 #include "core/cuda.h"
 #include "core/events.h"
 #include "core/settings.h"
@@ -86,8 +86,10 @@ void kokkosp_finalize_library(void) {
     nb_close_kokkos_ranges();
     nb_stop_kokkos_sections();
     fence_all = NULL; /* Kokkos may be unloaded next */
-    if (NB_PEEK(running_copies) > 0 && atomic_fetch_sub(&running_copies, 1) == 1)
+    if (NB_PEEK(running_copies) > 0 && atomic_fetch_sub(&running_copies, 1) == 1) {
+        nb_close_spaces();
         NB_FORWARD(finalize_library, );
+    }
 }
 
 /* The bridge fences by itself, through the interface: only so can it hold back while a graph is captured. It

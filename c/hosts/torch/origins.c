@@ -1,5 +1,5 @@
 /* PyTorch numbers the backward nodes that a thread makes, and tells the thread and the number when a node
- * runs. That is the key to the scope of its forward. */
+ * runs. That is the key to the scope and the call site of its forward. */
 #include "torch.h"
 #include <stdlib.h>
 
@@ -12,6 +12,7 @@ static atomic_int scope_count;
 typedef struct {
     _Atomic uint64_t key;
     _Atomic(const nb_scope *) scope;
+    _Atomic uint32_t site;
 } origin;
 
 static origin origins[REMEMBERED_NODES];
@@ -24,10 +25,10 @@ static void note_lost_origins(void) {
                              false);
 }
 
-const nb_scope *nb_inner_scope(const nb_scope *parent, const nb_name *name) {
+const nb_scope *nb_inner_scope(const nb_scope *parent, const nb_name *name, uint32_t site) {
     _Atomic(const nb_scope *) *bucket = &buckets[((uintptr_t)parent * 31 + (uintptr_t)name) / 16 % BUCKETS];
     for (const nb_scope *scope = atomic_load(bucket); scope; scope = scope->next)
-        if (scope->parent == parent && scope->name == name)
+        if (scope->parent == parent && scope->name == name && scope->site == site)
             return scope;
     nb_scope *scope = scope_count < MOST_SCOPES ? malloc(sizeof *scope) : NULL;
     if (!scope) {
@@ -35,7 +36,7 @@ const nb_scope *nb_inner_scope(const nb_scope *parent, const nb_name *name) {
         return parent;
     }
     scope_count++;
-    *scope = (nb_scope){parent, name, atomic_load(bucket)};
+    *scope = (nb_scope){parent, name, site, atomic_load(bucket)};
     while (!atomic_compare_exchange_weak(bucket, &scope->next, scope)) {
     }
     return scope;
@@ -56,28 +57,30 @@ static origin *slot_of(uint64_t thread_id, uint64_t sequence_number) {
     return &origins[(thread_id * 162013 + sequence_number) % REMEMBERED_NODES];
 }
 
-void nb_remember_origin(uint64_t first, uint64_t end, const nb_scope *scope) {
+void nb_remember_origin(uint64_t first, uint64_t end, nb_origin made_in) {
     uint64_t thread_id = nb_libtorch.thread_id();
     for (uint64_t number = end - first > REMEMBERED_NODES ? end - REMEMBERED_NODES : first; number < end;
          number++) {
         origin *slot = slot_of(thread_id, number);
         atomic_store_explicit(&slot->key, key_of(thread_id, number), memory_order_relaxed);
-        atomic_store_explicit(&slot->scope, scope, memory_order_release);
+        atomic_store_explicit(&slot->site, made_in.site, memory_order_release);
+        atomic_store_explicit(&slot->scope, made_in.scope, memory_order_release);
     }
 }
 
-const nb_scope *nb_origin_of(const nb_record *node) {
+nb_origin nb_origin_of(const nb_record *node) {
     uint64_t thread_id = nb_forward_thread_id(node);
     uint64_t number = (uint64_t)nb_sequence_number(node);
     origin *slot = slot_of(thread_id, number);
     /* In this order, a slot that another thread is taking over shows that thread's key. */
-    const nb_scope *scope = atomic_load_explicit(&slot->scope, memory_order_acquire);
+    nb_origin made_in = {atomic_load_explicit(&slot->scope, memory_order_acquire),
+                         atomic_load_explicit(&slot->site, memory_order_acquire)};
     uint64_t key = atomic_load_explicit(&slot->key, memory_order_relaxed);
     if (key == key_of(thread_id, number))
-        return scope;
+        return made_in;
     /* An empty slot, or one with an older node of the same thread, means that nothing listened to the
      * forward. */
     if (key > key_of(thread_id, number) || (key && key >> SEQUENCE_BITS != thread_id))
         note_lost_origins();
-    return NULL;
+    return (nb_origin){NULL, 0};
 }

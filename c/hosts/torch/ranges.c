@@ -22,6 +22,7 @@ typedef struct {
     const nb_name *name;
     const nb_scope *scope;
     uint64_t handle;
+    uint32_t site;
     frame_state state;
     bool is_node;
 } frame;
@@ -64,7 +65,8 @@ bool nb_is_compiling(void) {
 static void claim_new_nodes(thread_state *thread) {
     uint64_t end = nb_libtorch.next_sequence_number();
     if (end != thread->first_new_node && thread->depth)
-        nb_remember_origin(thread->first_new_node, end, top_of(thread)->scope);
+        nb_remember_origin(thread->first_new_node, end,
+                           (nb_origin){top_of(thread)->scope, top_of(thread)->site});
     thread->first_new_node = end;
 }
 
@@ -78,7 +80,7 @@ static void begin_range(frame *opened) {
     /* Waiting for a collective, such as a send, could keep this rank from the call that its peer waits for.
      */
     nvtxbridge_wait wait = opened->state == KERNEL && name->role != NB_COLLECTIVE ? wait_before : NULL;
-    opened->handle = name->label ? nvtxbridge_begin_interned(name->label, wait, NULL)
+    opened->handle = name->label ? nvtxbridge_begin_at(name->label, opened->site, wait, NULL)
                                  : nvtxbridge_begin(name->text, name->style, wait, NULL);
 }
 
@@ -95,18 +97,18 @@ static frame *push(thread_state *thread, const void *token, frame_state state) {
             nvtxbridge_note_loss("PyTorch's calls nested deeper than 255 were not marked", false);
         return NULL;
     }
-    claim_new_nodes(thread);
     frame *parent = top_of(thread);
+    claim_new_nodes(thread);
     if (parent->state == VIEW)
         start_work(parent);
     thread->depth++;
-    parent[1] = (frame){.token = token, .scope = parent->scope, .state = state};
+    parent[1] = (frame){.token = token, .scope = parent->scope, .site = parent->site, .state = state};
     return parent + 1;
 }
 
 static void pop(thread_state *thread) {
-    claim_new_nodes(thread);
     const frame *closed = top_of(thread);
+    claim_new_nodes(thread);
     if (closed->handle) {
         if (has_synced && closed->state == KERNEL && closed->name->role != NB_COLLECTIVE &&
             nvtxbridge_syncs())
@@ -119,7 +121,7 @@ static void pop(thread_state *thread) {
     thread->depth--;
 }
 
-static frame *push_named(thread_state *thread, const void *token, const nb_name *name) {
+static frame *push_named(thread_state *thread, const void *token, const nb_name *name, uint32_t site) {
     nb_role role = name->role;
     frame_state state = role == NB_VIEW                                ? VIEW
                         : role == NB_OPERATOR || role == NB_COLLECTIVE ? KERNEL
@@ -128,8 +130,9 @@ static frame *push_named(thread_state *thread, const void *token, const nb_name 
     if (!opened)
         return NULL;
     opened->name = name;
+    opened->site = site ? site : nvtxbridge_current_site();
     if (role == NB_SCOPE)
-        opened->scope = nb_inner_scope(opened->scope, name);
+        opened->scope = nb_inner_scope(opened->scope, name, opened->site);
     if (role != NB_VIEW && role != NB_IGNORED)
         begin_range(opened);
     return opened;
@@ -149,6 +152,7 @@ static void begin_visits(thread_state *thread, const nb_scope *scope, const nb_s
     if (visit) {
         visit->name = scope->name;
         visit->scope = scope;
+        visit->site = scope->site;
         begin_range(visit);
     }
 }
@@ -219,7 +223,7 @@ static void start_function(const nb_record *record) {
     else if (top->state == VIEW && name->role == NB_OPERATOR)
         start_work(top);
     else if (name->role != NB_IGNORED && !(is_operator && (top->state == VIEW || top->state == KERNEL)))
-        push_named(thread, record, name);
+        push_named(thread, record, name, 0);
 }
 
 /* The node's range lasts until the end of its evaluation, which also sums broadcast and shared gradients. */
@@ -228,15 +232,19 @@ static void start_node(const nb_record *record) {
     if (!thread || top_of(thread)->state == KERNEL)
         return;
     const void *token = record;
+    nb_origin origin = {NULL, 0};
     bool is_evaluated = top_of(thread)->state == EVALUATION;
     if (is_evaluated) {
         token = top_of(thread)->token;
         pop(thread);
         /* AccumulateGrad has no number. It runs right after the node that made its gradient. */
-        if (nb_sequence_number(record) >= 0)
-            visit(thread, nb_origin_of(record));
+        if (nb_sequence_number(record) >= 0) {
+            origin = nb_origin_of(record);
+            visit(thread, origin.scope);
+        }
     }
-    frame *opened = push_named(thread, token, nb_name_of(NB_NODES, nb_libtorch.name(record), NULL));
+    frame *opened =
+        push_named(thread, token, nb_name_of(NB_NODES, nb_libtorch.name(record), NULL), origin.site);
     if (opened)
         opened->is_node = is_evaluated;
 }
@@ -300,7 +308,7 @@ void nb_enter_scope(const void *token, const nb_name *name) {
     if (opened)
         opened->scope = visited->scope;
     else
-        push_named(thread, token, name);
+        push_named(thread, token, name, 0);
 }
 
 void nb_enter_compilation(const void *token, const char *label) {

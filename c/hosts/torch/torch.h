@@ -43,14 +43,20 @@ const nb_name *nb_define_name(nb_namespace space, const char *key, nb_role role,
 typedef struct nb_scope {
     const struct nb_scope *parent;
     const nb_name *name;
+    uint32_t site;
     const struct nb_scope *next;
 } nb_scope;
 
-const nb_scope *nb_inner_scope(const nb_scope *parent, const nb_name *name);
+typedef struct {
+    const nb_scope *scope;
+    uint32_t site;
+} nb_origin;
+
+const nb_scope *nb_inner_scope(const nb_scope *parent, const nb_name *name, uint32_t site);
 bool nb_scope_contains(const nb_scope *outer, const nb_scope *inner);
 /* For the nodes that this thread made, from one sequence number up to another. */
-void nb_remember_origin(uint64_t first, uint64_t end, const nb_scope *scope);
-const nb_scope *nb_origin_of(const nb_record *node);
+void nb_remember_origin(uint64_t first, uint64_t end, nb_origin origin);
+nb_origin nb_origin_of(const nb_record *node);
 
 /* ranges.c: each thread's open records and their ranges. */
 

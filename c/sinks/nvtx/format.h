@@ -3,12 +3,14 @@
 #ifndef NB_NVTX_FORMAT_H
 #define NB_NVTX_FORMAT_H
 
-/* A range's category is FIRST + PER_FRAMEWORK * framework + kind. */
+/* A range's category is FIRST + COUNT * site + PER_FRAMEWORK * framework + kind. The name of the category
+ * RANK - site spells the site. */
 enum {
     NB_CATEGORY_FIRST = 0x4E42000,
     NB_CATEGORY_RANK = 0x4E41FFF,
     NB_CATEGORIES_PER_FRAMEWORK = 16,
-    NB_CATEGORY_COUNT = 1024
+    NB_CATEGORY_COUNT = 1024,
+    NB_CATEGORY_SITES = 16384
 };
 
 #endif

@@ -1,4 +1,5 @@
 #include "sinks/nvtx/nvtx.h"
+#include "sinks/ledger.h"
 #include "sinks/nvtx/format.h"
 #include <nvtx3/nvToolsExtCounters.h>
 #include <stdio.h>
@@ -8,14 +9,15 @@
 
 enum { FACT_BYTES = 2 * NB_LABEL_BYTES + 64 };
 _Static_assert((int)NB_CATEGORIES_PER_FRAMEWORK == NB_MOST_KINDS &&
-                   NB_CATEGORY_COUNT == NB_MOST_KINDS * NB_FRAMEWORKS,
-               "every style has a category");
+                   NB_CATEGORY_COUNT == NB_MOST_KINDS * NB_FRAMEWORKS && (int)NB_CATEGORY_SITES == NB_SITES,
+               "every style at every site has a category");
 
 typedef struct domain {
     struct domain *older;
     nvtxDomainHandle_t handle;
     bool created;
     uint16_t named_kinds[NB_FRAMEWORKS];
+    uint32_t last_named[1 + NB_SITES]; /* by site: a category, or 0 */
     char name[];
 } domain;
 
@@ -25,6 +27,11 @@ static struct tally {
     const nb_note *note;
     uint64_t count;
 } tallies[NB_NOTES];
+static struct {
+    const nb_owner *owner;
+    nb_account account;
+} ledger[1 + NB_OWNERS];
+static uint32_t last_owner; /* 0 if the ledger has not changed since it was last left */
 
 static bool has_tool(void) {
     nvtxInitialize(NULL);
@@ -93,16 +100,20 @@ static nvtxDomainHandle_t domain_handle(void) {
     return current_domain->handle;
 }
 
+static void name_by_style(uint32_t category, nvtxbridge_style style) {
+    char name[128];
+    (void)snprintf(name, sizeof name, "%.100s %s", nvtxbridge_framework_name(style.framework),
+                   nb_kinds[style.kind].name);
+    name_category(category, name);
+}
+
 static uint32_t category_of(nvtxbridge_style style) {
     uint32_t category =
         NB_CATEGORY_FIRST + NB_CATEGORIES_PER_FRAMEWORK * (uint32_t)style.framework + style.kind;
     uint16_t *named = &current_domain->named_kinds[style.framework];
     if (!(*named & 1U << style.kind)) {
         *named |= (uint16_t)(1U << style.kind);
-        char name[128];
-        (void)snprintf(name, sizeof name, "%.100s %s", nvtxbridge_framework_name(style.framework),
-                       nb_kinds[style.kind].name);
-        name_category(category, name);
+        name_by_style(category, style);
     }
     return category;
 }
@@ -162,6 +173,27 @@ void nb_nvtx_prepare(const nb_name *name, nb_nvtx_name *own) {
         describe_kernel(name);
 }
 
+static void describe_site(const nb_site *site) {
+    uint32_t category = NB_CATEGORY_RANK - site->id;
+    domain_handle();
+    if (!current_domain->last_named[site->id]) {
+        current_domain->last_named[site->id] = category;
+        name_category(category, site->text);
+    }
+}
+
+/* The tool stores a category with every range anyway, so a site costs it nothing. */
+void nb_nvtx_locate(const nb_name *name, nb_nvtx_name *own) {
+    if (!current_domain || !own->attributes.category)
+        return;
+    describe_site(name->site);
+    own->attributes.category += NB_CATEGORY_COUNT * name->site->id;
+    if (current_domain->last_named[name->site->id] != own->attributes.category) {
+        current_domain->last_named[name->site->id] = own->attributes.category;
+        name_by_style(own->attributes.category, name->style);
+    }
+}
+
 void nb_nvtx_push_detailed(const nb_nvtx_name *own, const nb_details *details) {
     nb_nvtx_name copy = {with_details(own->attributes, details), own->domain, 0};
     nb_nvtx_push(NULL, NULL, &copy, NULL);
@@ -203,6 +235,41 @@ void nb_nvtx_metadata(const char *key, const char *value) {
     leave_fact("metadata", key, value);
 }
 
+void nb_nvtx_allocate(const nb_owner *owner, int64_t bytes) {
+    static uint32_t highest;
+    if (!current_domain)
+        return;
+    if (owner->site)
+        describe_site(owner->site);
+    ledger[owner->id].owner = owner;
+    last_owner = highest = owner->id > highest ? owner->id : highest;
+    nb_book(&ledger[owner->space->id].account, &ledger[owner->id].account, bytes);
+}
+
+/* A registered string cannot be changed, so the ledger is left only at the end. The highest round counts. */
+static void leave_ledger(bool is_closed) {
+    static unsigned round;
+    round++;
+    for (uint32_t id = 1; id <= last_owner; id++) {
+        const nb_owner *owner = ledger[id].owner;
+        if (!owner)
+            continue;
+        const nb_account *space = &ledger[owner->space->id].account;
+        const nb_account *own = &ledger[id].account;
+        char key[320];
+        (void)snprintf(key, sizeof key, "%d %u %u %u %llu %llu %llu %llu %.100s", getpid(), round, id,
+                       owner->site ? owner->site->id : 0, (unsigned long long)own->times,
+                       (unsigned long long)own->again, (unsigned long long)nb_held_at_peak(space, own),
+                       is_closed ? (unsigned long long)own->held : 0, owner->space->text);
+        leave_fact("memory", key, owner->text);
+    }
+    last_owner = 0;
+}
+
+void nb_nvtx_close_spaces(void) {
+    leave_ledger(true);
+}
+
 static void leave_tally(const struct tally *tally, bool is_final) {
     char key[96];
     (void)snprintf(key, sizeof key, "%d %d %d %llu %d", getpid(), (int)(tally - tallies),
@@ -233,10 +300,12 @@ void nb_nvtx_forget_thread(nb_nvtx_thread *thread) {
 
 void nb_nvtx_after_fork(void) {
     memset(tallies, 0, sizeof tallies);
+    last_owner = 0;
 }
 
 void nb_nvtx_finish(nb_nvtx_thread *thread) {
     (void)thread;
+    leave_ledger(false);
     for (const struct tally *tally = tallies; tally < tallies + NB_NOTES && tally->note; tally++)
         if (tally->note->counted)
             leave_tally(tally, true);

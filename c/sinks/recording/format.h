@@ -18,7 +18,9 @@ enum {
     NB_SAMPLED = 16,
     NB_SYNCED = 32,
     NB_MAY_END_ABRUPTLY = 64,
-    NB_USED_GPU = 128
+    NB_USED_GPU = 128,
+    NB_SPACES_CLOSED = 256,
+    NB_SEVERAL_THREADS = 512
 };
 
 typedef struct {
@@ -40,7 +42,17 @@ typedef struct {
     uint64_t timeline_end; /* the timeline has the ranges that began before this, if it was cut */
 } nb_file_header;
 
-enum { NB_TEXT_CHUNK = 1, NB_NODE_CHUNK = 2, NB_EVENT_CHUNK = 3, NB_NOTE_CHUNK = 4, NB_CHUNK_TYPES };
+enum {
+    NB_TEXT_CHUNK = 1,
+    NB_NODE_CHUNK = 2,
+    NB_EVENT_CHUNK = 3,
+    NB_NOTE_CHUNK = 4,
+    NB_SITE_CHUNK = 5,
+    NB_HISTOGRAM_CHUNK = 6,
+    NB_GAP_CHUNK = 7,
+    NB_OWNER_CHUNK = 8,
+    NB_CHUNK_TYPES
+};
 
 /* `used` grows only after a whole record is in place, so a killed process leaves no half record. */
 typedef struct {
@@ -52,9 +64,9 @@ typedef struct {
 
 /* Followed by the strings, unterminated, and padding to four bytes. */
 typedef struct {
-    uint32_t id; /* of a name; 0 for metadata */
+    uint32_t id; /* of a name or a site; 0 for metadata */
     uint32_t kind;
-    uint32_t lengths[3]; /* name, label (0 if the same), framework; or key, value, 0 */
+    uint32_t lengths[3]; /* name, label (0 if the same), framework; key, value, 0; or site, 0, 0 */
 } nb_text_record;
 
 /* Followed by the text, unterminated, and padding to eight bytes. */
@@ -81,8 +93,50 @@ typedef struct {
     uint64_t max;
     nb_sums sums[2];     /* sums[count % 2] is valid, so one store commits a range */
     uint64_t open_since; /* 0 while no range of it is open */
-    char reserved[32];
+    uint64_t first_start;
+    uint64_t first_total;
+    uint64_t last_end;
+    uint32_t site;
+    char reserved[4];
 } nb_node;
+
+/* Each power of two has 16 buckets, so a bucket's middle is within 3.2% of all its values. */
+enum { NB_BUCKET_BITS = 4, NB_BUCKETS_PER_RECORD = 15 };
+
+/* Some neighbouring buckets of a node's durations. The node's first range is in none. */
+typedef struct {
+    uint32_t node;
+    uint32_t first_bucket;
+    uint64_t counts[NB_BUCKETS_PER_RECORD];
+} nb_histogram_record;
+
+/* The time between two of a thread's outermost ranges, by their nodes. */
+typedef struct {
+    uint32_t after;
+    uint32_t before;
+    uint64_t count;
+    uint64_t total;
+    char reserved[104];
+} nb_gap_record;
+
+/* Bytes of memory; sinks/ledger.h keeps these. */
+typedef struct {
+    uint64_t held;
+    uint64_t at_peak;
+    uint64_t peak_number;
+    uint64_t times;
+    uint64_t frees;
+    uint64_t again; /* allocations that followed a free */
+} nb_account;
+
+/* Followed by the label or the space's name, unterminated, and padding to eight bytes. */
+typedef struct {
+    nb_account account;
+    uint32_t id;
+    uint32_t space; /* 0 for a space */
+    uint32_t site;
+    uint32_t length;
+} nb_owner_record;
 
 /* In `node`: the thread of the events that follow, or more about the event before. */
 enum { NB_THREAD_RECORD = 0, NB_DURATION_RECORD = 1, NB_VALUE_RECORD = 2, NB_FIRST_NODE = 16 };
@@ -94,7 +148,8 @@ typedef struct {
 } nb_event_record;
 
 _Static_assert(sizeof(nb_file_header) == 304 && sizeof(nb_chunk) == 128 && sizeof(nb_text_record) == 20 &&
-                   sizeof(nb_node) == 128 && sizeof(nb_event_record) == 16,
+                   sizeof(nb_node) == 128 && sizeof(nb_event_record) == 16 &&
+                   sizeof(nb_histogram_record) == 128 && sizeof(nb_gap_record) == 128,
                "the format is fixed");
 
 #endif

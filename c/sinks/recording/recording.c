@@ -16,7 +16,9 @@ static void let_go(nb_recording *recording) {
     nb_file_release(&recording->file);
     free(recording->first_nodes.slots);
     free(recording->shared_nodes.slots);
+    free(recording->shared_histograms.slots);
     free(recording->notes.slots);
+    free(recording->owners.slots);
     free(recording->folder_as_given);
     free(recording);
 }
@@ -105,6 +107,10 @@ void nb_recording_prepare(const nb_name *name, nb_recording_name *own) {
     (void)name, (void)own; /* a name is written with its first node, since recordings come and go */
 }
 
+void nb_recording_locate(const nb_name *name, nb_recording_name *own) {
+    (void)name, (void)own;
+}
+
 void nb_recording_metadata(const char *key, const char *value) {
     static const nb_note full = {"metadata past 1 MB is not recorded.", NB_REMARK, false};
     nb_recording *recording = NB_PEEK(nb_recordings[NB_RUN_RECORDING]);
@@ -114,7 +120,7 @@ void nb_recording_metadata(const char *key, const char *value) {
     if (recording->metadata_bytes > METADATA_BYTES)
         nb_write_note(recording, &full);
     else
-        nb_write_text(recording, 0, 0, (const char *const[]){key, value, ""});
+        nb_write_text(recording, NB_TEXT_CHUNK, 0, 0, (const char *const[]){key, value, ""});
 }
 
 void nb_note_in_block(const nb_note *note) {
@@ -134,6 +140,8 @@ static void switch_recording(nb_recording_thread *thread, int index, nb_recordin
         thread->open[depth].nodes[index] = NULL;
     nb_unmap_chunk(recorder->events);
     free(recorder->nodes.slots);
+    free(recorder->histograms.slots);
+    free(recorder->gaps.slots);
     let_go(recorder->recording);
     *recorder = (nb_recorder){.recording = recording, .timeline_end = UINT64_MAX};
     if (recording)

@@ -17,6 +17,9 @@ NB_EXTERN _Atomic(nb_recording *) nb_recordings[NB_RECORDINGS];
 typedef struct {
     nb_recording *recording;
     nb_map nodes;
+    nb_map histograms;
+    nb_map gaps;
+    const nb_node *last_outermost;
     nb_chunk *events;
     uint32_t used;
     uint32_t capacity; /* 0 once the timeline has ended */
@@ -34,10 +37,10 @@ typedef struct {
 typedef struct {
     nb_recorder recorders[NB_RECORDINGS];
     uint32_t depth;
-    nb_open_range open[2 + NB_DEPTH]; /* with the outermost range's parent, and an interrupted push */
+    nb_open_range open[2 + 2 * NB_DEPTH]; /* a parent for all, an interrupted push, and focus regions */
 } nb_recording_thread;
 
-typedef char nb_recording_name; /* the name's id is all it needs */
+typedef char nb_recording_name; /* the name's numbers are all it needs */
 typedef uint64_t nb_recording_span;
 
 NB_DECLARE_SINK(recording)
@@ -50,6 +53,9 @@ void nb_expect_abrupt_exit(void);
 NB_COLD void nb_follow_recordings(nb_recording_thread *thread);
 NB_COLD nb_node *nb_add_node(nb_recorder *recorder, uint64_t key, const nb_name *name);
 NB_COLD void nb_note_shared_row(nb_recording_thread *thread);
+/* NULL if there is no room. */
+NB_COLD nb_histogram_record *nb_add_histogram(nb_recording *recording, nb_map *map, uint64_t key);
+NB_COLD nb_gap_record *nb_add_gap(nb_recorder *recorder, uint64_t key);
 /* Everything but a short range without payload that fits into the thread's chunk. */
 NB_COLD void nb_record_unusual(nb_recorder *recorder, nb_node *node, uint64_t start, nb_sums range);
 
@@ -65,12 +71,36 @@ NB_INLINE bool nb_is_recorded(nb_recording_thread *thread) {
 }
 
 NB_INLINE nb_node *nb_node_under(nb_recorder *recorder, const nb_node *parent, const nb_name *name) {
-    uint64_t key = (uint64_t)(parent ? parent->id : 0) << 32U | name->id;
+    uint64_t key = (uint64_t)(parent ? parent->id : 0) << 32U | name->serial;
     nb_node *node = nb_map_get(&recorder->nodes, key);
     return NB_LIKELY(node) ? node : nb_add_node(recorder, key, name);
 }
 
-NB_INLINE void nb_add_to_node(nb_node *node, nb_sums range) {
+NB_INLINE void nb_add_to_histogram(nb_recording *recording, nb_map *map, const nb_node *node,
+                                   uint64_t total) {
+    unsigned shift = 63U - NB_BUCKET_BITS - (unsigned)__builtin_clzll(total | 1U << NB_BUCKET_BITS);
+    uint32_t bucket = (shift << NB_BUCKET_BITS) + (uint32_t)(total >> shift);
+    uint32_t place = bucket % NB_BUCKETS_PER_RECORD;
+    uint64_t key = (uint64_t)node->id << 32U | (bucket - place);
+    nb_histogram_record *record = nb_map_get(map, key);
+    if (NB_LIKELY(record) || (record = nb_add_histogram(recording, map, key)))
+        record->counts[place]++;
+}
+
+NB_INLINE void nb_add_to_gaps(nb_recorder *recorder, const nb_node *node, uint64_t start) {
+    const nb_node *last = recorder->last_outermost;
+    recorder->last_outermost = node;
+    if (NB_UNLIKELY(!last || start < last->last_end))
+        return;
+    uint64_t key = (uint64_t)last->id << 32U | node->id;
+    nb_gap_record *record = nb_map_get(&recorder->gaps, key);
+    if (NB_LIKELY(record) || (record = nb_add_gap(recorder, key))) {
+        record->count++;
+        record->total += start - last->last_end;
+    }
+}
+
+NB_INLINE void nb_add_to_node(nb_node *node, uint64_t start, nb_sums range) {
     uint64_t count = node->count;
     const nb_sums *old = &node->sums[count % 2];
     node->sums[(count + 1) % 2] =
@@ -79,6 +109,7 @@ NB_INLINE void nb_add_to_node(nb_node *node, nb_sums range) {
         node->min = range.total;
     if (range.total > node->max)
         node->max = range.total;
+    node->last_end = start + range.total;
     atomic_signal_fence(memory_order_release); /* the process may die between any two stores */
     node->count = count + 1;
     node->open_since = 0;
@@ -96,12 +127,15 @@ NB_INLINE void nb_commit_events(nb_recorder *recorder) {
 
 NB_INLINE void nb_record_range(nb_recorder *recorder, nb_node *node, uint64_t start, nb_sums range) {
     bool has_room = recorder->used < recorder->capacity;
-    if (NB_UNLIKELY(range.bytes || range.total > UINT32_MAX || node->shared ||
+    if (!node->parent && NB_LIKELY(!node->shared))
+        nb_add_to_gaps(recorder, node, start);
+    if (NB_UNLIKELY(range.bytes || range.total > UINT32_MAX || node->shared || !node->count ||
                     start >= recorder->calibrate_at || !(has_room || start >= recorder->timeline_end))) {
         nb_record_unusual(recorder, node, start, range);
         return;
     }
-    nb_add_to_node(node, range);
+    nb_add_to_node(node, start, range);
+    nb_add_to_histogram(recorder->recording, &recorder->histograms, node, range.total);
     if (NB_LIKELY(has_room)) {
         nb_append_event(recorder, (nb_event_record){start, node->id, (uint32_t)range.total});
         nb_commit_events(recorder);

@@ -21,7 +21,11 @@ struct nb_recording {
     nb_table *tables[NB_CHUNK_TYPES];
     nb_map first_nodes; /* by name: has the name been written? */
     nb_map shared_nodes;
+    nb_map shared_histograms;
     nb_map notes;
+    nb_map owners;
+    const nb_recorder *first_recorder;
+    bool has_site[1 + NB_SITES];
     const nb_name *first_kernel;
     uint32_t node_count;
     uint64_t timeline_bytes;
@@ -39,7 +43,10 @@ static inline size_t nb_next_chunk_size(const nb_chunk *previous) {
 /* tables.c, under the lock. Room for a record, zeroed, or NULL. Readers see it once it is committed. */
 void *nb_reserve_record(nb_recording *recording, uint32_t type, size_t size);
 void nb_commit_record(nb_recording *recording, uint32_t type, size_t size);
-bool nb_write_text(nb_recording *recording, uint32_t id, uint32_t kind, const char *const strings[3]);
+bool nb_write_text(nb_recording *recording, uint32_t type, uint32_t id, uint32_t kind,
+                   const char *const strings[3]);
+/* Returns the site's id, or 0 for none. */
+uint32_t nb_write_site(nb_recording *recording, const nb_site *site);
 void nb_write_note(nb_recording *recording, const nb_note *note);
 void nb_release_tables(nb_recording *recording);
 

@@ -1,4 +1,4 @@
-/* Appends records to a recording: names, metadata and notes. */
+/* Appends records to a recording: names, sites, metadata and notes. */
 #include "base/text.h"
 #include "sinks/recording/state.h"
 
@@ -21,7 +21,8 @@ void *nb_reserve_record(nb_recording *recording, uint32_t type, size_t size) {
     }
     *table = (nb_table){chunk, recording->tables[type]};
     recording->tables[type] = table;
-    if (type == NB_TEXT_CHUNK && table->older) { /* text never changes, and can be 16 MB */
+    if ((type == NB_TEXT_CHUNK || type == NB_SITE_CHUNK) &&
+        table->older) { /* text never changes, and can be 16 MB */
         nb_unmap_chunk(table->older->chunk);
         table->older->chunk = NULL;
     }
@@ -44,7 +45,8 @@ void nb_release_tables(nb_recording *recording) {
     }
 }
 
-bool nb_write_text(nb_recording *recording, uint32_t id, uint32_t kind, const char *const strings[3]) {
+bool nb_write_text(nb_recording *recording, uint32_t type, uint32_t id, uint32_t kind,
+                   const char *const strings[3]) {
     nb_text_record record = {.id = id, .kind = kind};
     size_t size = sizeof record;
     for (int i = 0; i < 3; i++) {
@@ -52,14 +54,21 @@ bool nb_write_text(nb_recording *recording, uint32_t id, uint32_t kind, const ch
         size += record.lengths[i];
     }
     size = (size + 3) / 4 * 4;
-    char *at = nb_reserve_record(recording, NB_TEXT_CHUNK, size);
+    char *at = nb_reserve_record(recording, type, size);
     if (!at)
         return false;
     at = mempcpy(at, &record, sizeof record);
     for (int i = 0; i < 3; i++)
         at = mempcpy(at, strings[i], record.lengths[i]);
-    nb_commit_record(recording, NB_TEXT_CHUNK, size);
+    nb_commit_record(recording, type, size);
     return true;
+}
+
+uint32_t nb_write_site(nb_recording *recording, const nb_site *site) {
+    if (site && !recording->has_site[site->id])
+        recording->has_site[site->id] =
+            nb_write_text(recording, NB_SITE_CHUNK, site->id, 0, (const char *const[]){site->text, "", ""});
+    return site && recording->has_site[site->id] ? site->id : 0;
 }
 
 void nb_write_note(nb_recording *recording, const nb_note *note) {

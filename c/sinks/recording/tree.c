@@ -1,7 +1,7 @@
 /* A recording's call tree, and the events that do not go through a thread's stack. */
 #include "sinks/recording/state.h"
 
-enum { TREE_NODES = 131072 };
+enum { TREE_NODES = 131072, GAPS_PER_THREAD = 4096 };
 
 static void describe_kernel(nb_recording *recording, const nb_name *name) {
     static const nb_note mixed = NB_MIXED_SETTINGS;
@@ -20,13 +20,14 @@ static nb_node *new_node(nb_recording *recording, uint32_t parent, const nb_name
     const char *const strings[] = {name->text, name->label == name->text ? "" : name->label,
                                    nvtxbridge_framework_name(name->style.framework)};
     nb_node *node = nb_reserve_record(recording, NB_NODE_CHUNK, sizeof *node);
-    if (!node || (!named && !nb_write_text(recording, name->id, name->style.kind, strings)))
+    if (!node || (!named && !nb_write_text(recording, NB_TEXT_CHUNK, name->id, name->style.kind, strings)))
         return NULL;
     *node = (nb_node){.id = NB_FIRST_NODE + recording->node_count++,
                       .parent = parent,
                       .name = name->id,
                       .shared = shared,
-                      .min = UINT64_MAX};
+                      .min = UINT64_MAX,
+                      .site = nb_write_site(recording, name->site)};
     nb_commit_record(recording, NB_NODE_CHUNK, sizeof *node);
     if (name->synced)
         nb_file_flag(&recording->file, NB_SYNCED);
@@ -39,11 +40,11 @@ static nb_node *new_node(nb_recording *recording, uint32_t parent, const nb_name
 
 nb_node *nb_shared_node(nb_recording *recording, const nb_name *name) {
     nb_lock();
-    nb_node *node = nb_map_get(&recording->shared_nodes, name->id);
+    nb_node *node = nb_map_get(&recording->shared_nodes, name->serial);
     if (!node) {
         node = new_node(recording, 0, name, true);
         if (node)
-            nb_map_put(&recording->shared_nodes, name->id, node);
+            nb_map_put(&recording->shared_nodes, name->serial, node);
     }
     nb_unlock();
     return node;
@@ -53,6 +54,10 @@ nb_node *nb_add_node(nb_recorder *recorder, uint64_t key, const nb_name *name) {
     nb_recording *recording = recorder->recording;
     nb_node *node = NULL;
     nb_lock();
+    if (!recording->first_recorder)
+        recording->first_recorder = recorder;
+    else if (recording->first_recorder != recorder)
+        nb_file_flag(&recording->file, NB_SEVERAL_THREADS);
     if (recording->node_count < TREE_NODES) {
         node = new_node(recording, (uint32_t)(key >> 32U), name, false);
         if (node)
@@ -67,11 +72,43 @@ nb_node *nb_add_node(nb_recorder *recorder, uint64_t key, const nb_name *name) {
     return node;
 }
 
+/* Both kinds of record begin with the two halves of their key. */
+static void *add_keyed_record(nb_recording *recording, uint32_t type, size_t size, nb_map *map,
+                              uint64_t key) {
+    nb_lock();
+    uint32_t *record = nb_is_exiting ? NULL : nb_reserve_record(recording, type, size);
+    if (record) {
+        record[0] = (uint32_t)(key >> 32U);
+        record[1] = (uint32_t)key;
+        nb_commit_record(recording, type, size);
+        nb_map_put(map, key, record);
+    }
+    nb_unlock();
+    return record;
+}
+
+nb_histogram_record *nb_add_histogram(nb_recording *recording, nb_map *map, uint64_t key) {
+    return add_keyed_record(recording, NB_HISTOGRAM_CHUNK, sizeof(nb_histogram_record), map, key);
+}
+
+nb_gap_record *nb_add_gap(nb_recorder *recorder, uint64_t key) {
+    if (recorder->gaps.count >= GAPS_PER_THREAD)
+        return NULL;
+    return add_keyed_record(recorder->recording, NB_GAP_CHUNK, sizeof(nb_gap_record), &recorder->gaps, key);
+}
+
 void nb_record_unusual(nb_recorder *recorder, nb_node *node, uint64_t start, nb_sums range) {
     bool shared = node->shared;
     if (shared)
         nb_lock();
-    nb_add_to_node(node, range);
+    if (node->count) {
+        nb_map *histograms = shared ? &recorder->recording->shared_histograms : &recorder->histograms;
+        nb_add_to_histogram(recorder->recording, histograms, node, range.total);
+    } else {
+        node->first_start = start;
+        node->first_total = range.total;
+    }
+    nb_add_to_node(node, start, range);
     if (shared)
         nb_unlock();
     nb_write_event(recorder, node, start, range.total, range.bytes);

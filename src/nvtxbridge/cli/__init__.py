@@ -34,6 +34,13 @@ def _run(words: list[str]) -> int:
     return status
 
 
+def _buffer_stdout() -> None:
+    """Under PYTHONUNBUFFERED, Python drops the rest of a write that a full disk cut short, without an error."""
+    if isinstance(sys.stdout, io.TextIOWrapper) and isinstance(sys.stdout.buffer, io.FileIO):
+        encoding, errors = sys.stdout.encoding, sys.stdout.errors
+        sys.stdout = open(sys.stdout.fileno(), "w", 1, encoding, errors, closefd=False)  # noqa: SIM115
+
+
 def _discard_stdout() -> None:
     """Python would fail again, and change the exit status, when it flushes at exit."""
     import contextlib
@@ -47,6 +54,7 @@ def main(arguments: "Sequence[str] | None" = None) -> int:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     try:
+        _buffer_stdout()
         status = _run(list(sys.argv[1:] if arguments is None else arguments))
         if sys.stdout:
             sys.stdout.flush()

@@ -9,7 +9,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO, TypeAlias
+from typing import TYPE_CHECKING, Any, TextIO, TypeAlias
 
 from nvtxbridge._messages import Error, warn
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Verbs: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 DEFAULT_FOLDER = "nvtxbridge-out"
-TABLE_ROWS = 40
+TABLE_ROWS = 25
 
 
 def add_verb(
@@ -82,24 +82,25 @@ def progress_bar(task: str) -> Iterator[Callable[[int, int], None]]:
             bar.stop()
 
 
-def read(paths: Sequence[str | Path], run: str | None = None) -> Report:
+def read(paths: Sequence[str | Path], run: str | None = None, **options: Any) -> Report:
+    """Takes the options of `load`."""
     from nvtxbridge.report import load
 
     with progress_bar("Reading") as progress:
-        return load(*paths, run=run, progress=progress)
+        return load(*paths, run=run, progress=progress, **options)
 
 
 def print_table(report: Report, *paths: Path) -> None:
     """A launcher's closing table. It goes to stderr, since stdout is the program's."""
     import shlex
 
-    from nvtxbridge.report import write
+    from nvtxbridge.report import fold, write
 
     if not sys.stderr:  # closed; print would take stdout
         return
     with contextlib.suppress(OSError):
         print(file=sys.stderr)
-        write(report, sys.stderr, "table", top=TABLE_ROWS)
+        write(fold(report)[0], sys.stderr, "table", top=TABLE_ROWS)
     warn(f"more with: nvtxbridge report {shlex.join(map(str, paths))}")
 
 

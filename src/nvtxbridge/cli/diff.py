@@ -2,10 +2,12 @@ import argparse
 import sys
 
 from nvtxbridge._messages import Error
-from nvtxbridge.cli import common
+from nvtxbridge.cli import common, selection
+from nvtxbridge.report import Report
 from nvtxbridge.report.analysis import comparability
 from nvtxbridge.report.analysis.comparability import Run
 from nvtxbridge.report.analysis.comparison import WALL, Change, diff
+from nvtxbridge.report.analysis.folding import fold
 from nvtxbridge.report.writers import changes as writer
 
 
@@ -28,13 +30,14 @@ def add_parser(verbs: common.Verbs) -> None:
         help="never fail for a name below this share of both runs (default: 1)",
     )
     add("--format", choices=("table", "json"), default="table")
+    selection.add_options(parser)
 
 
-def _read(path: str) -> Run:
-    report = common.read([path])
+def _read(path: str, since: str | None) -> Report:
+    report = common.read([path], since=since)
     if not report.all_rows:  # a gate must not pass because nothing was measured
         raise Error(" ".join([f"{path} has no ranges to compare.", *report.losses]))
-    return Run(path, report)
+    return report
 
 
 def _summary(changes: list[Change], regressions: set[Change], over_percent: float) -> str:
@@ -46,10 +49,14 @@ def _summary(changes: list[Change], regressions: set[Change], over_percent: floa
 
 
 def run(options: argparse.Namespace) -> int:
-    old, new = _read(options.old), _read(options.new)
+    paths = (options.old, options.new)
+    reports = [_read(path, options.since) for path in paths]
+    old, new = map(Run, paths, reports if options.fold is False else fold(*reports))
     losses = list(comparability.losses(old, new))
     settings = list(comparability.different_settings(old, new))
     changes = diff(old.report, new.report, wall=True)
+    if options.kinds and not (changes := [change for change in changes if change.kind in options.kinds]):
+        raise Error("neither run has a range of those kinds")
     notes = [*losses, *(f"The settings differ: {difference}" for difference in settings)]
     notes += [*old.report.notes, *new.report.notes, *comparability.remarks(old, new, changes)]
     obstacles = [*settings, *losses]
@@ -57,7 +64,7 @@ def run(options: argparse.Namespace) -> int:
     within_noise: set[Change] = set()
     if options.fail_over is not None and not obstacles:
         limits = options.fail_over, options.small
-        gated = [change for change in changes if change.kind != "compile"]
+        gated = [change for change in changes if change.kind != "compile" or options.kinds]
         regressions = {change for change in gated if change.grew(*limits)}
         within_noise = {change for change in gated if change.grew(*limits, beyond_noise=False)} - regressions
         notes.append(_summary(changes, regressions, options.fail_over))

@@ -17,6 +17,7 @@ def add_parser(verbs: common.Verbs) -> None:
 
 
 def run(options: argparse.Namespace) -> int:
+    from rich.console import Console
     from rich.table import Table
     from rich.text import Text
 
@@ -34,7 +35,6 @@ def run(options: argparse.Namespace) -> int:
             state = Text(part.status, "dim" if is_harmless else _STYLES[part.status])
             needed_by = part.needed_by + " (optional)" * part.optional
             table.add_row(Text(printable(part.name)), state, Text(printable(part.version)), Text(needed_by))
-        console = text.console_on(sys.stdout)
-        console.print(table)
-        text.print_notes(console, [f"{part.name}: {part.remedy}." for part in parts if part.remedy])
+        Console(force_jupyter=False).print(table)
+        text.Screen(sys.stdout).paragraph([f"{part.name}: {part.remedy}." for part in parts if part.remedy], "dim")
     return 1 if any(part.status == "fault" for part in parts) else 0

@@ -2,8 +2,9 @@ import argparse
 import os
 
 from nvtxbridge._messages import Error, warn
-from nvtxbridge.cli import common
+from nvtxbridge.cli import common, selection
 from nvtxbridge.report import inputs
+from nvtxbridge.report.model.summary import SPLITS
 from nvtxbridge.report.writers import FORMATS, rows, write
 
 _SUFFIX_FORMATS = {".json": "json", ".csv": "csv", ".html": "html"}
@@ -19,9 +20,12 @@ def add_parser(verbs: common.Verbs) -> None:
     add("--sort", choices=rows.ORDERS, help="default: GPU time, then host time")
     add("--top", metavar="N", type=common.at_least(1), help="only the first N rows")
     add("--filter", metavar="REGEX", help="only the rows whose name matches")
+    add("--by", choices=SPLITS, default="name", help="one row per name, or per name and line, rank, process or thread")
+    selection.add_options(parser)
     add("--full-names", action="store_const", const=True, help="show whole C++ names")
     add("--merge", metavar="FILE", help="with --format trace: lay this Chrome-format trace into the timeline")
     add("--at", metavar="KERNEL", help="with --merge: at this kernel's first launch")
+    add("--merge-unit", metavar="UNIT", help="with --merge: ns, us, ms or s, if that trace's times are not in us")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -30,18 +34,22 @@ def run(options: argparse.Namespace) -> int:
     given = {name: value for name in sorted(every_option) if (value := getattr(options, name)) is not None}
     for name in given:
         if name not in FORMATS[chosen]:
-            raise Error(f"--{name.replace('_', '-')} does not apply to --format {chosen}")
+            flag = {"kinds": "kind"}.get(name, name).replace("_", "-")
+            raise Error(f"--{flag} does not apply to --format {chosen}")
+    if options.by != "name" and chosen in ("tree", "trace"):
+        raise Error(f"--by does not apply to --format {chosen}")
     if options.output and inputs.is_profile(options.output):
         raise Error(f"{options.output} is a profile, and is not overwritten; choose another -o")
     if options.output and options.merge and os.path.realpath(options.output) == os.path.realpath(options.merge):
         raise Error(f"{options.output} is the trace to merge, and is not overwritten; choose another -o")
-    report = common.read(options.paths, options.run_id)
+    fold = chosen in ("table", "tree", "html") if options.fold is None else options.fold
+    report = common.read(options.paths, options.run_id, by=options.by, since=options.since, fold=fold)
     with common.output_file(options.output) as out:
         if options.output:
             with common.progress_bar("Writing"):
                 write(report, out, chosen, **given)
         else:
             write(report, out, chosen, **given)
-    for note in report.notes if chosen in ("csv", "trace") else ():  # these have no place for them
+    for note in report.notes if chosen in ("csv", "trace") else ():  # these show none
         warn(note)
     return 0

@@ -12,7 +12,7 @@ from nvtxbridge.report.model.builder import Builder
 from nvtxbridge.report.model.process import Process, Since, Source
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.summary import SPLITS
-from nvtxbridge.report.readers import recording
+from nvtxbridge.report.readers import recording, symbols
 
 Progress = Callable[[int, int], None]
 _MOST_LEFT_OUT = 5
@@ -25,15 +25,8 @@ def parse_since(text: str) -> Since:
     return Since(name, int(number))
 
 
-def _read(file: Path, sort: str | None, since: Since | None) -> Iterator[Process]:
+def _read_nsight(file: Path, sort: str | None, since: Since | None) -> Iterator[Process]:
     # The imports are late, since NumPy takes longer to import than a recording to read.
-    if sort == "recording" and not since:
-        return recording.read(file)
-    if sort == "recording":
-        from nvtxbridge.report.readers import recount
-
-        assert since
-        return (recount.since(process, since) for process in recording.read(file))
     if sort == "ncu":
         from nvtxbridge.report.readers import ncu
 
@@ -48,7 +41,7 @@ def _read(file: Path, sort: str | None, since: Since | None) -> Iterator[Process
 class _Loading:
     def __init__(self, inputs: Inputs, by: str, since: Since | None) -> None:
         self._inputs, self._since = inputs, since
-        self._builder = Builder(by)
+        self._builder, self._recordings = Builder(by), recording.Reader(by, since)
         self._notes = list(inputs.notes)
         self._faults: list[Error] = []
         self._sources: list[Source] = []
@@ -58,8 +51,10 @@ class _Loading:
         """Reads the first whole one of a profile's files."""
         faults: list[Error] = []
         for file in files:
+            sort = self._inputs.sorts[file]
             try:  # all of a file's processes or none
-                processes = list(_read(file, self._inputs.sorts[file], self._since))
+                is_own = sort == "recording"
+                processes = [self._recordings.read(file)] if is_own else list(_read_nsight(file, sort, self._since))
             except Error as error:
                 faults.append(error)
                 continue
@@ -69,8 +64,14 @@ class _Loading:
                 runs.split_off_repeat(process.source)
                 self._sources.append(process.source)
                 self._builder.add(process)
+            if self._recordings.is_full:
+                self._add_sums()
             return
         self._faults.append(faults[-1])
+
+    def _add_sums(self) -> None:
+        for source, paths in self._recordings.take_sums():
+            self._builder.add_sum(source, paths)
 
     def _losses(self) -> Iterator[str]:
         yield from (f"Left out: {fault}." for fault in self._faults[:_MOST_LEFT_OUT])
@@ -93,6 +94,7 @@ class _Loading:
     def finish(self, fold: bool) -> Report:
         if self._faults and not self._read_any:
             raise self._faults[0]
+        self._add_sums()
         if self._since:
             self._note_since(self._since)
         return self._builder.finish(self._notes, list(self._losses()), folding.families if fold else None)
@@ -122,10 +124,11 @@ def load(
     try:
         inputs = Inputs([Path(path) for path in paths], run)
         loading, profiles = _Loading(inputs, by, start), inputs.profiles()
-        for done, files in enumerate(profiles):
-            if progress:
-                progress(done, len(profiles))
-            loading.add(files)
+        with symbols.remembering():
+            for done, files in enumerate(profiles):
+                if progress:
+                    progress(done, len(profiles))
+                loading.add(files)
     except OSError as error:
         raise Error(f"cannot read {error.filename or 'the input'}: {error.strerror or error}") from error
     return loading.finish(fold)

@@ -11,6 +11,8 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge.report.analysis import ranks
+from nvtxbridge.report.analysis.housekeeping import is_own_fence
 from nvtxbridge.report.model.keys import SYMBOL, Key, Site
 from nvtxbridge.report.model.paths import MergedPath, rank_totals
 from nvtxbridge.report.model.report import Report
@@ -77,15 +79,11 @@ class _Run:
         found: dict[tuple[str, Site | None], Stall] = collections.defaultdict(Stall)
         for path, is_compiling in zip(self.paths, self._compiling, strict=False):
             if path.totals.stalls and not is_compiling and (stall := getattr(path.totals.stalls, cause)).times:
-                own = next((step for step in self.chain(path) if not _is_kokkos_own(step.key)), path)
+                own = next((step for step in self.chain(path) if not is_own_fence(step.key)), path)
                 before = found[place := (self.key(own).name, own.site or path.site)]
                 found[place] = Stall(before.times + stall.times, before.idle_ns + stall.idle_ns)
         each = ((*place, Stall(*(value // self.gpu_processes for value in stall))) for place, stall in found.items())
         return sorted(each, key=lambda entry: -entry[2].idle_ns)
-
-
-def _is_kokkos_own(key: Key) -> bool:
-    return key.kind == "fence" and key.name.startswith("Kokkos::") and "Unnamed" not in key.name
 
 
 def _total(stalls: list[tuple[str, Site | None, Stall]]) -> Stall:
@@ -192,7 +190,7 @@ def _imbalance(run: _Run) -> Iterator[_Evidence]:
     # One slow call among many is a disturbance, such as another process on the same core.
     is_outlier = balance.clock == "host" and row.rank_counts[slowest] >= 10 and (row.max_ns or 0) >= cost * repeats
     if work[slowest] >= 1.2 * mean and cost >= 20e6 and run.matters(cost) and not is_outlier:
-        how = "more" if excess(row.rank_counts) >= 0.1 * row.rank_counts[slowest] else "slower"
+        how = ranks.cause(row.balance or balance, row.rank_counts)
         text = (
             f"Rank {slowest} spent {duration(work[slowest] / repeats)} in kernels and the mean rank "
             f"{duration(mean / repeats)}. The largest part of the difference is {how} launches of this one."

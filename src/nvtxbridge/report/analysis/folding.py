@@ -12,7 +12,7 @@ from nvtxbridge.report.model.keys import UNNAMED, Key
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.summary import renamed
 
-# A whole number after a word or at the start, but no index in a dotted path, no part of a fraction and no size like 3x3.
+# A whole number after a word or at the start. It is no index in a dotted path, part of a fraction or size like 3x3.
 _NUMBER = re.compile(r"(^|(?<![A-Za-z])[A-Za-z]+[ _=:#(\[/-]{0,3})(\d{1,18}|(?<![A-Za-z])#)(?![A-Za-z\d]|\.\d)")
 _CODE = re.compile(r" ~[0-9a-z]{6}$|lambda#\d|<.*>")
 _FEWEST = 8

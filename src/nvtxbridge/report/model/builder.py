@@ -4,10 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge.report.model import memory
 from nvtxbridge.report.model import notes as says
 from nvtxbridge.report.model.keys import OUTSIDE, UNNAMED, Key
 from nvtxbridge.report.model.paths import MergedPath
-from nvtxbridge.report.model.process import Counter, Process, Source
+from nvtxbridge.report.model.process import CallPath, Counter, Gap, Memory, Process, Source
 from nvtxbridge.report.model.report import Names, Report
 from nvtxbridge.report.model.summary import renamed
 
@@ -24,6 +25,9 @@ class Builder:
         self._unsettled = 0
         self._names = Names()
         self._counters: dict[str, Counter] = {}
+        self._memory: dict[str, Memory] = {}
+        self._gaps: list[Gap] = []
+        self._longest_ns = -1
         self._metadata: dict[str, str] = {}
         self._notes: dict[str, list[str]] = {}
         self._losses: dict[str, list[str]] = {}
@@ -35,10 +39,13 @@ class Builder:
         source = process.source
         source.sampled |= source.every > 1
         self._sources.append(source)
-        self._from_bridge |= process.from_bridge and any(
-            path.key != OUTSIDE and path.key.kind not in UNNAMED for path in process.paths
-        )
-        self._add_paths(process)
+        self._add_paths(source, process.paths, process.from_bridge)
+        if source.elapsed and source.elapsed.wall_ns > self._longest_ns:
+            process.gaps = self._gaps = list(process.gaps)
+            self._longest_ns = source.elapsed.wall_ns
+        for space in process.memory:
+            space, known = space._replace(rank=source.rank), self._memory.get(space.space)
+            self._memory[space.space] = memory.merged(known, space) if known else space
         self._names.labels.update(process.labels)
         self._names.frameworks.update(process.frameworks)
         for key, metrics in process.weighted_metrics.items():
@@ -54,12 +61,19 @@ class Builder:
         if self._keep_repeats and source.repeat is not None:
             self._repeats.setdefault(source.repeat, Builder(self._by, keep_repeats=False)).add(process)
 
-    def _add_paths(self, process: Process) -> None:
-        source, paths, places = process.source, self._paths, self._places
+    def add_sum(self, source: Source, paths: list[CallPath]) -> None:
+        """The paths of processes that were added without any. `source` is one of those; they share its settings."""
+        self._add_paths(source, paths, from_bridge=True)
+        if source.repeat in self._repeats:
+            self._repeats[source.repeat].add_sum(source, paths)
+
+    def _add_paths(self, source: Source, added: list[CallPath], from_bridge: bool) -> None:
+        self._from_bridge |= from_bridge and any(path.key != OUTSIDE and path.key.kind not in UNNAMED for path in added)
+        paths, places = self._paths, self._places
         rank, settings, by_thread = source.rank, (source.sampled, source.synced), self._by == "thread"
         part: Any = {"rank": (rank,), "process": (rank, source.host, source.pid)}.get(self._by)
-        found = [-1] * (len(process.paths) + 1)  # the last entry stands for the parent -1
-        for index, path in enumerate(process.paths):
+        found = [-1] * (len(added) + 1)  # the last entry stands for the parent -1
+        for index, path in enumerate(added):
             parent, key, totals, site = path.parent, path.key, path.totals, path.site
             if by_thread:
                 part = (rank, source.host, source.pid, path.thread)
@@ -69,9 +83,12 @@ class Builder:
                 place = places[identity] = len(paths)
                 flags = settings if key.kind in KERNEL_KINDS else (False, False)
                 paths.append(MergedPath(found[parent], key, site, part, *flags))
-            paths[place].add(totals, rank)
+            if path.ranks:
+                paths[place].add_sum(totals, path.ranks)
+            else:
+                paths[place].add(totals, rank)
             found[index] = place
-        self._unsettled += len(process.paths)
+        self._unsettled += len(added)
         if self._unsettled > max(_MOST_UNSETTLED, 4 * len(paths)):
             self._settle(keep_ranks=True)
 
@@ -80,27 +97,32 @@ class Builder:
             path.settle(keep_ranks)
         self._unsettled = 0
 
-    def finish(self, notes: Sequence[str] = (), losses: Sequence[str] = (), families: Callable[[Report], dict[Key, Key]] | None = None) -> Report:
+    def finish(
+        self,
+        notes: Sequence[str] = (),
+        losses: Sequence[str] = (),
+        families: Callable[[Report], dict[Key, Key]] | None = None,
+    ) -> Report:
         """`families` gives the names under which to fold rows."""
         ranks = sorted({source.rank for source in self._sources if source.rank is not None})
         missing = sorted(set(range(max((source.ranks for source in self._sources), default=0))) - set(ranks))
         self._settle(keep_ranks=len(ranks) > 1)
         losses = [*losses, *says.with_files(self._losses)]
-        report = (
-            Report(
-                notes=[*losses, *notes, *says.with_files(self._notes), *says.on_inputs(self._sources, missing)],
-                losses=losses,
-                ranks=ranks,
-                missing_ranks=missing,
-                counters=self._counters,
-                metadata=self._metadata,
-                repeats=[builder.finish() for _, builder in sorted(self._repeats.items())],
-                by=self._by,
-                sources=self._sources,
-                from_bridge=self._from_bridge,
-                paths=self._paths,
-                names=self._names,
-            )
+        report = Report(
+            notes=[*losses, *notes, *says.with_files(self._notes), *says.on_inputs(self._sources, missing)],
+            losses=losses,
+            ranks=ranks,
+            missing_ranks=missing,
+            counters=self._counters,
+            metadata=self._metadata,
+            memory=list(self._memory.values()),
+            gaps=self._gaps,
+            repeats=[builder.finish() for _, builder in sorted(self._repeats.items())],
+            by=self._by,
+            sources=self._sources,
+            from_bridge=self._from_bridge,
+            paths=self._paths,
+            names=self._names,
         )
         report = renamed(report, families(report) if families else {})
         if not report.has_gpu_times and any(row.kind in KERNEL_KINDS for row in report.rows):

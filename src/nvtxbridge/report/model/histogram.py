@@ -1,9 +1,16 @@
 """Durations in buckets, which merge over threads and ranks and give percentiles."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
+from typing import Protocol
 
-SUB_BITS = 4
-"""Each power of two has 16 buckets, so a bucket's middle is within 3.2% of all its values."""
+from nvtxbridge._constants import BUCKET_BITS as SUB_BITS
+
+__all__ = ["SUB_BITS", "Histogram", "bucket_of", "rounded_tick"]
+
+
+class Counts(Protocol):
+    def items(self) -> Iterable[tuple[int, int]]:
+        """Buckets with their counts. A bucket may come more than once."""
 
 
 def bucket_of(ticks: int) -> int:
@@ -16,12 +23,17 @@ def middle_of(bucket: int) -> float:
     return ((bucket - (shift << SUB_BITS)) << shift) + ((1 << shift) - 1) / 2
 
 
+def rounded_tick(ns_per_tick: float) -> float:
+    """Each process measures its clock anew, and would otherwise keep buckets of its own."""
+    return float(f"{ns_per_tick:.3g}")
+
+
 class Histogram:
     """Counts by bucket, for each length of tick. It never changes once it is made."""
 
     __slots__ = ("_counts",)
 
-    def __init__(self, counts: Mapping[int, int], ns_per_tick: float = 1.0) -> None:
+    def __init__(self, counts: Counts, ns_per_tick: float = 1.0) -> None:
         self._counts = {ns_per_tick: counts}
 
     @staticmethod
@@ -29,8 +41,7 @@ class Histogram:
         sums: dict[float, dict[int, int]] = {}
         for part in parts:
             for ns_per_tick, counts in part._counts.items():
-                # Each process measures its clock anew, and would otherwise keep buckets of its own.
-                into = sums.setdefault(float(f"{ns_per_tick:.4g}"), {})
+                into = sums.setdefault(rounded_tick(ns_per_tick), {})
                 for bucket, count in counts.items():
                     into[bucket] = into.get(bucket, 0) + count
         result = Histogram({})

@@ -16,17 +16,19 @@ from nvtxbridge._messages import decode
 from nvtxbridge.report.model.balance import Balance
 from nvtxbridge.report.model.histogram import Histogram
 from nvtxbridge.report.model.keys import Key, Site
+from nvtxbridge.report.model.stalls import Stalls
 
 T = TypeVar("T")
 
 
 class Measure(NamedTuple):
     unit: str | None
-    """`ns`, `bytes`, `bytes/s`, `count`, `percent`, `share` (of 1), `rank` or `text`; None for one not shown."""
+    """`ns`, `bytes`, `count`, `percent`, `share` (of 1), `rank` or `text`; None for one not shown."""
     title: str = ""
     """Its column on the page, if it has one."""
     columns: str = ""
-    """Its columns in the terminal, each as `layout:position:heading`. See `Report.layout`."""
+    """Its columns in the terminal, each as `layout:position:heading`; see `Report.layout`. A narrow terminal drops
+    those that end in `?`, from the right."""
     sort: str = ""
     """Its name for --sort."""
     always: bool = False
@@ -56,41 +58,69 @@ def _mean(total: int | None, count: int | None) -> float | None:
     return total / count if count and total is not None else None
 
 
+def _percentile(totals: "Totals", percent: int) -> int | None:
+    if not totals.durations or totals.min_ns is None or totals.max_ns is None:
+        return None
+    # The extremes are exact, and a bucket's middle may lie beyond them.
+    if totals.count == 1 or (percent == 99 and totals.count < 100):
+        return totals.max_ns
+    return min(max(round(totals.durations.percentile(percent) or 0), totals.min_ns), totals.max_ns)
+
+
+def _gpu_percentile(totals: "Totals", percent: int) -> int | None:
+    if totals.gpu_first and totals.gpu_count == 1:
+        return totals.gpu_first[1]
+    return round(totals.gpu_durations.percentile(percent) or 0) if totals.gpu_durations else None
+
+
 @dataclass(slots=True, kw_only=True)
 class Totals:
     """A figure is None where the input has none of its sort."""
 
     count: int = stored(
-        sum, "count", 0, title="Count", columns="host:1:count gpu:1:count ncu:1:kernels", sort="count", always=True
+        sum,
+        "count",
+        0,
+        title="Count",
+        columns="plain:1:count host:1:count gpu:1:count ncu:1:kernels",
+        sort="count",
+        always=True,
     )
-    gpu_count: int | None = stored(sum, "count", title="GPU runs", inclusive=True)
+    gpu_count: int | None = stored(sum, "count", title="GPU runs", columns="gpu:2:runs", inclusive=True)
     """How often it ran on the GPU: the calls that launched work, and the replays of a graph that captured one."""
-    gpu_ns: int | None = stored(sum, "ns", title="GPU", columns="gpu:2:gpu ncu:2:gpu", sort="gpu", inclusive=True)
+    gpu_ns: int | None = stored(sum, "ns", title="GPU", columns="gpu:3:gpu ncu:2:gpu", sort="gpu", inclusive=True)
     """Kernels and graphs launched in the range, or in a range inside it."""
     gpu_mean_ns = derived(
-        lambda t: _mean(t.gpu_ns or None, t.gpu_count), "ns", title="GPU/call", columns="gpu:3:gpu/call ncu:3:mean"
+        lambda t: _mean(t.gpu_ns or None, t.gpu_count), "ns", title="GPU/call", columns="gpu:6:gpu/call? ncu:4:mean"
     )
     gpu_copy_ns: int | None = stored(sum, "ns", title="GPU copies", columns="gpu:4:copies", inclusive=True)
     """As gpu_ns, for copies and fills."""
     gpu_self_ns: int | None = stored(sum, "ns")
     """Kernels and graphs for which this is the innermost range."""
     total_ns: int | None = stored(
-        sum, "ns", title="Host total", columns="host:2:total gpu:5:host", sort="total", always=True
+        sum, "ns", title="Host total", columns="plain:2:total host:2:total gpu:10:host", sort="total", always=True
     )
-    self_ns: int | None = stored(sum, "ns", title="Self", columns="host:3:self gpu:6:self", sort="self", always=True)
+    self_ns: int | None = stored(sum, "ns", title="Self", columns="plain:3:self host:4:self?", sort="self", always=True)
     mean_ns = derived(
-        lambda t: _mean(t.total_ns, t.count), "ns", title="Mean", columns="host:4:mean", sort="mean", always=True
+        lambda t: _mean(t.total_ns, t.count), "ns", title="Mean", columns="plain:4:mean", sort="mean", always=True
     )
-    min_ns: int | None = stored(min, "ns", title="Min", columns="host:5:min", sort="min", always=True)
-    max_ns: int | None = stored(max, "ns", title="Max", columns="host:6:max", sort="max", always=True)
+    min_ns: int | None = stored(min, "ns", title="Min", columns="plain:5:min?", sort="min", always=True)
+    max_ns: int | None = stored(max, "ns", title="Max", columns="plain:6:max?", sort="max", always=True)
     bytes: int = stored(sum, "bytes", 0, title="Copied", always=True)
 
     first: tuple[int, int] | None = stored(min)
     """The earliest call: its start in ns since 1970, and its duration."""
     durations: Histogram | None = stored(Histogram.merged)
+    first_ns = derived(lambda t: t.first and t.first[1], "ns", title="First", columns="host:5:first?")
+    p50_ns = derived(lambda t: _percentile(t, 50), "ns", title="p50", columns="host:6:p50?")
+    p99_ns = derived(lambda t: _percentile(t, 99), "ns", title="p99", columns="host:7:p99?")
     gpu_first: tuple[int, int] | None = stored(min, inclusive=True)
     gpu_durations: Histogram | None = stored(Histogram.merged, inclusive=True)
     """Of each run's kernel time, as gpu_count counts runs."""
+    gpu_first_ns = derived(lambda t: t.gpu_first and t.gpu_first[1], "ns", title="GPU first", columns="gpu:7:first?")
+    gpu_p50_ns = derived(lambda t: _gpu_percentile(t, 50), "ns", title="GPU p50", columns="gpu:8:p50?")
+    gpu_p99_ns = derived(lambda t: _gpu_percentile(t, 99), "ns", title="GPU p99", columns="gpu:9:p99?")
+    stalls: Stalls | None = stored(Stalls.merged)
 
     def add(self, other: "Totals") -> None:
         for name, merge, value in zip(_STORED, _MERGES, _stored_values(other), strict=True):
@@ -102,13 +132,18 @@ class Totals:
     def device_ns(self) -> int:
         return (self.gpu_ns or 0) + (self.gpu_copy_ns or 0)
 
+    @property
+    def cost_ns(self) -> int:
+        """Its GPU time, if the input has GPU times, and else its host time."""
+        return (self.total_ns or 0) if self.gpu_ns is None else self.device_ns
+
 
 def _of_balance(name: str) -> Callable[["Row"], Any]:
     return lambda row: getattr(row.balance, name) if row.balance else None
 
 
 def _metric(name: str, title: str, position: int) -> derived[float | None]:
-    column = f"ncu:{position}:{title.lower()}"
+    column = f"ncu:{position}:{title.lower()}?"
     return derived(lambda row: row.metrics.get(name), "percent", title=title, columns=column)
 
 
@@ -138,21 +173,35 @@ class Row(Totals):
     metrics: dict[str, float] = field(default_factory=dict)
     """From Nsight Compute."""
 
-    compute_percent = _metric("compute_percent", "Compute", 4)
-    memory_percent = _metric("memory_percent", "Memory", 5)
-    occupancy_percent = _metric("occupancy_percent", "Occupancy", 6)
-    rank_clock = derived(_of_balance("clock"), "text", columns="ranks:1:clock")
-    rank_min_ns = derived(_of_balance("min_ns"), "ns", columns="ranks:2:min")
+    whole_ns: int = field(default=0, repr=False)
+    """What `share` is a share of; see `Report.whole_ns`."""
+
+    share = derived(
+        lambda row: row.cost_ns / row.whole_ns if row.whole_ns else None,
+        "share",
+        title="Share",
+        columns="host:3:share gpu:5:share ncu:3:share",
+    )
+    compute_percent = _metric("compute_percent", "Compute", 5)
+    memory_percent = _metric("memory_percent", "Memory", 6)
+    occupancy_percent = _metric("occupancy_percent", "Occupancy", 7)
+    rank_clock = derived(_of_balance("clock"), "text", columns="ranks:1:clock?")
+    rank_min_ns = derived(_of_balance("min_ns"), "ns", columns="ranks:2:min?")
     rank_mean_ns = derived(_of_balance("mean_ns"), "ns", columns="ranks:3:mean")
     rank_max_ns = derived(_of_balance("max_ns"), "ns", columns="ranks:4:max")
-    imbalance = derived(
-        _of_balance("imbalance"), "share", title="Imbalance", columns="ranks:6:imbalance", sort="imbalance"
-    )
+    rank_lost_ns = derived(_of_balance("lost_ns"), "ns", title="Lost", columns="ranks:5:lost", sort="imbalance")
+    imbalance = derived(_of_balance("imbalance"), "share", title="Imbalance", columns="ranks:6:imbalance?")
     slowest_rank = derived(_of_balance("slowest_rank"), "rank", title="Slowest rank", columns="ranks:7:slowest")
 
     @property
     def key(self) -> Key:
         return Key(self.name, self.kind)
+
+    @property
+    def bandwidth(self) -> float | None:
+        """In bytes per second, for a copy."""
+        ns = self.gpu_copy_ns or self.total_ns
+        return 1e9 * self.bytes / ns if self.bytes and ns else None
 
     @property
     def full_name(self) -> str:

@@ -6,6 +6,7 @@ from typing import Any
 
 from nvtxbridge.report.model.keys import Key, Site
 from nvtxbridge.report.model.measures import Totals, merged
+from nvtxbridge.report.model.process import RankFigures
 
 _rank_figures = operator.attrgetter("count", "total_ns", "gpu_ns", "gpu_copy_ns")
 
@@ -20,18 +21,21 @@ class MergedPath:
         self.sampled, self.synced = sampled, synced
         self._parts: list[Totals] = []
         self._ranks: list[int | None] = []
-        self.by_rank: list[tuple[list[Any], ...]] = []
-        """Blocks of five columns: rank, count, total_ns, gpu_ns and gpu_copy_ns."""
+        self.by_rank: list[RankFigures] = []
 
     def add(self, totals: Totals, rank: int | None) -> None:
         self._parts.append(totals)
         self._ranks.append(rank)
 
+    def add_sum(self, totals: Totals, ranks: RankFigures) -> None:
+        self._parts.insert(0, totals)
+        self.by_rank.append(ranks)
+
     def settle(self, keep_ranks: bool) -> None:
         """Merges what was added, to free its memory."""
         if keep_ranks and self._ranks:
             fresh = self._parts[-len(self._ranks) :]
-            self.by_rank.append((self._ranks, *map(list, zip(*map(_rank_figures, fresh), strict=True))))
+            self.by_rank.append(RankFigures(self._ranks, *zip(*map(_rank_figures, fresh), strict=True)))
         self._ranks = []
         if len(self._parts) > 1:
             self._parts = [Totals(**merged(self._parts))]
@@ -49,7 +53,7 @@ def rank_totals(paths: Iterable[MergedPath], ranks: list[int], field: str) -> di
     for path in paths:
         for block in path.by_rank:
             for column in columns:
-                for rank, value in zip(block[0], block[column], strict=True):
+                for rank, value in zip(block[0], block[column], strict=False):
                     if value and rank is not None:
                         sums[rank] += value
     return sums

@@ -1,8 +1,8 @@
 """What a reader makes of one process: totals by call path, and a timeline that is read only on demand."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, NamedTuple
 
 from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, TRANSFER, Key, Site
 from nvtxbridge.report.model.measures import Totals
@@ -22,12 +22,23 @@ __all__ = [
     "Key",
     "Memory",
     "Process",
+    "RankFigures",
     "Since",
     "Site",
     "Source",
     "Totals",
     "roll_up_gpu_time",
 ]
+
+
+class RankFigures(NamedTuple):
+    """One path's figures in several processes, as columns. Those that the input lacks are empty."""
+
+    rank: Sequence[int | None]
+    calls: Sequence[int]
+    total_ns: Sequence[int | None]
+    gpu_ns: Sequence[int | None] = ()
+    gpu_copy_ns: Sequence[int | None] = ()
 
 
 @dataclass(slots=True)
@@ -39,12 +50,8 @@ class CallPath:
     totals: Totals
     site: Site | None = None
     thread: int | None = None
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.parent, self.key, self.totals))
-
-    def _replace(self, **changes: Any) -> "CallPath":
-        return replace(self, **changes)
+    ranks: RankFigures | None = None
+    """Only where a reader has added several processes up."""
 
 
 class Counter(NamedTuple):
@@ -65,9 +72,8 @@ class Gap(NamedTuple):
 class Elapsed(NamedTuple):
     wall_ns: int
     """From the first range's begin to the last one's end."""
-    unmarked_ns: int
-    """The part of that in which no thread was in a range."""
-    gaps: tuple[Gap, ...] = ()
+    unmarked_ns: int | None
+    """The part of that in which no thread was in a range. None where the input cannot tell."""
 
 
 class Allocations(NamedTuple):
@@ -75,6 +81,8 @@ class Allocations(NamedTuple):
 
     label: str
     times: int
+    again: int
+    """How many of those times followed a free."""
     at_peak_bytes: int
     leaked_bytes: int
     """0 unless the process reached its end, where all should have been freed."""
@@ -123,6 +131,8 @@ class Source:
     timeline_end_ns: int | None = None
     """From the origin to where the timeline was cut, if it was."""
     elapsed: Elapsed | None = None
+    knows_wall_time: bool = True
+    """False for a format that has none. Otherwise `elapsed` is None only if nothing of the process is counted."""
     gpu_busy_ns: dict[int, int] = field(default_factory=dict)
     """By device: the part of the wall time in which any of its streams worked for this process."""
     mpi_ns: int | None = None
@@ -143,6 +153,8 @@ class Process:
     weighted_metrics: dict[Key, dict[str, tuple[float, int]]] = field(default_factory=dict)
     counters: dict[str, Counter] = field(default_factory=dict)
     memory: list[Memory] = field(default_factory=list)
+    gaps: Iterable[Gap] = ()
+    """Read at most once, and only for the slowest process."""
     metadata: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     losses: list[str] = field(default_factory=list)

@@ -10,7 +10,7 @@ from nvtxbridge.report.model.balance import Balance
 from nvtxbridge.report.model.keys import OUTSIDE, Key
 from nvtxbridge.report.model.measures import Row, Totals, merged
 from nvtxbridge.report.model.paths import MergedPath
-from nvtxbridge.report.model.process import Counter, Memory, Source
+from nvtxbridge.report.model.process import Counter, Gap, Memory, Source
 
 __all__ = ["Balance", "Names", "Node", "Report", "Row"]
 
@@ -68,6 +68,8 @@ class Report:
     losses: list[str] = field(default_factory=list)
     """The notes which say that something was dropped, merged or unreadable."""
     memory: list[Memory] = field(default_factory=list)
+    gaps: list[Gap] = field(default_factory=list, repr=False)
+    """Those of the slowest process."""
     repeats: list["Report"] = field(default_factory=list, repr=False)
     """A report of each repeat, if the run was repeated."""
     by: str = "name"
@@ -120,10 +122,37 @@ class Report:
 
     @property
     def layout(self) -> str:
-        """Which columns suit it: `host` for host times alone, `gpu` for Nsight Systems, `ncu` for Nsight Compute."""
+        """Which columns suit it: `gpu` for Nsight Systems, `ncu` for Nsight Compute, `host` for host times alone,
+        and `plain` for host times without percentiles."""
         if not self.has_gpu_times:
-            return "host"
+            return "host" if self.whole_ns else "plain"
         return "ncu" if all(source.format == "ncu" for source in self.sources) else "gpu"
+
+    @functools.cached_property
+    def slowest(self) -> Source | None:
+        """The process with the longest wall time. None unless all that have ranges have a wall time."""
+        if not all(source.knows_wall_time for source in self.sources):
+            return None
+        timed = [(source.elapsed.wall_ns, source) for source in self.sources if source.elapsed]
+        return max(timed, key=lambda entry: entry[0])[1] if timed else None
+
+    @property
+    def wall_ns(self) -> int | None:
+        """From the first range's begin to the last one's end, on the slowest process."""
+        return self.slowest.elapsed.wall_ns if self.slowest and self.slowest.elapsed else None
+
+    @property
+    def unmarked_ns(self) -> int | None:
+        """The part of the wall time that is in no range."""
+        return self.slowest.elapsed.unmarked_ns if self.slowest and self.slowest.elapsed else None
+
+    @functools.cached_property
+    def whole_ns(self) -> int:
+        """What shares are of. Rows add processes up, so this adds up their wall times. Nsight Compute has none, and
+        there it is all of the GPU's time. It is 0 where there is no such whole."""
+        if self.sources and all(source.format == "ncu" for source in self.sources):
+            return sum(path.totals.device_ns for path in self.paths if path.parent < 0)
+        return sum(source.elapsed.wall_ns for source in self.sources if source.elapsed) if self.slowest else 0
 
     @property
     def device_ns(self) -> int:

@@ -1,6 +1,8 @@
 """Makes a report's rows from its call paths, so that no time counts twice."""
 
+import collections
 import dataclasses
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -34,6 +36,21 @@ class _Summary:
     def _part(self, path: MergedPath) -> Any:
         return path.site if self._report.by == "line" else path.part
 
+    def _whole_ns(self, part: Any) -> int:
+        """A row of one rank or process is a share of that one's wall time."""
+        report = self._report
+        if report.by in ("name", "line") or not report.slowest:
+            return report.whole_ns
+        return self._walls[part[:3]]
+
+    @functools.cached_property
+    def _walls(self) -> dict[tuple[Any, ...], int]:
+        walls: dict[tuple[Any, ...], int] = collections.defaultdict(int)
+        for source in self._report.sources:
+            for part in ((source.rank,), (source.rank, source.host, source.pid)):
+                walls[part] += source.elapsed.wall_ns if source.elapsed else 0
+        return walls
+
     def rows(self) -> Iterator[Row]:
         groups: dict[tuple[Key, str | None, Any], list[int]] = {}
         for index, (path, key) in enumerate(zip(self._paths, self._keys, strict=True)):
@@ -61,7 +78,7 @@ class _Summary:
         names = self._report.names
         row = Row(name=key.name, kind=key.kind, inside=inside, **merged([self._counted(index) for index in members]))
         row.framework, row.label = names.frameworks.get(key, ""), names.labels.get(key)
-        row.part = _describe(self._report.by, part)
+        row.part, row.whole_ns = _describe(self._report.by, part), self._whole_ns(part)
         sites: dict[Site, tuple[int, int]] = {}
         for index in members:
             path = self._paths[index]

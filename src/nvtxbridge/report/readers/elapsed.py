@@ -22,7 +22,7 @@ def covered(start: Integers, end: Integers, low: int, high: int) -> int:
     return int(np.maximum(reach - np.maximum(start, np.append(low, reach[:-1])), 0).sum())
 
 
-def measure(ranges: Outermost, paths: list[CallPath]) -> Elapsed:
+def measure(ranges: Outermost, paths: list[CallPath]) -> tuple[Elapsed, list[Gap]]:
     if np.any(ranges.start[1:] < ranges.start[:-1]):
         ranges = pick(ranges, np.argsort(ranges.start, kind="stable"))
     reach = np.maximum.accumulate(ranges.end)
@@ -32,4 +32,4 @@ def measure(ranges: Outermost, paths: list[CallPath]) -> Elapsed:
     pairs, index = distinct_pairs(ranges.path[after], ranges.path[before])
     figures = zip(pairs, np.bincount(index).tolist(), sums(index, length, len(pairs)).tolist(), strict=True)
     gaps = [Gap(paths[left].key, paths[right].key, times, total) for (left, right), times, total in figures]
-    return Elapsed(int(reach[-1] - ranges.start[0]), int(length.sum()), tuple(gaps))
+    return Elapsed(int(reach[-1] - ranges.start[0]), int(length.sum())), gaps

@@ -62,9 +62,6 @@ class Graphs:
         for number, members in groups(self.nodes.id[rows] >> _PLACE_BITS):
             yield _Graph(number, int(rows[members[0]]), len(members), int(self.nodes.time[rows[members]].max()))
 
-    def _find_flattened(self, ids: Integers) -> Integers:
-        return np.full(len(ids), -1)
-
     def _match_updates(self, updates: list[int], last_launch: dict[int, int]) -> Iterator[tuple[_Graph, int, _Graph]]:
         """nsys records no argument of cudaGraphExecUpdate. But its source is a graph that was made and not used since,
         and its target is a graph with as many nodes that is launched later. Gives the target, the time and the source.
@@ -108,8 +105,6 @@ class Graphs:
     def captures(self, replays: Replays, updates: list[int]) -> Integers:
         """For each execution, the index of the node that the program made, or -1."""
         node = position_in(self.nodes.id, replays.node)
-        if len(unknown := np.flatnonzero(node < 0)):
-            node[unknown] = self._find_flattened(replays.node[unknown])
         if updates:
             node = self._follow_updates(replays, node, updates)
         # A node that now runs another kernel was changed in a way that could not be followed.

@@ -183,7 +183,7 @@ def read(file: Path, since: Since | None = None) -> Iterator[Process]:
     with _uncompressed(file) as plain:
         launches = list(map(_launch, _load(plain, file)))
     from_bridge = any(entry.category for launch in launches for entry in launch.ranges)
-    process = Process(Source(file=str(file), format="ncu"), from_bridge=from_bridge)
+    process = Process(Source(file=str(file), format="ncu", knows_wall_time=False), from_bridge=from_bridge)
     if rank := re.search(r"\.rank(\d{1,7})\.ncu-repz?$", file.name):  # as the launcher names them
         process.source.rank = int(rank[1])
     names = naming.name_symbols({launch.symbol for launch in launches if launch.symbol})

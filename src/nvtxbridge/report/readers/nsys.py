@@ -11,7 +11,7 @@ from typing import Any
 from nvtxbridge._messages import decode
 from nvtxbridge.report.model.process import Counter, Process, Since, Source
 from nvtxbridge.report.model.timeline import Batch
-from nvtxbridge.report.readers import categories, nsys_tables
+from nvtxbridge.report.readers import categories, losses, memory, nsys_tables
 from nvtxbridge.report.readers.gpu_work import THREAD_MASK
 from nvtxbridge.report.readers.nsys_process import Analysis
 from nvtxbridge.report.readers.nsys_profile import Profile
@@ -55,18 +55,23 @@ class _Input:
         self._unread.discard(number)
         if not self._unread:
             self._profile = None
-        yield from Analysis(profile, number, Process(Source(file="", format="")), self._since).timeline()
+        yield from Analysis(profile, number, _describe(profile, number, self._file), self._since).timeline()
 
 
 def _describe(profile: Profile, number: int, file: Path) -> Process:
     run = profile.notes["run"]
     source = Source(file=str(file), format="nsys", pid=number & THREAD_MASK, program=profile.programs.get(number, ""))
     source.origin_ns, source.idle_ns, source.run = profile.origin_ns, profile.idle_ns, decode(run.get(b"id", b""))
-    source.rank, source.ranks = categories.rank(profile.events.categories.get(number, {}).get(categories.RANK, ""))
+    source.rank, source.ranks = categories.rank(profile.events.categories.get(number, {}).get(categories.RANK, b""))
     source.sampled, source.synced = b"sampled" in run, b"synced" in run
+    source.uses_gpu = profile.uses_gpu
     if run.get(b"sampled", b"").isdigit():
         source.every = int(run[b"sampled"])
     process = Process(source, from_bridge=profile.from_bridge, losses=list(profile.losses(number)))
+    losses.add_to(process, losses.by_pid(profile.notes["loss"]).get(source.pid, ()))
+    sites = profile.sites_of(number, source)
+    process.notes += sites.notes
+    process.memory = memory.from_facts(profile.notes["memory"], source.pid, sites.by_id)
     process.metadata = {decode(key): decode(value) for key, value in profile.notes["metadata"].items()}
     for name, _, values in profile.samples.get(number, []):
         process.counters[name] = Counter(len(values), float(values.min()), float(values.max()))

@@ -57,7 +57,7 @@ class Events:
         self.styles: list[Style] = []
         self.threads: dict[int, list[Intervals]] = {}
         """A range that never ended has an end before its start."""
-        self.categories: dict[int, dict[int, str]] = {}
+        self.categories: dict[int, dict[int, bytes]] = {}
         self.domains: dict[int, dict[int, str]] = {}
         """Names, by process and number."""
         self._string = functools.cache(export.string)
@@ -115,6 +115,6 @@ class Events:
         for process, code in distinct_pairs(threads >> THREAD_BITS, codes)[0]:
             style = self.styles[code]
             if style.type == CATEGORY_NAME:
-                self.categories.setdefault(process, {})[style.category] = decode(style.text)
+                self.categories.setdefault(process, {})[style.category] = style.text
             elif style.type == DOMAIN_NAME:
                 self.domains.setdefault(process, {})[style.domain] = decode(style.text)

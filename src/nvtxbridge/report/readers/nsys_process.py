@@ -7,19 +7,17 @@ import numpy as np
 
 from nvtxbridge._messages import decode
 from nvtxbridge.report.model.keys import OUTSIDE, Key
-from nvtxbridge.report.model.process import Elapsed, Process, Since, Totals
+from nvtxbridge.report.model.process import Elapsed, Process, Since
 from nvtxbridge.report.model.timeline import Batch, DeviceWork, Integers, Ranges
-from nvtxbridge.report.readers import elapsed, nesting
-from nvtxbridge.report.readers.arrays import NO_ROWS, Flags, distinct, groups, joined, pick, sums
+from nvtxbridge.report.readers import counting, elapsed, nesting
+from nvtxbridge.report.readers.arrays import NO_ROWS, Flags, distinct, groups, joined, pick
 from nvtxbridge.report.readers.call_paths import Frame, PathTable
-from nvtxbridge.report.readers.durations import spreads
 from nvtxbridge.report.readers.gpu_work import THREAD_MASK, GpuWork
 from nvtxbridge.report.readers.nesting import Intervals
 from nvtxbridge.report.readers.nsys_profile import Profile
 from nvtxbridge.report.readers.nsys_ranges import ProcessRanges, ThreadRanges
+from nvtxbridge.report.readers.nsys_stalls import StallFinder
 from nvtxbridge.report.readers.nsys_tables import COPY, KERNEL, THREAD_BITS, WORK_NAMES
-
-_EARLIEST, _LATEST = int(np.iinfo(np.int64).min), int(np.iinfo(np.int64).max)
 
 
 class Analysis:
@@ -30,8 +28,8 @@ class Analysis:
         self._table = PathTable()
         self._gpu = GpuWork(profile, number, self._table, result)
         self._ranges = ProcessRanges(profile, number, result, int(self._gpu.launched.max(initial=0)))
-        self._cutoff = _EARLIEST if since is None else self._find(since)
-        self._outermost = [elapsed.Outermost(NO_ROWS, NO_ROWS, NO_ROWS)]
+        self._cutoff = counting.EARLIEST if since is None else self._find(since)
+        self._stalls = StallFinder(profile, number, self._gpu, self._table)
         self._compilations = [elapsed.Outermost(NO_ROWS, NO_ROWS, NO_ROWS)]
         self._marked_threads: list[int] = []
 
@@ -40,57 +38,26 @@ class Analysis:
         if not len(starts):
             symbols = [number for number, named in self._profile.kernel_names.items() if named.key.name == since.name]
             starts = self._gpu.launched[(self._gpu.work.sort == KERNEL) & np.isin(self._gpu.work.symbol, symbols)]
-        self._result.source.since_found = len(starts)
-        return int(np.sort(starts)[since.number - 1]) if len(starts) >= since.number else _LATEST
+        return counting.cutoff_at(since, starts, self._result)
 
-    def _nest(self, thread: ThreadRanges) -> Iterator[tuple[Intervals, Integers, Integers]]:
-        """The thread's ranges in parts, each with their parents and paths."""
-
+    def _nest(self, thread: ThreadRanges) -> list[counting.Nested]:
         def place(parent: int, code: int) -> int:
             return self._table.place(parent, self._ranges.frames[code], thread.thread & THREAD_MASK)
 
-        ranges = thread.ranges
-        if thread.loose.any():
-            ranges, loose = pick(ranges, ~thread.loose), pick(ranges, thread.loose)
-            no_parent = np.full(len(loose.start), -1)
-            yield loose, no_parent, nesting.locate(no_parent, loose.code, place)
-        parent, path = nesting.nest(ranges, place)
+        parts = list(counting.nested(thread.ranges, thread.loose, place))
+        ranges, parent, path = parts[-1]
         if len(self._gpu.launched):
+            innermost = functools.partial(nesting.innermost, ranges, parent)
             self._note_compilations(ranges, parent, path)
-            self._gpu.add_thread(thread.thread, parent, path, functools.partial(nesting.innermost, ranges, parent))
+            self._gpu.add_thread(thread.thread, parent, path, innermost)
+            self._stalls.add_thread(thread.thread, path, innermost)
         self._marked_threads.append(thread.thread)
-        yield ranges, parent, path
+        return parts
 
     def _note_compilations(self, ranges: Intervals, parent: Integers, path: Integers) -> None:
         within = self._table.within(frozenset(["compile"]))
         rows = np.flatnonzero(within[path] & ~within[np.append(path, -1)[parent]])
         self._compilations.append(elapsed.Outermost(ranges.start[rows], ranges.end[rows], rows + self._gpu.forest.size))
-
-    def _count(self, ranges: Intervals, parent: Integers, path: Integers) -> None:
-        is_inner: Flags = parent >= 0
-        if self._cutoff > _EARLIEST:
-            is_inner &= ranges.start[parent] >= self._cutoff
-            rows = slice(int(np.searchsorted(ranges.start, self._cutoff)), None)
-            ranges, path, is_inner = pick(ranges, rows), path[rows], is_inner[rows]
-        paths, duration = self._table.paths, ranges.end - ranges.start
-        outermost = elapsed.Outermost(ranges.start[~is_inner], ranges.end[~is_inner], path[~is_inner])
-        is_mark = np.array([entry.key.kind == "mark" for entry in paths], bool)
-        self._outermost.append(pick(outermost, ~is_mark[outermost.path]))
-        outside_parent = sums(outermost.path, outermost.end - outermost.start, len(paths)).tolist()
-        rows = np.flatnonzero(ranges.bytes)  # type: ignore[assignment]
-        copied = sums(path[rows], ranges.bytes[rows], len(paths)).tolist()
-        for index, calls, total, least, most, start, first, histogram in spreads(path, ranges.start, duration):
-            entry = paths[index]
-            totals = Totals(count=calls, total_ns=total, self_ns=total, min_ns=least, max_ns=most, durations=histogram)
-            totals.first = (self._profile.origin_ns + start, first)
-            totals.bytes = copied[index] if entry.key.kind == "copy" else 0  # others' payloads may mean anything
-            if entry.totals.count:
-                entry.totals.add(totals)
-            else:
-                entry.totals = totals
-            if entry.parent >= 0 and total > outside_parent[index]:
-                above = paths[entry.parent].totals
-                above.self_ns = max((above.self_ns or 0) - total + outside_parent[index], 0)
 
     def _recognise_kernels(self) -> dict[Key, Key]:
         """Other people's ranges are regions, but the innermost ones of Kokkos Tools' connector are kernels."""
@@ -116,27 +83,24 @@ class Analysis:
         return renamed
 
     def add_up(self) -> None:
+        sums = counting.Counting(self._table, self._result, self._cutoff)
         for thread in self._ranges.take_threads():
             for part in self._nest(thread):
-                self._count(*part)
+                sums.add(*part)
         self._finish_owners()
-        for path in self._table.paths:
-            if path.totals.total_ns is None:  # it was only replayed, or began before the cutoff
-                path.totals.total_ns = path.totals.self_ns = 0
+        began = sums.finish()
         counted = self._gpu.launched >= self._cutoff
         if self._profile.has_gpu_work:
+            self._stalls.add_up(counted)
             self._gpu.add_up(counted)
-        self._result.paths = self._table.paths
-        self._measure_wall_time(counted)
+        self._measure_busy_time(began, counted)
 
-    def _measure_wall_time(self, counted: Flags) -> None:
-        source, ranges, work = self._result.source, joined(self._outermost), self._gpu.work
-        if len(ranges.start):
-            source.elapsed, low = elapsed.measure(ranges, self._table.paths), int(ranges.start.min())
-        elif counted.any():
+    def _measure_busy_time(self, low: int | None, counted: Flags) -> None:
+        source, work = self._result.source, self._gpu.work
+        if low is None and counted.any():
             low = int(min(self._gpu.launched[counted].min(), work.start[counted].min()))
             source.elapsed = Elapsed(wall := int(work.end[counted].max()) - low, unmarked_ns=wall)
-        else:
+        if low is None or not source.elapsed:
             return
         high = low + source.elapsed.wall_ns
         for device, rows in groups(work.device):
@@ -148,8 +112,7 @@ class Analysis:
     def timeline(self) -> Iterator[Batch]:
         threads = list(self._ranges.take_threads())
         for thread in threads:
-            for _ in self._nest(thread):
-                pass
+            self._nest(thread)
         renamed = self._finish_owners()
         for thread in threads:
             yield from self._host_batches(thread, renamed)

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nvtxbridge.report.readers import categories, naming
+from nvtxbridge.report.model.process import Source
+from nvtxbridge.report.readers import categories, naming, sites
 from nvtxbridge.report.readers.arrays import Flags, distinct
 from nvtxbridge.report.readers.nsys_events import Events
 from nvtxbridge.report.readers.nsys_tables import THREAD_BITS, Export
@@ -18,6 +19,7 @@ class Profile:
     def __init__(self, export: Export) -> None:
         self.events = Events(export)
         self.has_gpu_work = export.has_gpu_work
+        self.uses_gpu = True if export.has_gpu_work else False if export.traced_cuda() else None
         self.work, self.symbols = export.work()
         named = naming.name_symbols(self.symbols.values())
         self.kernel_names = {number: named[symbol] for number, symbol in self.symbols.items()}
@@ -31,6 +33,7 @@ class Profile:
         self.origin_ns, self.programs = export.origin_ns(), export.programs()
         self.began_late = export.began_late()
         self._diagnostics = export.diagnostics()
+        self._sites: dict[int, sites.Sites] = {}
 
         marked = {style.category for style in self.events.styles}
         self.from_bridge = any(map(categories.decode, marked))
@@ -41,6 +44,11 @@ class Profile:
 
     def threads_of(self, process: int) -> list[int]:
         return [thread for thread in self.events.threads if thread >> THREAD_BITS == process]
+
+    def sites_of(self, process: int, source: Source) -> sites.Sites:
+        if process not in self._sites:
+            self._sites[process] = sites.resolve(categories.site_texts(self.events.categories.get(process, {})), source)
+        return self._sites[process]
 
     def calls_named(self, pattern: str) -> Flags:
         return np.isin(self.calls.name, [number for number, name in self.call_names.items() if re.match(pattern, name)])

@@ -35,6 +35,7 @@ class ProcessRanges:
 
     def __init__(self, profile: Profile, number: int, result: Process, last_launch: int) -> None:
         self._profile, self._number, self._result = profile, number, result
+        self._sites = profile.sites_of(number, result.source).by_id
         self._styles = profile.events.styles
         self._threads = {thread: joined(profile.events.threads.pop(thread)) for thread in profile.threads_of(number)}
         self._codes = {thread: distinct(ranges.code)[0].tolist() for thread, ranges in self._threads.items()}
@@ -59,7 +60,7 @@ class ProcessRanges:
         if category := categories.decode(style.category):
             key = Key(decode(style.text), category.kind)
             named = self._profile.events.categories.get(self._number, {})
-            self._result.frameworks[key] = categories.framework(named.get(category.named_as, ""))
+            self._result.frameworks[key] = decode(categories.framework(named.get(category.named_as, b"")))
             label = self._profile.notes["label"].get(style.text, style.text)
         else:
             key = Key(naming.shortened(style.text), {MARK: "mark", START_END: "section"}.get(style.type, "region"))
@@ -67,7 +68,7 @@ class ProcessRanges:
             label = style.text
         if decode(label) != key.name:
             self._result.labels[key] = label
-        return Frame(key)
+        return Frame(key, self._sites.get(category.site) if category else None)
 
     def _among(self, codes: Integers, chosen: set[int]) -> Flags:
         table = np.zeros(len(self._styles), bool)

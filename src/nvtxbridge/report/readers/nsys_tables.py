@@ -208,6 +208,10 @@ class Export:
         """Whether the program ran before the collection began, as with a capture range."""
         return bool(self.rows("DIAGNOSTIC_EVENT", "SELECT 1 FROM DIAGNOSTIC_EVENT WHERE timestamp < 0 LIMIT 1"))
 
+    def traced_cuda(self) -> bool:
+        query = "SELECT 1 FROM META_DATA_CAPTURE WHERE name = 'CAPTURE_EVENT_TYPE' AND value = 'Cuda'"
+        return bool(self.rows("META_DATA_CAPTURE", query))
+
     def origin_ns(self) -> int:
         table = "TARGET_INFO_SESSION_START_TIME"
         return next((int(time or 0) for (time,) in self.rows(table, f"SELECT utcEpochNs FROM {table}")), 0)

@@ -7,11 +7,9 @@ The debug information is in the binary, which may be rebuilt or left behind. So 
 import contextlib
 import contextvars
 import functools
-import hashlib
 import json
 import os
 import re
-import subprocess
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -62,6 +60,8 @@ class _Unusable(Exception):
 
 
 def _binutils(*command: str, text: str = "") -> str:
+    import subprocess  # late: most reports need neither this nor hashlib
+
     try:
         done = subprocess.run(command, input=text.encode(), capture_output=True, env={**os.environ, "LC_ALL": "C"})
     except OSError as error:
@@ -177,6 +177,8 @@ def _read_saved(file: Path) -> _Saved:
 
 def save(stem: Path, run: str, chains: dict[Chain, Resolved]) -> None:
     """The name ends in a hash of the content, so that ranks with the same sites share one file."""
+    import hashlib
+
     sites = [
         {"chain": chain, **(site._asdict() if site else {}), "note": note, "depth": depth}
         for chain, (site, note, depth) in sorted(chains.items())

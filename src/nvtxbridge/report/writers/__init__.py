@@ -7,22 +7,23 @@ from typing import TYPE_CHECKING, Any, TextIO
 if TYPE_CHECKING:
     from nvtxbridge.report.model.report import Report
 
-_SELECTION = ("sort", "top", "filter")
+_SELECTION = ("sort", "top", "filter", "kinds")
 FORMATS = {  # each with the options that it takes
     "table": (*_SELECTION, "full_names"),
-    "tree": ("full_names",),
+    "tree": ("filter", "kinds", "full_names"),
     "json": _SELECTION,
     "csv": _SELECTION,
     "html": (),
-    "trace": ("merge", "at"),
+    "trace": ("merge", "at", "merge_unit"),
 }
 
 
 def write(report: "Report", out: TextIO, format: str = "table", **options: Any) -> None:
     """Write a report as table, tree, json, csv, html or trace.
 
-    table, json and csv take `sort`, `top` and `filter`; table and tree take `full_names`; trace takes `merge`
-    and `at`. They mean what the command line's flags mean.
+    table, json and csv take `sort` and `top`; those and tree take `filter` and `kinds`, a set of kinds' names;
+    table and tree take `full_names`; trace takes `merge`, `at` and `merge_unit`. They mean what the command line's
+    flags mean.
     """
     if format not in FORMATS:
         raise ValueError(f"unknown format {format!r}; use one of {', '.join(FORMATS)}")

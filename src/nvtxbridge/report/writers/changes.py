@@ -6,7 +6,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TextIO
 
 from nvtxbridge.report.analysis.comparison import WALL, Change
-from nvtxbridge.report.writers import text
+from nvtxbridge.report.model import units
+from nvtxbridge.report.model.units import duration
+from nvtxbridge.report.writers.text import Screen
 
 VERSION = 1
 
@@ -40,7 +42,7 @@ def _both(change: Change, old: float | None, new: float | None, spell: Callable[
 
 
 def _spread(ns: float | None, spread_ns: float | None) -> str:
-    return text.percent(spread_ns / ns if ns and spread_ns is not None else None)
+    return units.percent(spread_ns / ns if ns and spread_ns is not None else None)
 
 
 def write_table(outcome: Outcome, out: TextIO) -> None:
@@ -52,20 +54,19 @@ def write_table(outcome: Outcome, out: TextIO) -> None:
         ("kind", True, lambda change: change.kind),
         ("clock", True, lambda change: change.clock),
         ("count", True, lambda change: _both(change, change.old_count, change.new_count, _count)),
-        ("per call", True, lambda change: _both(change, change.old_call_ns, change.new_call_ns, text.duration)),
-        ("old", True, lambda change: text.duration(change.old_ns)),
+        ("per call", True, lambda change: _both(change, change.old_call_ns, change.new_call_ns, duration)),
+        ("old", True, lambda change: duration(change.old_ns)),
         ("spread", repeated, lambda change: _spread(change.old_ns, change.old_spread_ns)),
-        ("new", True, lambda change: text.duration(change.new_ns)),
+        ("new", True, lambda change: duration(change.new_ns)),
         ("spread", repeated, lambda change: _spread(change.new_ns, change.new_spread_ns)),
         ("change", True, _difference),
         ("slowest rank", ranks, lambda change: _signed(change.slowest_percent)),
         ("", True, lambda change: verdicts.get(change, "")),
     ]
     columns = [(heading, cell) for heading, shown, cell in every_column if shown]
-    lines = [[cell(change) for _, cell in columns] for change in outcome.changes]
-    console = text.console_on(out)
-    text.print_table(console, [heading for heading, _ in columns], lines)
-    text.print_notes(console, outcome.notes)
+    screen = Screen(out)
+    screen.table([heading for heading, _ in columns], [list(map(cell, outcome.changes)) for _, cell in columns])
+    screen.paragraph(outcome.notes, "dim")
 
 
 def _fields(change: Change, outcome: Outcome) -> dict[str, Any]:

@@ -2,7 +2,7 @@ import csv
 from typing import Any, TextIO
 
 from nvtxbridge._messages import printable
-from nvtxbridge.report.model.report import Report, Row
+from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.writers import rows
 
 
@@ -15,8 +15,10 @@ def _cell(value: object) -> object:
 
 
 def write(report: Report, out: TextIO, **selection: Any) -> None:
-    records = [rows.fields(row) for row in rows.select(report, **selection)]
-    columns = dict.fromkeys(column for record in (rows.fields(Row(name="", kind="")), *records) for column in record)
+    # The kernels without a range are in their regions' rows already, so they come only when asked for.
+    chosen = rows.select(report.all_rows if selection.get("kinds") else report.rows, **selection)
+    records = [rows.fields(row) for row in chosen]
+    columns = rows.columns_of(records)
     # Quoted, since some locales' spreadsheets also split at the semicolons inside a name.
     writer = csv.writer(out, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
     csv.writer(out, lineterminator="\n").writerow(columns)

@@ -10,11 +10,11 @@ from typing import Any, TextIO
 import numpy as np
 from numpy.typing import NDArray
 
-from nvtxbridge.report.model.report import Report
+from nvtxbridge.report.model.measures import MEASURES
 from nvtxbridge.report.model.process import Source
+from nvtxbridge.report.model.report import Report, Row
 from nvtxbridge.report.model.timeline import DeviceWork, Integers, Ranges, Samples
-from nvtxbridge.report.writers import table
-from nvtxbridge.report.writers.json import document
+from nvtxbridge.report.writers import columns, rows, summary
 
 _BINS = 256
 _MOST_NODES = 20000
@@ -78,7 +78,7 @@ def _over_time(report: Report) -> dict[str, Any]:
     """Copies are summed over the processes; of a counter, the highest process's level is shown."""
     copies: dict[str, _Series] = {}
     levels: list[tuple[str, _Level]] = []
-    has_any = report.counters or any(row.bytes or row.gpu_copy_ns for row in report.rows)
+    has_any = report.counters or any(row.bytes or row.gpu_copy_ns for row in report.all_rows)
     sources: list[Source] = [source for source in report.sources if has_any and source.format != "ncu"]
     origin = min((source.origin_ns + source.idle_ns for source in sources), default=0)
     end = 0
@@ -103,7 +103,10 @@ def _over_time(report: Report) -> dict[str, Any]:
     for name, level in levels:
         highest[name] = np.fmax(level.held(), highest.get(name, np.nan))
     used = end // width + 1
+    cuts = [source.origin_ns - origin + source.timeline_end_ns for source in sources if source.timeline_end_ns]
     return {
+        "cut_ns": min(cuts, default=None),
+        "peaks": {name: counter.max for name, counter in report.counters.items()},
         "bin_ns": width,
         "copies": {name: series.bins[:used].tolist() for name, series in copies.items()},
         "counters": {name: np.nan_to_num(values[:used]).tolist() for name, values in highest.items()},
@@ -123,18 +126,21 @@ def _tree(report: Report) -> list[list[Any]]:
     ]
 
 
+def _row(row: Row) -> dict[str, Any]:
+    by_rank = list(row.balance.by_rank.values()) if row.balance else None
+    return rows.fields(row) | {"by_rank": by_rank, "where": columns.remark(row)}
+
+
 def _data(report: Report) -> dict[str, Any]:
-    data = document(report)
-    for fields, row in zip(data["ranges"], report.rows, strict=True):
-        fields["by_rank"] = list(row.balance.by_rank.values()) if row.balance else None
     overall = report.kernel_balance
     return {
         "title": ", ".join(sorted({source.program for source in report.sources} - {""})[:3]),
         "processes": len(report.sources),
-        "ranges": data["ranges"],
+        "ranges": list(map(_row, report.all_rows)),
+        "columns": [[field, measure.title, measure.unit] for field, measure in MEASURES.items() if measure.title],
         "ranks": report.ranks,
         "overall_by_rank": list(overall.by_rank.values()) if overall else None,
-        "notes": list(table.summary(report)),
+        "notes": summary.everything(report),
         "tree": _tree(report),
         "over_time": _over_time(report),
     }

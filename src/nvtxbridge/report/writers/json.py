@@ -1,23 +1,64 @@
 import json
 from typing import Any, TextIO
 
-from nvtxbridge.report.model.report import Report
+from nvtxbridge.report.analysis import findings
+from nvtxbridge.report.model.process import Allocations, Memory
+from nvtxbridge.report.model.report import Report, Row
 from nvtxbridge.report.writers import rows
 
 VERSION = 1
+
+
+def _unnamed(chosen: list[Row]) -> list[dict[str, Any]]:
+    return [rows.fields(row) | {"inside": row.inside} for row in chosen]
+
+
+def _largest(labels: list[Allocations], figure: str, field: str) -> list[dict[str, Any]]:
+    ordered = sorted((entry for entry in labels if getattr(entry, figure)), key=lambda entry: -getattr(entry, figure))
+    return [
+        {"label": entry.label, field: getattr(entry, figure), **(entry.site._asdict() if entry.site else {})}
+        for entry in ordered
+    ]
+
+
+def _memory(memory: Memory) -> dict[str, Any]:
+    return {
+        "space": memory.space,
+        "peak_bytes": memory.peak_bytes,
+        "rank": memory.rank,
+        "at_peak": _largest(memory.labels, "at_peak_bytes", "bytes"),
+        "leaked": _largest(memory.labels, "leaked_bytes", "bytes"),
+        "allocations": _largest(memory.labels, "times", "count"),
+    }
+
+
+def _where_recorded(report: Report) -> dict[str, Any]:
+    slowest = report.slowest
+    found = {
+        "wall_ns": report.wall_ns,
+        "unmarked_ns": report.unmarked_ns,
+        "gpu_busy_ns": max(slowest.gpu_busy_ns.values(), default=None) if slowest else None,
+        "mpi_ns": slowest.mpi_ns if slowest else None,
+        "memory": list(map(_memory, report.memory)) or None,
+    }
+    return {field: value for field, value in found.items() if value is not None}
 
 
 def document(report: Report, **selection: Any) -> dict[str, Any]:
     overall = report.kernel_balance
     return {
         "version": VERSION,
-        "ranges": [rows.fields(row) for row in rows.select(report, **selection)],
+        "ranges": [rows.fields(row) for row in rows.select(report.rows, **selection)],
+        "kernels": _unnamed(rows.select(report.kernels, **selection)),
+        "transfers": _unnamed(rows.select(report.transfers, **selection)),
         "counters": [{"name": name, **counter._asdict()} for name, counter in report.counters.items()],
         "named_share": report.named_share,
+        **_where_recorded(report),
         "ranks": report.ranks,
         "missing_ranks": report.missing_ranks,
         "slowest_rank": overall.slowest_rank if overall else None,
         "metadata": report.metadata,
+        "findings": [finding._asdict() for finding in findings.find(report)],
         "notes": report.notes,
         "losses": report.losses,
     }

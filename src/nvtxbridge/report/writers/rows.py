@@ -1,33 +1,59 @@
 """Which rows are written, and their fields."""
 
+import operator
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from typing import Any
 
 from nvtxbridge._messages import Error
-from nvtxbridge.report.model.report import Report, Row
+from nvtxbridge.report.model.measures import MEASURES, Row
+
+
+def _descending(field: str) -> Callable[[Row], Any]:
+    return lambda row: (-(getattr(row, field) or 0), -row.device_ns, -(row.gpu_mean_ns or 0))
+
 
 ORDERS: dict[str, Callable[[Row], Any]] = {
-    "total": lambda row: -(row.total_ns or 0),
-    "self": lambda row: -(row.self_ns or 0),
-    "gpu": lambda row: (-(row.gpu_ns or 0), -row.device_ns),
-    "count": lambda row: -row.count,
-    "mean": lambda row: -(row.mean_ns or (row.gpu_ns or 0) / max(row.count, 1)),
-    "min": lambda row: -(row.min_ns or 0),
-    "max": lambda row: -(row.max_ns or 0),
-    "imbalance": lambda row: -(row.balance.imbalance if row.balance else 0),
+    **{measure.sort: _descending(field) for field, measure in MEASURES.items() if measure.sort},
+    "mean": lambda row: -(row.mean_ns or row.gpu_mean_ns or 0),  # Nsight Compute has no host times
     "name": lambda row: row.name,
 }
 
+# Programs may count on the places of these columns in the CSV, so all others come after them.
+_FIRST = """name kind count total_ns self_ns mean_ns min_ns max_ns bytes framework full_name gpu_ns gpu_copy_ns
+    gpu_self_ns compute_percent memory_percent occupancy_percent rank_clock rank_min_ns rank_mean_ns rank_max_ns
+    imbalance slowest_rank"""
+_FIELDS = list(dict.fromkeys([*_FIRST.split(), *MEASURES]))
+_ALWAYS = [field for field in _FIELDS if field not in MEASURES or MEASURES[field].always]
+_values = operator.attrgetter(*_FIELDS)
 
-def select(report: Report, sort: str | None = None, top: int | None = None, filter: str | None = None) -> list[Row]:
-    rows = report.rows
+
+def matching(names: Iterable[str], filter: str) -> set[str]:
+    """The names that the regular expression finds or, if there are none, those that a table shows as that text."""
+    from nvtxbridge import _display
+
+    names = set(names)
+    try:
+        pattern = re.compile(filter)
+        return {name for name in names if pattern.search(name)} or _display.meant(filter, names)
+    except (re.error, OverflowError, RecursionError) as error:
+        if found := _display.meant(filter, names):
+            return found
+        raise Error(f"the filter {filter} is not a regular expression: {error}") from error
+
+
+def select(
+    rows: list[Row],
+    sort: str | None = None,
+    top: int | None = None,
+    filter: str | None = None,
+    kinds: Collection[str] | None = None,
+) -> list[Row]:
     if filter:
-        try:
-            pattern = re.compile(filter)
-        except (re.error, OverflowError, RecursionError) as error:
-            raise Error(f"the filter {filter} is not a regular expression: {error}") from error
-        rows = [row for row in rows if pattern.search(row.name)]
+        names = matching((row.name for row in rows), filter)
+        rows = [row for row in rows if row.name in names]
+    if kinds is not None:
+        rows = [row for row in rows if row.kind in kinds]
     if sort and sort not in ORDERS:
         raise Error(f"cannot sort by {sort}; use one of {', '.join(ORDERS)}")
     if top is not None and top < 1:
@@ -36,17 +62,10 @@ def select(report: Report, sort: str | None = None, top: int | None = None, filt
 
 
 def columns_of(records: list[dict[str, Any]]) -> list[str]:
-    return list(dict.fromkeys(column for record in (fields(Row(name="", kind="")), *records) for column in record))
+    present = dict.fromkeys(column for record in (_ALWAYS, *records) for column in record)
+    return list(dict.fromkeys([*(field for field in _FIELDS if field in present), *present]))
 
 
 def fields(row: Row) -> dict[str, Any]:
-    always = ("name", "kind", "count", "total_ns", "self_ns", "mean_ns", "min_ns", "max_ns", "bytes", "framework")
-    found = {name: getattr(row, name) for name in (*always, "full_name")}
-    found |= {
-        name: time for name in ("gpu_ns", "gpu_copy_ns", "gpu_self_ns") if (time := getattr(row, name)) is not None
-    }
-    found |= row.metrics
-    if balance := row.balance:
-        found |= {"rank_clock": balance.clock, "rank_min_ns": balance.min_ns, "rank_mean_ns": balance.mean_ns}
-        found |= {"rank_max_ns": balance.max_ns, "imbalance": balance.imbalance, "slowest_rank": balance.slowest_rank}
-    return found
+    pairs = zip(_FIELDS, _values(row), strict=True)
+    return {field: value for field, value in pairs if value is not None or field in _ALWAYS} | row.part

@@ -1,102 +1,131 @@
 import html
-from collections.abc import Callable, Iterator
-from typing import Any, TextIO
+from collections.abc import Collection, Iterator
+from typing import TextIO
 
+from nvtxbridge import _display
 from nvtxbridge._messages import printable
+from nvtxbridge.report.analysis import housekeeping, ranks
+from nvtxbridge.report.model.keys import UNNAMED
 from nvtxbridge.report.model.report import Report, Row
-from nvtxbridge.report.model.process import OUTSIDE
-from nvtxbridge.report.writers import rows, text
-from nvtxbridge.report.writers.text import duration
+from nvtxbridge.report.model.summary import by_cost
+from nvtxbridge.report.model.units import duration
+from nvtxbridge.report.writers import columns, rows, summary
+from nvtxbridge.report.writers.columns import Column
+from nvtxbridge.report.writers.text import GAP, Screen, width_of
 
-Column = Callable[[Row], str]
-
-
-def _metric(name: str) -> Column:
-    return lambda row: f"{row.metrics[name]:.1f}%" if name in row.metrics else "-"
-
-
-def _time(name: str) -> Column:
-    return lambda row: "-" if row.kind == "mark" else duration(getattr(row, name))
+_TERMINAL_ROWS = 25
+_BALANCE_ROWS = 5
+_NARROWEST_NAME = 24
+_WIDEST_REMARK = 22  # longer ones may run past the edge
 
 
-def _gpu_mean(row: Row) -> str:
-    return duration(row.gpu_ns / row.count if row.gpu_ns and row.count and row.kind != OUTSIDE.kind else None)
+def _room(screen_width: int, others: list[Column], remarks: list[str]) -> int:
+    widths = [max(map(width_of, [column.heading, *column.cells])) for column in others]
+    widths += [min(max(map(width_of, remarks)), _WIDEST_REMARK)] * any(remarks)
+    return screen_width - sum(widths) - len(GAP) * len(widths)
 
 
-def _columns(report: Report) -> dict[str, Column]:
-    if not report.has_gpu_times:
-        times = {heading: _time(f"{heading}_ns") for heading in ("total", "self", "mean", "min", "max")}
-        return {"count": lambda row: str(row.count), **times}
-    if report.has_host_times:
-        on_gpu = {"gpu": _time("gpu_ns"), "gpu/call": _gpu_mean, "copies": _time("gpu_copy_ns")}
-        return {"count": lambda row: str(row.count), **on_gpu, "host": _time("total_ns"), "self": _time("self_ns")}
-    metrics = {name: _metric(f"{name}_percent") for name in ("compute", "memory", "occupancy")}
-    return {"kernels": lambda row: str(row.count), "gpu": _time("gpu_ns"), "mean": _gpu_mean, **metrics}
+def _print(
+    screen: Screen, title: str, names: list[str], others: list[Column], remarks: Column, everyone: Collection[str]
+) -> None:
+    """Names are cut so that they still differ from `everyone`. If that is empty, they are not cut."""
+    if screen.width:
+        wanted = min(max(map(width_of, names)), max(_NARROWEST_NAME, screen.width // 3))
+        while _room(screen.width, others, remarks.cells) < wanted and any(column.is_optional for column in others):
+            others.remove([column for column in others if column.is_optional][-1])
+        if everyone:
+            short = _display.cut(names, everyone, max(_room(screen.width, others, remarks.cells), _NARROWEST_NAME))
+            names = [short[name] for name in names]
+    shown = [Column(title, names), *others, *[remarks] * any(remarks.cells)]
+    screen.table(
+        [column.heading for column in shown], [column.cells for column in shown], (0, 1, *[-1] * any(remarks.cells))
+    )
 
 
-def _lines(report: Report, chosen: list[Row], full_names: bool) -> list[list[str]]:
-    columns = _columns(report)
-    lines = [
-        [row.full_name if full_names else row.name, row.kind, *(cell(row) for cell in columns.values())]
-        for row in chosen
-    ]
-    return [["name", "kind", *columns], *lines]
+def _figures(report: Report, chosen: list[Row], sort: str | None = None) -> list[Column]:
+    kinds = Column("kind", [row.kind for row in chosen])
+    return [kinds, *columns.of_parts(chosen), *columns.of_layout(report.layout, chosen, sort)]
 
 
-def _balance_lines(chosen: list[Row]) -> Iterator[list[str]]:
-    for row in chosen:
-        if (balance := row.balance) and balance.max_ns:
-            times = map(duration, (balance.min_ns, balance.mean_ns, balance.max_ns))
-            yield [
-                row.name,
-                row.kind,
-                balance.clock,
-                *times,
-                text.percent(balance.imbalance),
-                str(balance.slowest_rank),
-            ]
+def _remarks(chosen: list[Row]) -> Column:
+    return Column("where", list(map(columns.remark, chosen)))
 
 
-def summary(report: Report) -> Iterator[str]:
-    if report.named_share is not None:
-        yield f"{text.percent(report.named_share)} of the GPU's time is inside a range."
-    if balance := report.kernel_balance:
-        yield (
-            f"Slowest of {len(report.ranks)} ranks: rank {balance.slowest_rank}, with {duration(balance.max_ns)} "
-            f"of work against a mean of {duration(balance.mean_ns)}."
-        )
-    for name, counter in report.counters.items():
-        peak = text.size(counter.max) if name.startswith("memory ") else f"{counter.max:g}"
-        yield f"{name}: at most {peak} in {counter.samples} samples."
-    yield from report.notes
+def _print_balance(
+    screen: Screen, chosen: list[Row], names: dict[str, str], limit: int, everyone: Collection[str]
+) -> None:
+    uneven = rows.select([row for row in chosen if row.rank_max_ns], "imbalance", limit)
+    if uneven:
+        causes = [
+            f"{ranks.cause(row.balance, row.rank_counts)} calls" if row.balance and ranks.is_uneven(row.balance) else ""
+            for row in uneven
+        ]
+        others = [Column("kind", [row.kind for row in uneven]), *columns.of_layout("ranks", uneven)]
+        screen.blank_line()
+        _print(screen, "per rank", [names[row.name] for row in uneven], others, Column("which has", causes), everyone)
 
 
-def write(report: Report, out: TextIO, full_names: bool = False, **selection: Any) -> None:
-    console = text.console_on(out)
-    chosen = rows.select(report, **selection)
-    headings, *lines = _lines(report, chosen, full_names)
-    if lines:
-        text.print_table(console, headings, lines)
+def _rest(hidden: list[Row], report: Report) -> str:
+    clock, own = ("GPU", "gpu_self_ns") if report.has_gpu_times else ("self", "self_ns")
+    # A kernel without a range is also in the self time of the range around it.
+    ns = sum(getattr(row, own) or 0 for row in hidden if row.kind not in UNNAMED)
+    return f"{len(hidden)} more rows, with {duration(ns)} of {clock} time, are not shown; --top N shows more."
+
+
+def _hints(chosen: list[Row], dropped: list[str], is_grouped: bool) -> Iterator[str]:
+    yield from summary.on_dropped(dropped)
+    if is_grouped:
+        yield "Kokkos' housekeeping is grouped; --filter Kokkos:: lists it."
+    if any(row.site_count > 1 for row in chosen):
+        yield "+N counts a name's further call sites; --by line lists them."
+
+
+def write(
+    report: Report,
+    out: TextIO,
+    full_names: bool = False,
+    sort: str | None = None,
+    top: int | None = None,
+    filter: str | None = None,
+    kinds: Collection[str] | None = None,
+) -> None:
+    screen = Screen(out)
+    matches = rows.select(report.all_rows, filter=filter, kinds=kinds)
+    is_asked_for = full_names or filter or kinds or report.by != "name"
+    every = rows.select(sorted(matches if is_asked_for else housekeeping.grouped(matches), key=by_cost), sort)
+    chosen = rows.select(every, top=_TERMINAL_ROWS if top is None and screen.is_terminal else top)
+    names, dropped = _display.shown(row.name for row in every)
+    if full_names:
+        names, dropped = {row.name: row.full_name for row in every}, []
+    everyone = () if full_names else names.values()
+    if opening := list(summary.opening(report, names)):
+        screen.sentences(opening)
+        screen.blank_line()
+    if chosen:
+        titles = [names[row.name] for row in chosen]
+        _print(screen, "name", titles, _figures(report, chosen, sort), _remarks(chosen), everyone)
     else:
-        console.print("No range matches." if report.rows else "No ranges.")
-    if balance := list(_balance_lines(chosen)):
-        console.print()
-        text.print_table(console, ["per rank", "kind", "clock", "min", "mean", "max", "imbalance", "slowest"], balance)
-    hidden = len(report.rows) - len(chosen)
-    text.print_notes(console, [f"{hidden} more rows are not shown."] * bool(hidden and chosen) + list(summary(report)))
+        screen.sentences(["No range matches." if report.all_rows else "No ranges."])
+    if hidden := every[len(chosen) :]:
+        screen.sentences([_rest(hidden, report)], "dim")
+    _print_balance(screen, every, names, len(chosen) if sort == "imbalance" else _BALANCE_ROWS, everyone)
+    screen.paragraph(list(summary.found(report, names)))
+    screen.paragraph([*summary.closing(report), *_hints(chosen, dropped, len(every) < len(matches))], "dim")
 
 
 def as_html(report: Report) -> str:
     """For a notebook. The class keeps MathJax from reading a name's dollar signs."""
+    chosen = sorted(report.all_rows, key=by_cost)
+    shown = [Column("name", [row.name for row in chosen]), *_figures(report, chosen), _remarks(chosen)]
+    sides = ["left", "left", *["right"] * (len(shown) - 3), "left"]
 
-    def line(tag: str, cells: list[str]) -> str:
-        sides = ["left", "left", *["right"] * (len(cells) - 2)]
+    def line(tag: str, cells: tuple[str, ...]) -> str:
         escaped = (html.escape(printable(cell)) for cell in cells)
         return "".join(
             f'<{tag} style="text-align:{side}">{cell}</{tag}>' for side, cell in zip(sides, escaped, strict=True)
         )
 
-    headings, *lines = _lines(report, report.rows, full_names=False)
+    headings, *lines = zip(*([column.heading, *column.cells] for column in shown), strict=True)
     table = "".join(f"<tr>{cells}</tr>" for cells in (line("th", headings), *(line("td", cells) for cells in lines)))
-    notes = "".join(f"<p>{html.escape(printable(note))}</p>" for note in summary(report))
+    notes = "".join(f"<p>{html.escape(printable(note))}</p>" for note in summary.everything(report))
     return f'<div class="tex2jax_ignore mathjax_ignore"><table>{table}</table>{notes}</div>'

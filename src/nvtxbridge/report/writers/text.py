@@ -1,70 +1,73 @@
-"""Tables for a terminal. Names are never cut short or read as markup: a long one gets a line of its own."""
+"""Tables for a terminal or a pipe. Each row is one line, and names are never read as markup."""
 
 import os
-from collections.abc import Sequence
+import shutil
+import textwrap
+from collections.abc import Iterable, Sequence
 from typing import TextIO
-
-from rich.cells import cell_len
-from rich.console import Console
-from rich.text import Text
 
 from nvtxbridge._messages import printable
 
 _KIND_STYLES = {"region": "blue", "section": "blue", "copy": "yellow", "fence": "red", "compile": "magenta"}
+_WIDEST_PADDED = 80
+GAP = "  "
 
 
-def console_on(out: TextIO) -> Console:
-    width = None if out.isatty() or "COLUMNS" in os.environ else 80
-    return Console(file=out, width=width, markup=False, emoji=False, highlight=False, force_jupyter=False)
+def width_of(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich.cells import cell_len
+
+    return cell_len(text)
 
 
-def _scaled(value: float, units: Sequence[str]) -> str:
-    for unit in units[:-1]:
-        if abs(value) < 999.5:
-            return f"{value:.3g}{unit}" if unit == units[0] else f"{value:#.3g}".rstrip(".") + unit
-        value /= 1000
-    return (f"{value:#.3g}".rstrip(".") if abs(value) < 999.5 else f"{value:.0f}") + units[-1]
+class Screen:
+    def __init__(self, out: TextIO) -> None:
+        self._out, self.is_terminal = out, out.isatty()
+        self.width: int | None = None
+        """None in a pipe, whose lines may be of any length."""
+        if self.is_terminal:
+            from rich.console import Console  # late: it takes longer to import than a pipe's table to write
 
+            self._console = Console(file=out, force_jupyter=False)
+            self.width = self._console.width
+        elif "COLUMNS" in os.environ:
+            self.width = shutil.get_terminal_size().columns
 
-def duration(ns: float | None) -> str:
-    return "-" if ns is None else _scaled(round(ns), ("ns", "us", "ms", "s")) if ns else "0"
+    def _styled(self, text: str, style: str) -> str:
+        if not (self.is_terminal and style):
+            return text
+        with self._console.capture() as captured:
+            self._console.out(text, style=style, end="", highlight=False)
+        return captured.get()
 
+    def blank_line(self) -> None:
+        self._out.write("\n")
 
-def size(count: float) -> str:
-    return _scaled(count, ("B", "kB", "MB", "GB", "TB"))
+    def table(self, headings: Sequence[str], columns: Sequence[Sequence[str]], left: Iterable[int] = (0, 1)) -> None:
+        """The first column has the names, and the second their kinds. Those not in `left` are aligned to the right."""
+        cells = [[heading, *column] for heading, column in zip(headings, columns, strict=True)]
+        texts = {index % len(cells) for index in left}
+        for index, column in enumerate(cells):
+            if index not in texts:
+                width = max(map(len, column))
+                cells[index] = [cell.rjust(width) for cell in column]
+                continue
+            column = list(map(printable, column))
+            widths = list(map(width_of, column))
+            width = max(width for width in widths if width <= (self.width or _WIDEST_PADDED))
+            cells[index] = [cell + " " * (width - own) for cell, own in zip(column, widths, strict=True)]
+        if self.is_terminal:
+            cells[1][1:] = (self._styled(kind, _KIND_STYLES.get(kind.strip(), "green")) for kind in cells[1][1:])
+        heading, *lines = (GAP.join(line).rstrip() for line in zip(*cells, strict=True))
+        self._out.write("\n".join([self._styled(heading, "bold"), *lines, ""]))
 
+    def sentences(self, sentences: Iterable[str], style: str = "") -> None:
+        for sentence in map(printable, sentences):
+            lines = textwrap.wrap(sentence, self.width, break_on_hyphens=False) if self.width else [sentence]
+            self._out.writelines(self._styled(line, style) + "\n" for line in lines)
 
-def percent(share: float | None) -> str:
-    return "-" if share is None else f"{100 * share:.1f}%"
-
-
-def _wrapped(console: Console, line: str) -> list[str]:
-    return [piece.plain.rstrip() for piece in Text(line).wrap(console, console.width, overflow="fold")]
-
-
-def print_table(console: Console, headings: Sequence[str], lines: Sequence[Sequence[str]]) -> None:
-    """The first cell of each line is a name, and the second its kind."""
-    cells = [[printable(cell) for cell in line] for line in (headings, *lines)]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-    spare = console.width - sum(widths) - 2 * (len(widths) - 1)
-    gap = "  " if spare >= 0 or console.width >= 110 else " "
-    room = max(min(widths[0], console.width - sum(widths[1:]) - len(gap) * (len(widths) - 1)), 0)
-    output = Text()
-    for index, (name, kind, *numbers) in enumerate(cells):
-        style = "" if index else "bold"
-        if cell_len(name) > room:
-            output.append("".join(f"{line}\n" for line in _wrapped(console, name)), style)
-            name = ""
-        output.append(name + " " * (room - cell_len(name)) + gap, style)
-        output.append(kind.ljust(widths[1]), style or _KIND_STYLES.get(kind, "green"))
-        padded = (gap + number.rjust(width) for number, width in zip(numbers, widths[2:], strict=True))
-        output.append("".join(padded).rstrip() + "\n", style)
-    console.print(output, end="", soft_wrap=True)
-
-
-def print_notes(console: Console, notes: Sequence[str]) -> None:
-    if notes:
-        console.print()
-    for note in notes:
-        for line in _wrapped(console, printable(note)):
-            console.print(line, style="dim", soft_wrap=True)
+    def paragraph(self, sentences: Sequence[str], style: str = "") -> None:
+        if sentences:
+            self.blank_line()
+            self.sentences(sentences, style)

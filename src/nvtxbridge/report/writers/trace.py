@@ -1,28 +1,27 @@
 """A timeline in Chrome's trace format, for Perfetto. It is written as it is read, a batch at a time."""
 
-import gzip
 import itertools
 import json
 import os
-import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, TextIO
+from typing import TextIO
 
 import numpy as np
 
-from nvtxbridge._messages import Error
+from nvtxbridge._messages import Error, warn
+from nvtxbridge.report.model.process import OUTSIDE, Site, Source
 from nvtxbridge.report.model.report import Report
-from nvtxbridge.report.model.process import OUTSIDE, Source
 from nvtxbridge.report.model.timeline import DeviceWork, Ranges, Samples
+from nvtxbridge.report.model.units import duration as spelled
+from nvtxbridge.report.writers.chrome import Foreign, microseconds, title
+
+_TOO_LONG = 100
 
 
-def _microseconds(ns: int) -> str:
-    return f"{'-' if ns < 0 else ''}{abs(ns) // 1000}.{abs(ns) % 1000:03}"
-
-
-def _title(what: str, pid: int, tid: int, name: str) -> str:
-    return json.dumps({"ph": "M", "name": f"{what}_name", "pid": pid, "tid": tid, "args": {"name": name}})
+def _place(sites: Sequence[Site | None], index: int) -> dict[str, object]:
+    site = sites[index] if sites else None
+    return site._asdict() if site else {}
 
 
 class _ProcessWriter:
@@ -31,13 +30,22 @@ class _ProcessWriter:
         self._pid = next(ids)
         self._tracks: dict[object, int] = {}
         self._span_ids = itertools.count()
-        # When the kernel that --at names first ran on the GPU, and when it was first launched.
-        self.first_start: dict[type, int] = {}
+        # The start and duration of the first run of the kernel that --at names, and of its first launch.
+        self.first_run: dict[type, tuple[int, int]] = {}
 
     def events(self) -> Iterator[str]:
         source = self._source
         rank = "" if source.rank is None else f"rank {source.rank}: "
-        yield _title("process", self._pid, 0, f"{rank}{source.program or 'process'} (pid {source.pid})")
+        yield title("process", self._pid, 0, f"{rank}{source.program or 'process'} (pid {source.pid})")
+        if source.timeline_end_ns is not None:
+            marker = {
+                "name": "the timeline was cut here; totals go on",
+                "ph": "i",
+                "s": "p",
+                "pid": self._pid,
+                "tid": 0,
+            }
+            yield json.dumps(marker | {"ts": (source.timeline_end_ns + self._shift) / 1000})
         for batch in source.timeline():
             if isinstance(batch, Samples):
                 yield from self._samples(batch)
@@ -49,11 +57,13 @@ class _ProcessWriter:
     def _note_first_start(self, batch: Ranges | DeviceWork) -> None:
         matches = np.isin(batch.key, [index for index, key in enumerate(batch.keys) if key.name == self._at])
         if isinstance(batch, DeviceWork):
-            matches |= np.isin(batch.symbol, [number for number, name in batch.symbols.items() if name == self._at])
+            names = (*batch.symbols.items(), *batch.names.items())
+            matches |= np.isin(batch.symbol, [number for number, name in names if name == self._at])
             matches &= batch.category in ("kernel", "graph")
         if matches.any():
-            start = int(batch.start[matches].min()) + self._shift
-            self.first_start[type(batch)] = min(start, self.first_start.get(type(batch), start))
+            index = np.flatnonzero(matches)[batch.start[matches].argmin()]
+            run = (int(batch.start[index]) + self._shift, int(batch.duration[index]))
+            self.first_run[type(batch)] = min(run, self.first_run.get(type(batch), run))
 
     def _ranges(self, batch: Ranges) -> Iterator[str]:
         # Thread ids repeat between hosts, and Perfetto takes equal ids for one thread.
@@ -64,22 +74,24 @@ class _ProcessWriter:
             index: f'{{"name":{json.dumps(batch.keys[index].name)},"cat":"{batch.keys[index].kind}",{place}'
             for index in np.unique(batch.key).tolist()
         }
+        sites = {index: json.dumps(_place(batch.sites, index))[1:-1] for index in heads}
         order = np.lexsort((-batch.duration, batch.start))
         columns = (batch.key, batch.start + self._shift, batch.duration, batch.bytes)
         for key, start, duration, size in zip(*(column[order].tolist() for column in columns), strict=True):
-            head = f'{heads[key]},"ts":{_microseconds(start)}' + (f',"args":{{"bytes":{size}}}' if size else "")
+            details = f'"bytes":{size},{sites[key]}'.rstrip(",") if size else sites[key]
+            head = f'{heads[key]},"ts":{microseconds(start)}' + (f',"args":{{{details}}}' if details else "")
             if batch.keys[key].kind == "mark":
                 yield f'{head},"ph":"i","s":"t"}}'
             elif batch.overlapping:
                 span = f'"id2":{{"local":{next(self._span_ids)}}}'
                 yield f'{head},"ph":"b",{span}}}'
-                yield f'{heads[key]},"ts":{_microseconds(start + duration)},"ph":"e",{span}}}'
+                yield f'{heads[key]},"ts":{microseconds(start + duration)},"ph":"e",{span}}}'
             else:
-                yield f'{head},"ph":"X","dur":{_microseconds(duration)}}}'
+                yield f'{head},"ph":"X","dur":{microseconds(duration)}}}'
 
-    def _new_track(self, track: object, title: str) -> str:
+    def _new_track(self, track: object, name: str) -> str:
         self._tracks[track] = next(self._ids)
-        return _title("thread", self._pid, self._tracks[track], title)
+        return title("thread", self._pid, self._tracks[track], name)
 
     def _device_work(self, batch: DeviceWork) -> Iterator[str]:
         columns = (
@@ -99,79 +111,58 @@ class _ProcessWriter:
             own_name, around = batch.symbols.get(symbol, batch.category), batch.keys[key]
             # Work that only a region encloses, such as NCCL's, is better known by its own name.
             name = own_name if around == OUTSIDE or around.kind == "region" else around.name
-            details = {"range": around.name, batch.category: own_name} | ({"bytes": size} if size else {})
+            details: dict[str, object] = {"range": around.name, batch.category: own_name} | (
+                {"bytes": size} if size else {}
+            )
+            details |= _place(batch.sites, key)
             yield (
                 f'{{"name":{json.dumps(name)},"cat":"gpu {batch.category}","pid":{self._pid},'
-                f'"tid":{self._tracks[device, stream]},"ts":{_microseconds(start)},"ph":"X",'
-                f'"dur":{_microseconds(duration)},"args":{json.dumps(details)}}}'
+                f'"tid":{self._tracks[device, stream]},"ts":{microseconds(start)},"ph":"X",'
+                f'"dur":{microseconds(duration)},"args":{json.dumps(details)}}}'
             )
 
     def _samples(self, batch: Samples) -> Iterator[str]:
         head = f'{{"name":{json.dumps(batch.name)},"ph":"C","pid":{self._pid}'
         for time, value in zip((batch.time + self._shift).tolist(), batch.value.tolist(), strict=True):
-            yield f'{head},"ts":{_microseconds(time)},"args":{{"value":{value!r}}}}}'
+            yield f'{head},"ts":{microseconds(time)},"args":{{"value":{value!r}}}}}'
 
 
-def _read_foreign(file: Path) -> list[dict[str, Any]]:
-    try:
-        data = file.read_bytes()
-        content = (gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data).strip()
-        if content.startswith(b"[") and not content.endswith(b"]"):  # the format lets a writer leave it open
-            content = content.rstrip(b",") + b"]"
-        document = json.loads(content, parse_constant=lambda _: None)
-        events = document.get("traceEvents") if isinstance(document, dict) else document
-        if not isinstance(events, list) or not all(isinstance(event, dict) for event in events):
-            raise ValueError("it has no list of events")
-        if not [float(event["ts"]) for event in events if "ts" in event and event.get("ph") != "M"]:
-            raise ValueError("none of its events has a time")
-        return events
-    except OSError as error:
-        raise Error(f"cannot read {file}: {error.strerror or error}") from error
-    except (ValueError, TypeError, EOFError, RecursionError, OverflowError, zlib.error) as error:
-        raise Error(f"{file} is not a trace in Chrome's format: {error}") from error
-
-
-def _merged(events: list[dict[str, Any]], title: str, start_ns: int, ids: Iterator[int]) -> Iterator[str]:
-    first = min(float(event["ts"]) for event in events if "ts" in event and event.get("ph") != "M")
-    numbers: dict[str, int] = {}
-    for event in events:
-        moved = dict(event)
-        process = str(event.get("pid", 0))
-        for field, what, track in (("pid", "process", process), ("tid", "thread", f"{process}/{event.get('tid', 0)}")):
-            is_new = track not in numbers
-            moved[field] = numbers[track] = next(ids) if is_new else numbers[track]
-            if is_new:  # the trace's own titles come later, and win
-                name = f"{title}: {process}" if field == "pid" else str(event.get("tid", 0))
-                yield _title(what, moved["pid"], numbers[track], name)
-        if "ts" in event and event.get("ph") != "M":
-            moved["ts"] = round(float(event["ts"]) - first + start_ns / 1000, 3)
-        yield json.dumps(moved)
-
-
-def _events(report: Report, merge: Path | None, at: str | None) -> Iterator[str]:
-    foreign = _read_foreign(merge) if merge else []
+def _events(report: Report, merge: Path | None, at: str | None, unit: str | None) -> Iterator[str]:
+    foreign = Foreign(merge, unit or "us") if merge else None
     sources = [source for source in report.sources if source.format != "ncu"]
     if report.sources and not sources:
         raise Error("Nsight Compute's reports have no timeline; use a recording or a report of Nsight Systems")
     origin = min((source.origin_ns for source in sources), default=0)
     ids = itertools.count(1)
-    starts: dict[type, list[int]] = {DeviceWork: [], Ranges: []}
+    starts: dict[type, list[tuple[int, int]]] = {DeviceWork: [], Ranges: []}
     for source in sorted(sources, key=lambda source: source.rank or 0):
         writer = _ProcessWriter(source, ids, min(source.origin_ns - origin, 1 << 61), at)
         yield from writer.events()
-        for sort, start in writer.first_start.items():
-            starts[sort].append(start)
-    if merge:
+        for sort, run in writer.first_run.items():
+            starts[sort].append(run)
+    if foreign:
         if not (found := starts[DeviceWork] or starts[Ranges]):
             raise Error(f"no launch of {at} is on the timeline; `nvtxbridge report` lists the names")
-        yield from _merged(foreign, merge.name, min(found), ids)
+        start, length = min(found)
+        if unit is None and foreign.length_ns > _TOO_LONG * length:
+            warn(
+                f"{merge} lasts {spelled(foreign.length_ns)} if its times are microseconds, as the format says, but "
+                f"{at} took {spelled(length)}. If they are nanoseconds, add --merge-unit ns"
+            )
+        yield from foreign.moved_to(start, ids)
 
 
-def write(report: Report, out: TextIO, merge: str | os.PathLike[str] | None = None, at: str | None = None) -> None:
-    if (merge is None) != (at is None):
+def write(
+    report: Report,
+    out: TextIO,
+    merge: str | os.PathLike[str] | None = None,
+    at: str | None = None,
+    merge_unit: str | None = None,
+) -> None:
+    if (merge is None) != (at is None) or (merge_unit and merge is None):
         raise Error("--merge FILE and --at KERNEL go together")
-    events = _events(report, None if merge is None else Path(merge), at)
+    events = _events(report, None if merge is None else Path(merge), at, merge_unit)
     first = next(events, "")  # faults in the arguments show before anything is written
-    out.write('{"displayTimeUnit":"ns","traceEvents":[\n' + first)
+    out.write(f'{{"displayTimeUnit":"ns","otherData":{json.dumps({"notes": report.notes})},"traceEvents":[\n{first}')
     out.writelines(f",\n{event}" for event in events)
     out.write("\n]}\n")

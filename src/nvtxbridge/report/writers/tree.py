@@ -1,27 +1,66 @@
+from collections.abc import Collection
 from typing import TextIO
 
-from nvtxbridge.report.model.report import Report
-from nvtxbridge.report.writers import table, text
-from nvtxbridge.report.writers.text import duration
+from nvtxbridge import _display
+from nvtxbridge.report.model.report import Node, Report
+from nvtxbridge.report.model.units import duration, percent
+from nvtxbridge.report.writers import rows, summary
+from nvtxbridge.report.writers.text import GAP, Screen
 
 _DEEPEST_INDENT = 20
+_NARROWEST_NAME = 24
 
 
-def write(report: Report, out: TextIO, full_names: bool = False) -> None:
-    names = {(row.name, row.kind): row.full_name for row in report.rows} if full_names else {}
-    on_host, on_gpu = report.has_host_times, report.has_gpu_times
-    all_gpu = report.device_ns
-    lines = []
-    for depth, node in report.walk():
-        name = "  " * min(depth, _DEEPEST_INDENT) + names.get(node.key, node.key.name)
-        cells = [name, node.key.kind, str(node.count) if node.count else "open"]
-        if on_host:
-            cells += [duration(node.extent_ns if node.total_ns is not None else None), duration(node.self_ns)]
-        if on_gpu:
-            cells.append(duration(node.device_ns))
-        part, whole = (node.device_ns, all_gpu) if on_gpu else (node.extent_ns, report.tree.extent_ns)
-        lines.append([*cells, text.percent(part / whole if whole else None)])
-    console = text.console_on(out)
-    headings = ["name", "kind", "count", *["total", "self"] * on_host, *["gpu"] * on_gpu, "share"]
-    text.print_table(console, headings, lines)
-    text.print_notes(console, list(table.summary(report)))
+def _pruned(nodes: list[tuple[int, Node]], filter: str | None, kinds: Collection[str] | None) -> list[tuple[int, Node]]:
+    """The nodes that match, with those around them."""
+    names = {node.key.name for _, node in nodes}
+    names = rows.matching(names, filter) if filter else names
+    kept: list[tuple[int, Node]] = []
+    for depth, node in reversed(nodes):
+        is_parent = bool(kept) and depth < kept[-1][0]
+        if is_parent or (node.key.name in names and (kinds is None or node.key.kind in kinds)):
+            kept.append((depth, node))
+    return kept[::-1]
+
+
+def _figures(report: Report, nodes: list[Node]) -> dict[str, list[str]]:
+    found = {
+        "kind": [node.key.kind for node in nodes],
+        "count": [str(node.count or node.gpu_count or "open") for node in nodes],
+    }
+    if report.has_host_times:
+        found["total"] = [duration(None if node.total_ns is None else node.extent_ns) for node in nodes]
+        found["self"] = [duration(node.self_ns) for node in nodes]
+    parts, whole = [node.extent_ns for node in nodes], report.whole_ns or report.tree.extent_ns
+    if report.has_gpu_times:
+        parts, whole = [node.device_ns for node in nodes], report.whole_ns or report.device_ns
+        found["gpu"] = list(map(duration, parts))
+    return found | {"share": [percent(part / whole if whole else None) for part in parts]}
+
+
+def write(
+    report: Report,
+    out: TextIO,
+    full_names: bool = False,
+    filter: str | None = None,
+    kinds: Collection[str] | None = None,
+) -> None:
+    screen, nodes = Screen(out), _pruned(list(report.walk()), filter, kinds)
+    figures = _figures(report, [node for _, node in nodes])
+    indents = ["  " * min(depth, _DEEPEST_INDENT) for depth, _ in nodes]
+    room = None
+    if screen.width:
+        taken = sum(max(map(len, [heading, *cells])) + len(GAP) for heading, cells in figures.items())
+        room = max(screen.width - taken - max(map(len, indents), default=0), _NARROWEST_NAME)
+    names, dropped = _display.shown((node.key.name for _, node in nodes), room)
+    if full_names:
+        names, dropped = {row.name: row.full_name for row in report.all_rows}, []
+    if opening := list(summary.opening(report, names)):
+        screen.sentences(opening)
+        screen.blank_line()
+    titles = [
+        indent + names.get(node.key.name, node.key.name) for indent, (_, node) in zip(indents, nodes, strict=True)
+    ]
+    screen.table(["name", *figures], [titles, *figures.values()])
+    screen.paragraph(list(summary.found(report, names)))
+    screen.paragraph([*summary.closing(report), *summary.on_dropped(dropped)], "dim")

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -34,11 +34,18 @@ class Record:
 
     def all_in(self, data: bytes) -> Iterator[Any]:
         make = functools.partial(tuple.__new__, self._type)  # _make, without a Python call for each record
-        return map(make, self._struct.iter_unpack(data[: len(data) - len(data) % self.size]))
+        return map(make, self._struct.iter_unpack(data))
+
+    def column(self, data: bytes, name: str) -> list[int]:
+        """One field of all the records, far quicker than by making each record."""
+        code, offset = next((code, offset) for field, code, offset in self.fields if field == name)
+        width = struct.calcsize(code)
+        return memoryview(data).cast(code)[offset // width :: self.size // width].tolist()  # type: ignore[call-overload, no-any-return]
 
 
-_HEADER, _CHUNK, _TEXT, _NOTE = map(Record, ("file_header", "chunk", "text_record", "note_record"))
-NODE, EVENT = Record("node"), Record("event_record")
+_HEADER, _CHUNK, _TEXT = map(Record, ("file_header", "chunk", "text_record"))
+NODE, EVENT, HISTOGRAM, GAP = map(Record, ("node", "event_record", "histogram_record", "gap_record"))
+NOTE, OWNER = Record("note_record"), Record("owner_record")
 
 
 class File:
@@ -95,31 +102,36 @@ class File:
         for offset in self._offsets.get(chunk_type, ()):
             yield self._opened.read(self._chunk_at(offset).used)
 
-    def records(self, chunk_type: int, record: Record) -> list[Any]:
-        return [found for chunk in self.chunks(chunk_type) for found in record.all_in(chunk)]
+    def table(self, chunk_type: int, record: Record) -> bytes:
+        """All whole records of a type that has one size."""
+        return b"".join(chunk[: len(chunk) - len(chunk) % record.size] for chunk in self.chunks(chunk_type))
 
-    def texts(self) -> Iterator[tuple[int, int, bytes, bytes, bytes]]:
+    def bytes_in(self, chunk_type: int) -> int:
+        return sum(self._chunk_at(offset).used for offset in self._offsets.get(chunk_type, ()))
+
+    def texts(self, chunks: Iterable[bytes]) -> Iterator[tuple[int, int, bytes, bytes, bytes]]:
         """The id, the kind and three strings."""
-        for chunk in self.chunks(c.TEXT_CHUNK):
+        for chunk in chunks:
             at = 0
             while at + _TEXT.size <= len(chunk):
-                text = _TEXT.at(chunk, at)
+                number, kind, *lengths = _TEXT.at(chunk, at)
                 first = at + _TEXT.size
-                second = first + text.lengths_0
-                third = second + text.lengths_1
-                at = third + text.lengths_2
+                second = first + lengths[0]
+                third = second + lengths[1]
+                at = third + lengths[2]
                 if at > len(chunk):
                     raise self.damaged("a name makes no sense")
-                yield text.id, text.kind, chunk[first:second], chunk[second:third], chunk[third:at]
+                yield number, kind, chunk[first:second], chunk[second:third], chunk[third:at]
                 at += -at % 4
 
-    def notes(self) -> Iterator[tuple[Any, bytes]]:
-        for chunk in self.chunks(c.NOTE_CHUNK):
+    def with_text(self, chunk_type: int, record: Record) -> Iterator[tuple[Any, bytes]]:
+        """Records that are followed by `length` bytes."""
+        for chunk in self.chunks(chunk_type):
             at = 0
-            while at + _NOTE.size <= len(chunk):
-                note = _NOTE.at(chunk, at)
-                at += _NOTE.size + note.length
-                yield note, chunk[at - note.length : at]
+            while at + record.size <= len(chunk):
+                found = record.at(chunk, at)
+                at += record.size + found.length
+                yield found, chunk[at - found.length : at]
                 at += -at % 8
 
 

@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nvtxbridge import _constants as c
+from nvtxbridge.report.model.process import Source
 from nvtxbridge.report.model.timeline import Batch, Integers, Ranges, Samples
 from nvtxbridge.report.readers.recording import layout
-from nvtxbridge.report.readers.recording.tree import Tree
+from nvtxbridge.report.readers.recording.tree import Outline, Tree
 
 _EVENT = np.dtype([(name, f"<{code}") for name, code, _ in layout.EVENT.fields])
 
@@ -49,7 +50,7 @@ def events(file: layout.File, tree: Tree) -> Iterator[Events]:
     for chunk in file.chunks(c.EVENT_CHUNK):
         records = np.frombuffer(chunk, _EVENT, len(chunk) // _EVENT.itemsize)
         for of_thread in np.split(records, np.flatnonzero(records["node"] == c.THREAD_RECORD))[1:]:
-            yield _decode(of_thread, file.header, len(tree.nodes))
+            yield _decode(of_thread, file.header, len(tree.keys))
 
 
 def _batches(some: Events, tree: Tree) -> Iterator[Batch]:
@@ -60,15 +61,17 @@ def _batches(some: Events, tree: Tree) -> Iterator[Batch]:
         samples = np.nan_to_num(value[node == index].view(np.float64), posinf=0, neginf=0)
         yield Samples(tree.keys[index].name, start[node == index], samples)
     is_range = ~np.isin(node, counters)
-    is_span = np.isin(node, [index for index in present if tree.nodes[index].shared])
+    is_span = np.isin(node, [index for index in present if tree.shared[index]])
     for overlapping in (False, True):
         if (chosen := is_range & (is_span == overlapping)).any():
             key, first, duration, copied = (column[chosen] for column in (node, start, end - start, value))
-            yield Ranges(thread, tree.keys, key, first, duration, copied.astype(np.int64), overlapping)
+            yield Ranges(thread, tree.keys, key, first, duration, copied.astype(np.int64), overlapping, tree.sites)
 
 
-def read(path: Path) -> Iterator[Batch]:
+def read(path: Path, source: Source, since_ns: int | None) -> Iterator[Batch]:
     with layout.opened(path) as file:
-        tree = Tree(file)
+        tree = Tree(file, Outline.of(file, file.table(c.NODE_CHUNK, layout.NODE)), source)
         for some in events(file, tree):
-            yield from _batches(some, tree)
+            kept = slice(None) if since_ns is None else some.start >= since_ns
+            thread, node, start, end, value = some
+            yield from _batches(Events(thread, node[kept], start[kept], end[kept], value[kept]), tree)

@@ -1,38 +1,67 @@
 """A recording's nodes with their names, which both the totals and the timeline refer to."""
 
+from typing import NamedTuple
+
 from nvtxbridge import _constants as c
 from nvtxbridge._kinds import KINDS
 from nvtxbridge._messages import decode
-from nvtxbridge.report.model.process import Key
+from nvtxbridge.report.model.process import Key, Source
+from nvtxbridge.report.readers import sites
 from nvtxbridge.report.readers.recording import layout
 
 _KIND_NAMES = {kind.number: kind.name for kind in KINDS.values()}
 _COUNTER_KINDS = {kind.name for kind in KINDS.values() if kind.shape == "counter"}
+_NO_DURATION = {kind.name for kind in KINDS.values() if kind.shape in ("counter", "mark")}
+
+
+class Outline(NamedTuple):
+    """What a tree is made from. The ranks of a job mostly have the same one."""
+
+    nodes: tuple[tuple[int, ...], ...]
+    """The columns id, parent, name, shared and site."""
+    texts: tuple[bytes, ...]
+    sites: tuple[bytes, ...]
+
+    @staticmethod
+    def of(file: layout.File, nodes: bytes) -> "Outline":
+        """Read the nodes first: a program that still runs writes each name before the first node that uses it."""
+        columns = (tuple(layout.NODE.column(nodes, name)) for name in ("id", "parent", "name", "shared", "site"))
+        return Outline(tuple(columns), tuple(file.chunks(c.TEXT_CHUNK)), tuple(file.chunks(c.SITE_CHUNK)))
 
 
 class Tree:
-    """`nodes` and `keys` run in step, in the order of the nodes' ids."""
+    """Its lists run in step, in the order of the nodes' ids."""
 
-    def __init__(self, file: layout.File) -> None:
-        # Nodes before names: a program that still runs writes each name before the first node that uses it.
-        self.nodes = file.records(c.NODE_CHUNK, layout.NODE)
+    def __init__(self, file: layout.File, outline: Outline, source: Source) -> None:
         self.keys: list[Key] = []
+        self.parents: list[int] = []
+        """An index, or -1."""
         self.labels: dict[Key, bytes] = {}
         self.frameworks: dict[Key, str] = {}
         self.metadata: dict[str, str] = {}
         self.has_unknown_kinds = False
-        names = self._read_names(file)
-        for number, node in enumerate(self.nodes, c.FIRST_NODE):
-            if node.name not in names and not file.has(c.FINISHED):
+        names = self._read_names(file, outline)
+        ids, parents, name_ids, self.shared, site_ids = outline.nodes
+        for expected, (number, parent, name) in enumerate(zip(ids, parents, name_ids, strict=True), c.FIRST_NODE):
+            if name not in names and not file.has(c.FINISHED):
                 break  # its name is in a chunk that was added after the header was read
-            if node.id != number or node.name not in names:
+            is_placed = parent == 0 or (
+                c.FIRST_NODE <= parent < expected and not self.is_counter(self.keys[parent - c.FIRST_NODE])
+            )
+            if number != expected or name not in names or not is_placed:
                 raise file.damaged("its call tree makes no sense")
-            self.keys.append(names[node.name])
-        del self.nodes[len(self.keys) :]
+            self.keys.append(names[name])
+            self.parents.append(parent - c.FIRST_NODE if parent else -1)
+        self.all_sites = sites.resolve({number: text for number, _, text, *_ in file.texts(outline.sites)}, source)
+        self.sites = list(map(self.all_sites.by_id.get, site_ids[: len(self.keys)]))
+        self.counters = [index for index, key in enumerate(self.keys) if key.kind in _COUNTER_KINDS]
+        self.ranges = [index for index, key in enumerate(self.keys) if key.kind not in _NO_DURATION]
+        self.outermost = [index for index in self.ranges if self.parents[index] < 0]
+        self.has_spans = any(self.shared[index] for index in self.outermost)
 
-    def _read_names(self, file: layout.File) -> dict[int, Key]:
+    def _read_names(self, file: layout.File, outline: Outline) -> dict[int, Key]:
         names = {}
-        for number, kind, name, label, framework in file.texts():
+        for number, kind, name, label, framework in file.texts(outline.texts):
             if number == 0:
                 self.metadata[decode(name)] = decode(label)
                 continue

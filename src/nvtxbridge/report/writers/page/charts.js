@@ -1,11 +1,11 @@
 {
   // `place` names a bar's position along the axis, and `colour` gives its colour.
-  function drawBars(parent, { title, values, format, place, colour }) {
+  function drawBars(parent, { title, values, format, place, colour, wholePeak }) {
     const figure = element("figure", "", parent);
     const peak = largest(values);
     const caption = element("figcaption", "", figure);
     element("span", title, caption);
-    element("span", `peak ${format(peak)}`, caption).className = "muted";
+    element("span", `peak ${format(wholePeak ?? peak)}`, caption).className = "muted";
     const bars = element("div", "", figure);
     bars.className = values.length <= 64 ? "bars apart" : "bars";
     values.forEach((value, index) => {
@@ -44,7 +44,7 @@
     drawBalance();
   }
 
-  const { bin_ns: binWidth, copies, counters } = data.over_time;
+  const { bin_ns: binWidth, cut_ns: cutAt, peaks, copies, counters } = data.over_time;
   const place = (index) => duration(index * binWidth);
   for (const [name, values] of Object.entries(copies)) {
     const title = `${name}, per ${duration(binWidth)}`;
@@ -52,7 +52,10 @@
   }
   for (const [title, values] of Object.entries(counters)) {
     const format = title.startsWith("memory ") ? size : (value) => value.toLocaleString("en");
-    drawBars(byId("over-time"), { title, values, format, place, colour: () => "region" });
+    drawBars(byId("over-time"), { title, values, format, place, colour: () => "region", wholePeak: peaks[title] });
+  }
+  if (cutAt !== null) {
+    byId("cut").textContent = `The timeline was cut at ${duration(cutAt)}, so the bars end there. A counter's peak is that of the whole run.`;
   }
   byId("time-section").hidden = !byId("over-time").children.length;
 }

@@ -20,7 +20,7 @@ const size = (bytes) => scaled(bytes, ["B", "kB", "MB", "GB", "TB"]);
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const largest = (values) => values.reduce((most, value) => Math.max(most, value), 0);
 
-const families = { for: "kernel", reduce: "kernel", scan: "kernel", section: "region", mark: "none" };
+const families = { for: "kernel", reduce: "kernel", scan: "kernel", section: "region", mark: "none", gpu: "kernel", "gpu copy": "copy" };
 const family = (kind) => families[kind] ?? kind;
 const fullNames = new Map(data.ranges.map((row) => [row.name, row.full_name]));
 

@@ -1,19 +1,19 @@
 {
   const MOST_ROWS = 1000;
-  const ofHundred = (value) => percent(value / 100);
-  const columns = [
-    ["name", "Name", String], ["kind", "Kind", String], ["count", "Count", (count) => count.toLocaleString("en")],
-    ["gpu_ns", "GPU", duration], ["gpu_copy_ns", "GPU copies", duration],
-    ["total_ns", "Host total", duration], ["self_ns", "Self", duration], ["mean_ns", "Mean", duration],
-    ["min_ns", "Min", duration], ["max_ns", "Max", duration], ["bytes", "Copied", (bytes) => (bytes ? size(bytes) : "")],
-    ["compute_percent", "Compute", ofHundred], ["memory_percent", "Memory", ofHundred],
-    ["occupancy_percent", "Occupancy", ofHundred], ["imbalance", "Imbalance", percent],
-    ["slowest_rank", "Slowest rank", String],
-  ].filter(([field], index) =>
-    index < 3 || data.ranges.some((row) => row[field] || (field === "slowest_rank" && field in row)));
+  const formats = {
+    ns: duration,
+    bytes: (bytes) => (bytes ? size(bytes) : ""),
+    count: (count) => count.toLocaleString("en"),
+    share: percent,
+    percent: (value) => percent(value / 100),
+  };
+  const columns = [["name", "Name"], ["kind", "Kind"], ...data.columns, ["where", "Where"]]
+    .filter(([field, , unit], index) =>
+      index < 3 || data.ranges.some((row) => row[field] || (unit === "rank" && field in row)))
+    .map(([field, title, unit]) => [field, title, formats[unit] ?? String]);
   const mainField = data.ranges.some((row) => row.gpu_ns) ? "gpu_ns" : "total_ns";
   const mostTime = largest(data.ranges.map((row) => row[mainField] ?? 0)) || 1;
-  const isText = (field) => field === "name" || field === "kind";
+  const isText = (field) => ["name", "kind", "where"].includes(field);
   let order = { field: mainField, descending: true };
 
   function compare(a, b) {

@@ -1,0 +1,57 @@
+"""Where the wall time went."""
+
+import collections
+from typing import NamedTuple
+
+from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge.report.model.keys import Key
+from nvtxbridge.report.model.process import Gap
+from nvtxbridge.report.model.report import Report
+
+_ACTIVITIES = {**dict.fromkeys(KERNEL_KINDS, "kernels"), "copy": "copies", "fence": "fences", "compile": "compilation"}
+
+
+class Breakdown(NamedTuple):
+    """Host times, added up over the processes. Threads may overlap, and then they exceed the wall time."""
+
+    activities: dict[str, int]
+    unmarked_ns: int | None
+    between_ns: int | None
+    """Inside regions, but in none of the activities."""
+
+
+def breakdown(report: Report) -> Breakdown:
+    """Time belongs to the innermost activity, but everything inside a compilation belongs to that."""
+    times = dict.fromkeys(_ACTIVITIES.values(), 0)
+    activity: list[str | None] = [None] * (len(report.paths) + 1)  # the last entry stands for the parent -1
+    for index, path in enumerate(report.paths):
+        outer = activity[path.parent]
+        activity[index] = own = outer if outer == "compilation" else _ACTIVITIES.get(path.key.kind, outer)
+        if own:
+            times[own] += path.totals.self_ns or 0
+    unmarked = [source.elapsed.unmarked_ns for source in report.sources if source.elapsed]
+    if None in unmarked:
+        return Breakdown(times, None, None)
+    outside = sum(filter(None, unmarked))
+    return Breakdown(times, outside, max(report.whole_ns - outside - sum(times.values()), 0))
+
+
+def gpu_busy_shares(report: Report) -> dict[int, float]:
+    """By device: the mean over the processes that used it."""
+    busy: dict[int, int] = collections.Counter()
+    wall: dict[int, int] = collections.Counter()
+    for source in report.sources:
+        for device, ns in source.gpu_busy_ns.items():
+            busy[device] += ns
+            wall[device] += source.elapsed.wall_ns if source.elapsed else 0
+    return {device: busy[device] / wall[device] for device in sorted(busy) if wall[device]}
+
+
+def largest_gaps(report: Report) -> list[Gap]:
+    """Of the slowest process, longest first."""
+    sums: dict[tuple[Key, Key], tuple[int, int]] = {}
+    for gap in report.gaps:
+        sides = (report.names.folded.get(gap.after, gap.after), report.names.folded.get(gap.before, gap.before))
+        times, total = sums.get(sides, (0, 0))
+        sums[sides] = (times + gap.times, total + gap.total_ns)
+    return sorted((Gap(*sides, *figures) for sides, figures in sums.items()), key=lambda gap: -gap.total_ns)

@@ -1,0 +1,36 @@
+"""A recording's wall time and gaps, from its call tree."""
+
+from collections.abc import Iterator
+
+from nvtxbridge import _constants as c
+from nvtxbridge.report.model.process import Elapsed, Gap, Process
+from nvtxbridge.report.readers.recording.layout import GAP, NODE, File
+from nvtxbridge.report.readers.recording.tree import Tree
+
+
+def _gaps(records: bytes, tree: Tree, ns_per_tick: float) -> Iterator[Gap]:
+    for gap in GAP.all_in(records):
+        after, before = gap.after - c.FIRST_NODE, gap.before - c.FIRST_NODE
+        if 0 <= after < len(tree.keys) and 0 <= before < len(tree.keys):
+            yield Gap(tree.keys[after], tree.keys[before], gap.count, round(gap.total * ns_per_tick))
+
+
+def measure(file: File, tree: Tree, nodes: bytes, process: Process) -> None:
+    """The time in no range stays unknown if the outermost ranges may overlap."""
+    source, scale = process.source, file.header.ns_per_tick
+    names = ("count", "first_start", "last_end", "open_since", "sums_0_total", "sums_1_total")
+    count, first_start, last_end, open_since, *totals = (NODE.column(nodes, name) for name in names)
+    ended = [index for index in tree.ranges if count[index]]
+    if not ended:
+        return
+    if not first_start[ended[0]]:
+        source.knows_wall_time = False
+        return
+    still_open = [open_since[index] for index in tree.outermost if open_since[index]]
+    begin, end = min([*map(first_start.__getitem__, ended), *still_open]), max(map(last_end.__getitem__, ended))
+    unmarked = None
+    if not (tree.has_spans or file.has(c.SEVERAL_THREADS)):
+        marked = sum(totals[count[index] % 2][index] for index in tree.outermost)
+        unmarked = round(max(end - begin - marked - sum(max(end - since, 0) for since in still_open), 0) * scale)
+        process.gaps = _gaps(file.table(c.GAP_CHUNK, GAP), tree, scale)
+    source.elapsed = Elapsed(round(max(end - begin, 0) * scale), unmarked)

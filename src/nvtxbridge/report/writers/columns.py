@@ -1,0 +1,76 @@
+"""A table's columns, from the declarations of the measures."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge.report.model import units
+from nvtxbridge.report.model.measures import MEASURES, Row
+from nvtxbridge.report.writers import summary
+
+_SPELLINGS: dict[str | None, Callable[[Any], str]] = {
+    "ns": units.duration,
+    "bytes": units.size,
+    "share": units.percent,
+    "percent": "{:.1f}%".format,
+}
+
+
+class Column(NamedTuple):
+    heading: str
+    cells: list[str]
+    is_optional: bool = False
+
+
+def _cells(field: str, rows: list[Row]) -> list[str]:
+    unit = MEASURES[field].unit
+    spell, values = _SPELLINGS.get(unit, str), map(operator.attrgetter(field), rows)
+    if unit in ("ns", "share"):  # a mark takes no time
+        values = (None if row.kind == "mark" else value for row, value in zip(rows, values, strict=True))  # type: ignore[assignment]
+    return ["-" if value is None else spell(value) for value in values]
+
+
+def _says_something(field: str, rows: list[Row]) -> bool:
+    if field == "gpu_count":
+        return any(row.gpu_count and row.gpu_count > row.count for row in rows) or any(
+            row.kind in KERNEL_KINDS and row.gpu_ns and row.gpu_count != row.count for row in rows
+        )
+    return MEASURES[field].unit != "ns" or field == "gpu_ns" or any(getattr(row, field) for row in rows)
+
+
+def of_layout(layout: str, rows: list[Row], sort: str | None = None) -> list[Column]:
+    declared = {}
+    for field, measure in MEASURES.items():
+        for own, position, heading in (column.split(":") for column in measure.columns.split()):
+            if own == layout:
+                declared[int(position)] = (field, heading)
+    fields = dict(declared[position] for position in sorted(declared))
+    for field, measure in MEASURES.items():
+        if sort == measure.sort:  # the order must be visible
+            fields[field] = fields.get(field, sort or "").rstrip("?")
+    return [
+        Column(heading.rstrip("?"), _cells(field, rows), heading.endswith("?"))
+        for field, heading in fields.items()
+        if _says_something(field, rows)
+    ]
+
+
+def of_parts(rows: list[Row]) -> list[Column]:
+    """Which rank, process or thread each row is for, as far as the rows differ in that."""
+    parts = {name: [row.part.get(name) for row in rows] for name in ("rank", "host", "pid", "thread")}
+    given = [name for name, values in parts.items() if any(value not in (None, "") for value in values)]
+    shown = [name for name in given if len(set(parts[name])) > 1] or given[-1:]
+    return [Column(name, ["-" if value is None else str(value) for value in parts[name]]) for name in shown]
+
+
+def remark(row: Row) -> str:
+    """What only some rows have, and would waste a column each."""
+    parts = []
+    if row.site:
+        parts.append(summary.place(row.site) + f" +{row.site_count - 1}" * (row.site_count > 1))
+    if row.inside:
+        parts.append(f"in {row.inside}")
+    if row.bytes:
+        parts.append(units.size(row.bytes) + (f" at {units.size(row.bandwidth)}/s" if row.bandwidth else ""))
+    return ", ".join(parts)

@@ -1,0 +1,125 @@
+"""The sentences around a table: where the wall time went, the ranks, the memory and the findings."""
+
+import os
+from collections.abc import Callable, Iterator, Mapping
+
+from nvtxbridge.report.analysis import findings, ranks, wall_time
+from nvtxbridge.report.model.notes import spell_ranks
+from nvtxbridge.report.model.process import Allocations, Memory, Site
+from nvtxbridge.report.model.report import Report
+from nvtxbridge.report.model.units import duration, percent, size
+
+_MOST_LISTED = 3
+_LEAST_GAP_SHARE = 0.05
+
+
+def place(site: Site) -> str:
+    file = os.path.basename(site.file)
+    return f"{file}:{site.line}" if site.line else f"{site.function}()" if site.function else file
+
+
+def _host_line(report: Report) -> str:
+    times, whole = wall_time.breakdown(report), report.whole_ns
+    words = {"kernels": "launches" if report.has_gpu_times else "kernels"}
+    shares = {words.get(activity, activity): ns for activity, ns in times.activities.items() if ns}
+    shares |= {"between them inside regions" if shares else "regions": times.between_ns} if times.between_ns else {}
+    shares |= {"outside any range": times.unmarked_ns} if times.unmarked_ns is not None else {}
+    listed = ", ".join(f"{what} {percent(ns / whole)}" for what, ns in shares.items())
+    timed = sum(bool(source.elapsed) for source in report.sources)
+    line = f"Wall time {duration(report.wall_ns)}"
+    line += f" on the slowest of {timed} processes. Over all of them" if timed > 1 else ""
+    line += f", on the host: {listed}." if report.has_gpu_times else f": {listed}." if listed else "."
+    if sum(shares.values()) > 1.005 * whole:
+        line += " Threads overlap, so that is more than 100%."
+    if times.unmarked_ns is None:
+        line += " The time outside any range is unknown: ranges overlap, and the timeline is too long or not whole."
+    return line
+
+
+def opening(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[str]:
+    """`shown` has the names as the table shows them."""
+    if not (report.wall_ns and report.whole_ns):
+        return
+    yield _host_line(report)
+    busy = [f"GPU {device} was busy {percent(share)}" for device, share in wall_time.gpu_busy_shares(report).items()]
+    mpi = [source.mpi_ns for source in report.sources if source.mpi_ns is not None]
+    if parts := [*busy, *[f"MPI calls took {percent(sum(mpi) / report.whole_ns)}"] * bool(mpi)]:
+        yield f"{', '.join(parts)} of the wall time."
+    names, wall = shown or {}, report.wall_ns
+    gaps = [gap for gap in wall_time.largest_gaps(report)[:_MOST_LISTED] if gap.total_ns >= _LEAST_GAP_SHARE * wall]
+    for gap in gaps:
+        after, before = (names.get(key.name, key.name) for key in (gap.after, gap.before))
+        gaps_take = f"{gap.times:,} gaps take" if gap.times > 1 else "A gap takes"
+        yield f"  {gaps_take} {percent(gap.total_ns / wall)}, after {after} and before {before}."
+
+
+def found(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[str]:
+    for finding in findings.find(report):
+        where = f" ({os.path.basename(finding.file)}:{finding.line})" if finding.file else ""
+        yield f"{finding.code}: {(shown or {}).get(finding.name, finding.name)}{where}. {finding.text}"
+
+
+def _ranks(report: Report) -> Iterator[str]:
+    if not (balance := report.kernel_balance):
+        return
+    slowest, counts = balance.slowest_rank, ranks.kernel_counts(report.all_rows)
+    line = (
+        f"Slowest of {len(report.ranks)} ranks: rank {slowest}, with {duration(balance.max_ns)} "
+        f"of work against a mean of {duration(balance.mean_ns)}."
+    )
+    if ranks.is_uneven(balance):
+        if counts:
+            mean = sum(counts.values()) / len(counts)
+            line += (
+                f" It has {ranks.cause(balance, counts)} launches ({counts[slowest]:,} against a mean of {mean:,.0f})."
+            )
+        if where := ranks.waiting_place(report, balance):
+            waiting = ranks.waiting_ranks(balance)
+            who = f"Ranks {spell_ranks(waiting)} wait" if waiting[1:] else f"Rank {waiting[0]} waits"
+            line += f" {who} for it {where}."
+    yield line
+
+
+def _listed(labels: list[Allocations], figure: Callable[[Allocations], int], spell: Callable[[int], str]) -> str:
+    chosen = sorted(filter(figure, labels), key=figure, reverse=True)
+    more = [f"{len(chosen) - _MOST_LISTED} more"] * (len(chosen) > _MOST_LISTED)
+    return ", ".join([*(f"{entry.label} {spell(figure(entry))}" for entry in chosen[:_MOST_LISTED]), *more])
+
+
+def _memory(memory: Memory) -> str:
+    rank = "" if memory.rank is None else f" on rank {memory.rank}"
+    line = f"Memory in {memory.space} peaked at {size(memory.peak_bytes)}{rank}"
+    holders = _listed(memory.labels, lambda entry: entry.at_peak_bytes, size)
+    line += f": {holders}." if holders else "."
+    if often := _listed(memory.labels, lambda entry: entry.times * bool(entry.again), "{:,} times".format):
+        line += f" Allocated again and again: {often}."
+    if leaked := _listed(memory.labels, lambda entry: entry.leaked_bytes, size):
+        line += f" Never freed: {leaked}."
+    return line
+
+
+def closing(report: Report) -> Iterator[str]:
+    if report.named_share is not None:
+        yield f"{percent(report.named_share)} of the GPU's time is inside a range."
+    if in_graphs := sum(source.untraced_graph_ns for source in report.sources):
+        remedy = "--graph-profiling node" if report.layout == "ncu" else "--cuda-graph-trace=node"
+        yield (
+            f"{duration(in_graphs)} of the GPU's time ({percent(in_graphs / report.device_ns)}) is in CUDA graphs "
+            f"whose nodes were not traced. To look inside them, profile with {remedy}."
+        )
+    yield from _ranks(report)
+    yield from map(_memory, report.memory)
+    for name, counter in report.counters.items():
+        if not any(name == f"memory {space.space}" and counter.max <= space.peak_bytes for space in report.memory):
+            peak = size(counter.max) if name.startswith("memory ") else f"{counter.max:g}"
+            yield f"{name}: at most {peak} in {counter.samples} samples."
+    yield from report.notes
+
+
+def on_dropped(parts: list[str]) -> Iterator[str]:
+    if parts:
+        yield f"Names are shown without {' and '.join(parts)}."
+
+
+def everything(report: Report) -> list[str]:
+    return [*opening(report), *found(report), *closing(report)]
