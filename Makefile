@@ -1,25 +1,28 @@
 # Each target sets up what it needs in $(VENV), without root.
 PYTHON ?= python3
 VENV ?= .venv
+JOBS ?= auto
 BIN := $(VENV)/bin
 C_FILES = $(shell find c tests benchmarks examples -name '*.[ch]' -o -name '*.cpp')
 
-.PHONY: demo test lint benchmark clean
+.PHONY: demo test lint tidy benchmark clean
 
 demo: $(VENV)/examples.installed
 	OMP_PROC_BIND=false $(BIN)/nvtxbridge record -o build/demo -- $(BIN)/python examples/pennylane_circuit.py
 
 test: $(VENV)/tests.installed
-	$(BIN)/python -m pytest $(TESTS)
+	$(BIN)/python -m pytest --quiet --numprocesses $(JOBS) --dist worksteal $(TESTS)
 
-lint: $(VENV)/tests.installed $(VENV)/lint.installed
+lint: tidy
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/clang-format --dry-run --Werror $(C_FILES)
+
+tidy: $(VENV)/tests.installed $(VENV)/lint.installed
 	$(BIN)/cmake -S . -B build/lint -DPython_EXECUTABLE=$(abspath $(BIN))/python -DNVTXBRIDGE_WERROR=ON \
 	    -DCMAKE_EXPORT_COMPILE_COMMANDS=ON -DSKBUILD=ON --log-level=WARNING
-	find c -name '*.c' | xargs -P 2 -n 4 $(BIN)/clang-tidy --quiet -p build/lint
+	find c -name '*.c' | xargs -P $$(nproc) -n 4 $(BIN)/clang-tidy --quiet -p build/lint
 
 benchmark: $(VENV)/tests.installed
 	mkdir -p build

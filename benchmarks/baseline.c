@@ -1,4 +1,4 @@
-/* The two yardsticks. Plain forwarding hands each label to NVTX as text. With REGISTERED it is NVTX's floor:
+/* The two baselines. Plain forwarding hands each label to NVTX as text. With REGISTERED it is NVTX's floor:
  * the push and pop of a string that was registered beforehand, with no look-up at all. */
 #include "hosts/kokkos/abi.h"
 #include <nvtx3/nvToolsExt.h>

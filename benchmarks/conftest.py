@@ -13,8 +13,8 @@ def measure(benchmark):
 
 @pytest.fixture
 def record_ratio(benchmark):
-    def record(case, ours, yardstick, unit="ns", target=None):
-        entry = {"case": case, "ours": ours, "yardstick": yardstick, "unit": unit, "target": target}
+    def record(case, ours, baseline, unit="ns", target=None):
+        entry = {"case": case, "ours": ours, "baseline": baseline, "unit": unit, "target": target}
         benchmark.extra_info.setdefault("ratios", []).append(entry)
 
     return record

@@ -1,9 +1,10 @@
 /* Times begin/end pairs of several Kokkos tools in one process: `pairs BATCHES PAIRS LABELS TOOL...`.
  *
  * LABELS are separated by newlines. Several take turns in one buffer, as Kokkos' temporary strings do.
- * A TOOL is a library's path, after any of these marks: ! hides the NVTX tool from it, and 2 runs it on two
- * threads at once. Each batch goes to a random tool and has a random size, since nsys flushes its buffers
- * periodically and a fixed alternation would hand that cost to one side. Prints "result TOOL ns" per batch.
+ * A TOOL is a library's path, after any of these marks: ! hides the NVTX tool from it, - turns its call
+ * sites off, and 2 runs it on two threads at once. PAIRS_DEPTH adds so many frames to the stack. Each batch
+ * goes to a random tool and has a random size, since nsys flushes its buffers periodically and a fixed
+ * alternation would hand that cost to one side. Prints "result TOOL ns" per batch.
  */
 #include "host.h"
 #include <pthread.h>
@@ -64,12 +65,18 @@ static double time_batch(const contender *chosen, long pairs) {
     return ns;
 }
 
+static __attribute__((noinline)) double time_deep_batch(const contender *chosen, long pairs, long depth) {
+    volatile double ns = depth > 0 ? time_deep_batch(chosen, pairs, depth - 1) : time_batch(chosen, pairs);
+    return ns;
+}
+
 static contender load(const char *word) {
-    size_t marks = strspn(word, "!2");
+    size_t marks = strspn(word, "!-2");
     contender loaded = {.on_two_threads = memchr(word, '2', marks) != NULL};
     const char *injection = memchr(word, '!', marks) ? getenv("NVTX_INJECTION64_PATH") : NULL;
     if (injection)
         unsetenv("NVTX_INJECTION64_PATH");
+    setenv("NVTXBRIDGE_SITES", memchr(word, '-', marks) ? "off" : "on", 1);
     load_tool(word + marks, &loaded.tool);
     if (loaded.tool.init_library)
         loaded.tool.init_library(0, 20240906, 0, NULL);
@@ -92,12 +99,15 @@ int main(int count, char **arguments) {
     contender contenders[MOST];
     for (int i = 0; i < tool_count; i++)
         contenders[i] = load(arguments[4 + i]);
+    const char *depth_text = getenv("PAIRS_DEPTH");
+    long depth = depth_text ? strtol(depth_text, NULL, 10) : 0;
     pthread_t thread;
     pthread_barrier_init(&barrier, NULL, 2);
     pthread_create(&thread, NULL, partner, NULL);
     for (long batch = 0; batch < batches; batch++) {
         long chosen = random() % tool_count;
-        printf("result %ld %f\n", chosen, time_batch(&contenders[chosen], pairs / 2 + random() % pairs));
+        printf("result %ld %f\n", chosen,
+               time_deep_batch(&contenders[chosen], pairs / 2 + random() % pairs, depth));
     }
     return 0;
 }

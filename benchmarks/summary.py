@@ -10,8 +10,8 @@ ROW, LEFT, SCALE, FURTHEST = 22, 470, 200, 1.6
 
 
 def ratio_of(entry):
-    """None where the yardstick is too small to measure: without a tool, nvtx.annotate adds nothing at all."""
-    return None if entry["unit"] == "ns" and entry["yardstick"] < 1 else entry["ours"] / entry["yardstick"]
+    """None where the baseline is too small to measure: without a tool, nvtx.annotate adds nothing at all."""
+    return None if entry["unit"] == "ns" and entry["baseline"] < 1 else entry["ours"] / entry["baseline"]
 
 
 def ratios_in(files):
@@ -27,12 +27,12 @@ def is_met(entry):
 
 
 def table(entries):
-    yield "| Case | Measured | Yardstick | Ratio | Target |"
+    yield "| Case | Measured | Baseline | Ratio | Target |"
     yield "|---|--:|--:|--:|---|"
     for entry in entries:
         times = (
             f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f} {entry['unit']}"
-            for value in (entry["ours"], entry["yardstick"])
+            for value in (entry["ours"], entry["baseline"])
         )
         verdict = f"{entry['target']:g}, {'met' if is_met(entry) else '**missed**'}" if entry["target"] else ""
         ratio = "none" if entry["ratio"] is None else f"{entry['ratio']:.3f}"

@@ -35,11 +35,11 @@ def test_launch_bound_program(gpu, nsys, measure, record_ratio):
 
     measure(run_all)
     ns = {name: min(values) for name, values in times.items()}
-    for case, ours, yardstick in (
+    for case, ours, baseline in (
         ("the bridge, no profiler: against no tool", "bridge", "no tool"),
         ("recording: against no tool", "recording", "no tool"),
         ("nsys with the bridge: against nsys alone", "nsys with the bridge", "nsys"),
         ("nsys with the bridge: against the upstream connector", "nsys with the bridge", "nsys with upstream"),
         ("control, no tool against itself", "control", "no tool"),
     ):
-        record_ratio(f"Kokkos CUDA launch, {case}", ns[ours], ns[yardstick])
+        record_ratio(f"Kokkos CUDA launch, {case}", ns[ours], ns[baseline])

@@ -76,11 +76,20 @@ def test_under_nsys(tools, time_pairs, under_nsys, record_ratio, case, labels, t
     report(record_ratio, case, time_pairs(tools, labels, 4000, 100, under_nsys), *targets)
 
 
-def test_recording(tools, time_pairs, under_nsys, record_ratio):
+def test_under_nsys_from_a_deep_stack(tools, time_pairs, under_nsys, record_ratio):
+    ns = time_pairs(tools, SHORT, 4000, 100, under_nsys, {"PAIRS_DEPTH": 20})
+    report(record_ratio, "nsys, 16-byte label, 20 frames deep", ns, 0.97)
+
+
+@pytest.mark.parametrize(("case", "depth"), [("Recording", 0), ("Recording, 20 frames deep", 20)])
+def test_recording(tools, time_pairs, under_nsys, record_ratio, case, depth):
     """Means, so that the recording pays for growing its file."""
-    both = {"bridge": f"!{tools['bridge']}", "plain": tools["plain"]}
-    ns = time_pairs(both, SHORT, 600, 2000, under_nsys, {"NVTXBRIDGE_OUTPUT": "recording"}, statistics.mean)
-    record_ratio("Recording: against plain forwarding under nsys", ns["bridge"], ns["plain"], target=0.3)
+    copy = shutil.copy(tools["bridge"], "./without_sites.so")
+    three = {"bridge": f"!{tools['bridge']}", "no sites": f"!-{copy}", "plain": tools["plain"]}
+    env = {"NVTXBRIDGE_OUTPUT": "recording", "PAIRS_DEPTH": depth}
+    ns = time_pairs(three, SHORT, 600, 2000, under_nsys, env, statistics.mean)
+    record_ratio(f"{case}: against plain forwarding under nsys", ns["bridge"], ns["plain"], target=0.2)
+    record_ratio(f"{case}: against no call sites", ns["bridge"], ns["no sites"], target=1.25)
 
 
 @pytest.mark.parametrize("sink", ["an NVTX tool that does nothing", "recording"])

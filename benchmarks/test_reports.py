@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from support import CLI, run
+from support import CLI, need_path, run
 from support.exports import Export
 from support.native import Host, as_script
 
@@ -113,3 +113,22 @@ def test_many_ranks(measure, record_ratio):
     shutil.rmtree("busy")
     record_ratio("1,024 ranks against 128", many[0], few[0], "s", 9)
     record_ratio("1,024 ranks: memory with 50 times the events", busy[1], many[1], "MB", 1.05)
+
+
+@pytest.mark.parametrize(
+    ("case", "ranks", "names"), [("2,560 ranks with 200 names", 2560, 200), ("50,000 names", 1, 50_000)]
+)
+def test_large_tables(measure, record_ratio, case, ranks, names):
+    """Each reads a recording that its own library made, since the newer one holds more."""
+    first_release = need_path("NVTXBRIDGE_TEST_FIRST_RELEASE")
+    # In letters, so that the names do not fold.
+    labels = [f"kernel {index}".translate(str.maketrans("0123456789", "abcdefghij")) for index in range(names)]
+    steps = as_script([("init",), ("push", "step"), *(("repeat", label, 5) for label in labels), ("pop",)])
+    commands = []
+    for python in (sys.executable, first_release):
+        library, folder = run(python, "-m", "nvtxbridge", "path").stdout.strip(), f"made{len(commands)}"
+        run(Host().folder / "driver", library, input=steps, env={"NVTXBRIDGE_OUTPUT": folder})
+        commands.append([python, *copies_as_ranks(folder, f"ranks{len(commands)}", ranks)[1:]])
+    ours, theirs = compare(measure, *commands)
+    shutil.rmtree("ranks0"), shutil.rmtree("ranks1")
+    record_ratio(f"Table of {case}: against the first release", ours[0], theirs[0], "s", 0.333)

@@ -53,9 +53,9 @@ def kokkos_34():
     """Programs built against Debian's Kokkos 3.4."""
     if not Path("/usr/include/trilinos/Kokkos_Core.hpp").exists():
         pytest.skip("libtrilinos-kokkos-dev is not installed")
-    compiler = [need_program("g++"), "-std=c++14", "-O2", "-I/usr/include/trilinos"]
+    compiler = [need_program("g++"), "-std=c++14", "-O2", "-g", "-I/usr/include/trilinos"]
     with built_once("kokkos") as (folder, _):
-        for source in (PROGRAMS / "kokkos_events.cpp", EXAMPLES / "heat.cpp"):
+        for source in (PROGRAMS / "kokkos_events.cpp", PROGRAMS / "planted.cpp", EXAMPLES / "heat.cpp"):
             program = folder / source.stem
             if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
                 run(*compiler, source, "-ltrilinos_kokkoscore", "-o", program)

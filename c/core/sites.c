@@ -7,11 +7,14 @@
 /* Unoptimised Kokkos puts up to 14 frames between the user's line and the bridge, and SYCL's runtime more. */
 enum { KOKKOS_DEPTH = 20, SYCL_DEPTH = 48 };
 /* Both tables are only ever filled, and never all, so a search always finds an end. */
-enum { SITE_SLOTS = 2 * NB_SITES, LOCATED = 98304, LOCATED_SLOTS = 131072 };
+enum { SITE_SLOTS = 2 * NB_SITES, LOCATED = 49152, LOCATED_SLOTS = 65536 };
+/* So that one line with numbered labels cannot take all the room. */
+enum { NAMES_PER_SITE = 4096 };
 
 typedef struct {
     nb_site site;
     bool is_focused;
+    atomic_uint name_count;
 } known_site;
 
 typedef struct {
@@ -56,7 +59,7 @@ uint32_t nb_intern_site(const char *text, bool is_focused) {
         return 0;
     }
     site_slots[slot] = (uint16_t)++site_count;
-    sites_by_id[site_count] = (known_site){{site_count, copy}, is_focused};
+    sites_by_id[site_count] = (known_site){{site_count, copy}, is_focused, 0};
     return site_count;
 }
 
@@ -115,6 +118,12 @@ static NB_COLD nb_descriptor *add_located(nb_descriptor *plain, uint32_t native,
         nb_note_site_limit();
         return plain;
     }
+    atomic_uint *name_count = &sites_by_id[found ? found : native].name_count;
+    if (NB_PEEK(*name_count) >= NAMES_PER_SITE)
+        return plain;
+    if (++*name_count == NAMES_PER_SITE)
+        nb_note_on_sites(
+            "one line began thousands of different names, and the later ones have no call site.");
     const known_site *site = combine(native, found);
     bool is_focused = site && site->is_focused && nb_is_kernel(plain->sinks.name.style.kind);
     const nb_descriptor *focus = is_focused ? focus_region() : NULL;

@@ -39,6 +39,13 @@ static int match_module(struct dl_phdr_info *info, size_t size, void *context) {
     return contains(info, wanted->address);
 }
 
+static uintptr_t base_of(const struct dl_phdr_info *info) {
+    const ElfW(Phdr) *part = info->dlpi_phdr;
+    while (part->p_type != PT_LOAD) /* it has one, since it contains an address */
+        part++;
+    return info->dlpi_addr + part->p_vaddr;
+}
+
 static int read_unloads(struct dl_phdr_info *info, size_t size, void *count) {
     (void)size;
     *(uint32_t *)count = (uint32_t)info->dlpi_subs;
@@ -115,9 +122,10 @@ static bool describe_frame(walk *state, uintptr_t address) {
         state->written_module = found.info.dlpi_phdr;
     }
     nb_put(&state->text, "\x1f");
-    put_hex(&state->text, address - found.info.dlpi_addr, 1);
+    uintptr_t offset = address - base_of(&found.info);
+    put_hex(&state->text, offset, 1);
     state->trace->may_be_unloaded |= found.may_be_unloaded;
-    state->trace->is_focused |= nb_is_focused_offset(address - found.info.dlpi_addr);
+    state->trace->is_focused |= nb_is_focused_offset(offset);
     return true;
 }
 

@@ -15,10 +15,6 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any
 
-KINDS = ("for", "reduce", "scan", "kernel", "region", "section", "fence", "copy", "compile", "mark")
-COUNTER_KINDS = ("memory", "counter")
-ALL_KINDS = KINDS + COUNTER_KINDS  # in the order of nvtxbridge_kind
-KERNEL_KINDS = KINDS[:4]
 NAME_MODES = ("short", "full", "raw")
 
 

@@ -106,6 +106,8 @@ def test_a_file_size_limit_raises_no_signal(host, limit):
         resource.setrlimit(resource.RLIMIT_FSIZE, (limit, limit))
 
     env = {"TSAN_OPTIONS": "", "TMPDIR": "/proc"}  # ThreadSanitizer would write a file of its own
+    if host.flavour == "aarch64":  # qemu writes a file to show the host its own /proc/self/maps
+        env["NVTXBRIDGE_SITES"] = "off"
     played = host.play(("repeat", "k", 50_000), nvtx=False, preexec_fn=restrict, env=env)
     assert len(complaints(played.stderr)) == 1
     assert counts(played.report) == {"k": 50_000} if limit else not list(played.folder.iterdir())

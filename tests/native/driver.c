@@ -81,6 +81,8 @@ static bool run_callback(void) {
     COMMAND("end_copy", tool.end_deep_copy())
     COMMAND("allocate", tool.allocate_data(space(2), "view", NULL, number(3)))
     COMMAND("free", tool.deallocate_data(space(2), "view", NULL, number(3)))
+    COMMAND("new", tool.allocate_data(space(2), fields[3], &ids[number(4)], number(5)))
+    COMMAND("delete", tool.deallocate_data(space(2), "[unlabeled]", &ids[number(3)], number(4)))
     COMMAND("metadata", tool.declare_metadata(fields[2], fields[3]))
     COMMAND("dual_view", tool.dual_view_sync(fields[2], NULL, true))
     return false;

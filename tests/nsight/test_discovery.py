@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import nvtxbridge
+from nvtxbridge import _constants
 from nvtxbridge.nsight import discovery, helper
 from nvtxbridge.nsight.layouts import Machine
 from support import assert_one_line, cli, executable, need_path, run
@@ -192,6 +193,7 @@ def test_the_real_conda_install():
 def test_it_works_without_the_native_library(tmp_path):
     source = Path(nvtxbridge.__file__).parent
     shutil.copytree(source, tmp_path / "nvtxbridge", ignore=shutil.ignore_patterns("*.so", "lib"))
+    shutil.copy(_constants.__file__, tmp_path / "nvtxbridge")  # it is generated without a compiler
     libraries = os.pathsep.join(entry for entry in sys.path if "site-packages" in entry)
     bare = [sys.executable, "-S"]  # no .pth file, so no editable install
     env = {"NVTXBRIDGE_NSYS": tool("nsys"), "PYTHONPATH": libraries}

@@ -373,7 +373,7 @@ def test_nsys_runs_are_never_added_up_in_silence(nsys):
 
 def test_sampling_and_sync_show_in_the_notes(launcher, kokkos_34):
     notes = " ".join(run(*launcher, "--every=10", "--sync", kokkos_34 / "heat").stderr.split())
-    assert "made with `every`" in notes and ("Host times only" in notes) == ("nsys" in launcher)
+    assert "made with `every`" in notes and "Host times only" not in notes
 
 
 def test_a_range_that_is_open_when_nsys_stops_keeps_its_children(nsys):

@@ -11,7 +11,7 @@ import pytest
 from nvtxbridge import _native
 from support import EXAMPLES, PROGRAMS, ROOT, cli, need_module, need_path, run, script
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def blocks(page):

@@ -11,7 +11,19 @@ import pytest
 
 from nvtxbridge import _native
 from nvtxbridge.report import load
-from support import EXAMPLES, PROGRAMS, ROOT, cli, complaints, counts, need_module, need_path, need_program, run, script
+from support import (
+    EXAMPLES,
+    PROGRAMS,
+    ROOT,
+    cli,
+    complaints,
+    counts,
+    need_module,
+    need_path,
+    need_program,
+    run,
+    script,
+)
 from support.native import cmake
 
 
@@ -43,7 +55,8 @@ def assert_does_the_main_job(programs, kokkos_34):
     assert re.search(r"heat::Diffuse +for +20 ", run(programs / "nvtxbridge", "record", kokkos_34 / "heat").stderr)
     app = script("import nvtxbridge\nwith nvtxbridge.region('mine'): print(nvtxbridge.install())")
     done = run(programs / "nvtxbridge", "record", programs / "python", app)
-    assert done.stdout == "('kokkos',)\n" and len(done.stderr.strip().splitlines()) == 3
+    assert done.stdout == "('kokkos',)\n" and len(complaints(done.stderr)) == 1
+    assert re.search(r"mine +region +1 .* app.py:2", done.stderr)
     assert "<title>" in run(programs / "nvtxbridge", "report", "nvtxbridge-out", "--format=html").stdout
     assert run(programs / "nvtxbridge", "path").stdout.startswith(str(programs.parent))
 

@@ -127,7 +127,7 @@ def test_settings_apply_and_are_taken_back(bridge, capfd):
     nvtxbridge.install(
         "toy", output=Path("out"), every=2, events=["kernel"], include=re.compile("^a"), names="nonsense"
     )
-    launch("a", "a", "a", "b")
+    launch("a", "a", "a", "a", "b")
     nvtxbridge.mark("left out")
     nvtxbridge.uninstall()
     assert [(found["name"], found["count"]) for found in as_json("out")["ranges"]] == [("a", 2)]

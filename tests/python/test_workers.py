@@ -59,7 +59,7 @@ def test_under_nsys_forked_workers_are_recorded_beside_the_report(nsys, method):
     done = cli("nsys", *QUICK, "-o", "out", sys.executable, script(POOLS), method)
     report = load("out.nsys-rep")
     assert counts(report) == {method: 9} and "does not trace forked" in done.stderr
-    assert report.notes == report.losses and ['"spawn"' in loss for loss in report.losses] == [True]
+    assert ['"spawn"' in loss for loss in report.losses] == [True]
 
 
 def test_without_the_launcher_the_report_of_nsys_has_the_note(nsys, tmp_path):

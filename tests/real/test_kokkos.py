@@ -77,7 +77,7 @@ def test_every_event_of_kokkos_34(kokkos_34, profiled):
     done, report = profiled("--events", "all", kokkos_34 / "kokkos_events")
     found = tree(report)
     assert found["step > a/b, c@d [x]"] == found["step > physics::Axpy<Kokkos::View<double*> >/physics::TagForce"] == 3
-    assert (found["throws"], found["output"], found["converged"], found["offsets"]) == (300, 1, 1, 1)
+    assert (found["throws"], found["output"], found["converged"], found["output > offsets"]) == (300, 1, 1, 1)
     assert row(report, "deep_copy a [Host] -> b [Host]").bytes == 800
     assert report.counters["memory Host"].max >= 1600 and "sum 5050" in done.stdout
     assert [entry.full_name for entry in report.rows if entry.kind == "reduce"] == ["run()::{lambda(int, double&)#2}"]

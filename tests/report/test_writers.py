@@ -5,6 +5,7 @@ import json
 import os
 import pty
 import re
+import statistics
 import subprocess
 from pathlib import Path
 
@@ -19,15 +20,31 @@ from support import CLI, DATA, as_json, assert_one_line, cli, row, run
 
 @pytest.mark.parametrize("name", ["table", "tree"])
 @pytest.mark.parametrize("source", ["hostile", DATA / "kokkos.sqlite"], ids=["ranks", "gpu"])
-def test_text_fits_80_columns_and_is_plain_in_a_pipe(hostile, source, name):
-    output = cli("report", source, "--format", name, "--full-names").stdout
-    assert max(map(cell_len, output.splitlines())) <= 80 and not re.search("[\x00-\x09\x0b-\x1f\u202e]", output)
+def test_a_pipe_gets_plain_text_with_one_line_per_row(hostile, source, name):
+    output, report = cli("report", source, "--format", name, "--full-names").stdout, load(source)
+    rows = report.all_rows if name == "table" else list(report.walk())
+    assert len(output.split("\n\n")[1].splitlines()) == 1 + len(rows)
+    assert not re.search("[\x00-\x09\x0b-\x1f\u202e]", output)
+
+
+@pytest.mark.parametrize("name", ["table", "tree"])
+def test_a_narrow_screen_gets_fewer_columns_and_shorter_names(name):
+    def widths(**env):
+        return sorted(
+            map(cell_len, cli("report", DATA / "peclet.sqlite", "--format", name, env=env).stdout.splitlines())
+        )
+
+    # The few that are wider could not be told apart otherwise.
+    narrow = widths(COLUMNS=80)
+    assert narrow[len(narrow) * 9 // 10] <= 80 < statistics.median(widths())
 
 
 def test_on_a_terminal_labels_stay_text(hostile, hostile_labels):
     master, terminal = pty.openpty()
     child = subprocess.Popen(
-        [*CLI, "report", hostile, "--top", "7"], stdout=terminal, env={**os.environ, "TERM": "xterm", "NO_COLOR": ""}
+        [*CLI, "report", hostile, "--top", "7", "--full-names"],
+        stdout=terminal,
+        env={**os.environ, "TERM": "xterm", "NO_COLOR": ""},
     )
     os.close(terminal)
     output = b""
@@ -69,7 +86,7 @@ def test_ranks(hostile):
     assert (report.ranks, report.missing_ranks, balance.slowest_rank) == ([0, 1], [2], 1)
     assert (balance.min_ns, balance.max_ns, balance.mean_ns) == (slow.min_ns, slow.max_ns, slow.total_ns / 2)
     assert balance.imbalance == pytest.approx(2 * slow.max_ns / slow.total_ns - 1)
-    assert "No data from rank 2" in str(report) and "Host times only" in str(report)
+    assert "No data from rank 2" in str(report) and "Host times only" in str(load(DATA / "version1.nvtxrec"))
 
 
 def test_the_tree_indents_and_shares_add_up():

@@ -1,10 +1,12 @@
 """What the tests and the benchmarks share."""
 
+import collections
 import contextlib
 import fcntl
 import importlib.util
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -116,3 +118,20 @@ def tree(report):
         stack[depth:] = [node.key.name]
         found[" > ".join(stack)] = node.count
     return found
+
+
+def marked_lines(file):
+    """The numbers of the lines that end in a comment `site: NAME`, by name."""
+    found = (re.search(r"(?:#|//|/\*) site: (.*?)(?: \*/)?$", line) for line in Path(file).read_text().splitlines())
+    return {match[1]: number for number, match in enumerate(found, 1) if match}
+
+
+def by_line(path, name):
+    """How often each line launched the rows that have `name` in theirs."""
+    from nvtxbridge.report import load
+
+    found = collections.Counter()
+    for entry in load(path, by="line").rows:
+        if name in entry.name:
+            found[entry.part["line"]] += entry.count
+    return dict(found)

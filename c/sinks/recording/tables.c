@@ -11,7 +11,8 @@ void *nb_reserve_record(nb_recording *recording, uint32_t type, size_t size) {
     size_t least = sizeof *chunk + size;
     if (chunk && least + chunk->used <= chunk->size)
         return end_of(chunk);
-    size_t wanted = nb_next_chunk_size(chunk);
+    size_t wanted =
+        chunk || type <= NB_NODE_CHUNK ? nb_next_chunk_size(chunk) : 0; /* others are often tiny */
     nb_table *table = malloc(sizeof *table);
     chunk = table ? nb_file_add_chunk(&recording->file, type, wanted > least ? wanted : least) : NULL;
     if (!chunk) {

@@ -97,8 +97,7 @@ def _report_path(options: argparse.Namespace, job: _native.Job | None, run_id: s
         output = os.path.join(folder, os.path.join(run, program) if job else f"{program}-{run}")
     suffix = next(filter(output.endswith, suffixes), suffixes[0])
     # Only the job's own variable counts: under mpirun in a Slurm job, a node's ranks share one SLURM_PROCID.
-    variable = next((name for name in ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "SLURM_PROCID") if name in os.environ), "")
-    rank = f".rank{job.rank}" if job and not macros.has_variable(output, variable) else ""
+    rank = f".rank{job.rank}" if job and not macros.has_variable(output, job.rank_variable) else ""
     return Path(macros.anchored(output.removesuffix(suffix) + repeat + rank + suffix))
 
 

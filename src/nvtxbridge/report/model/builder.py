@@ -125,6 +125,7 @@ class Builder:
             names=self._names,
         )
         report = renamed(report, families(report) if families else {})
+        report.notes += says.on_graphs(self._sources, report.device_ns)
         if not report.has_gpu_times and any(row.kind in KERNEL_KINDS for row in report.rows):
             report.notes += says.on_launch_times(self._sources)
         return report

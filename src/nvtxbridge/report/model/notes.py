@@ -4,6 +4,7 @@ import collections
 from collections.abc import Iterator
 
 from nvtxbridge.report.model.process import Source
+from nvtxbridge.report.model.units import duration, percent
 
 
 def spell_ranks(ranks: list[int]) -> str:
@@ -51,4 +52,13 @@ def on_launch_times(sources: list[Source]) -> Iterator[str]:
         yield (
             "Host times only: for a kernel that runs asynchronously on a GPU, that is the time of its launch. "
             "For the kernel's own, use `nvtxbridge nsys` on the GPU, or --sync."
+        )
+
+
+def on_graphs(sources: list[Source], device_ns: int) -> Iterator[str]:
+    if in_graphs := sum(source.untraced_graph_ns for source in sources):
+        remedy = "--graph-profiling node" if sources[0].format == "ncu" else "--cuda-graph-trace=node"
+        yield (
+            f"{duration(in_graphs)} of the GPU's time ({percent(in_graphs / device_ns)}) is in CUDA graphs "
+            f"whose nodes were not traced. To look inside them, profile with {remedy}."
         )

@@ -62,6 +62,21 @@ class Graphs:
         for number, members in groups(self.nodes.id[rows] >> _PLACE_BITS):
             yield _Graph(number, int(rows[members[0]]), len(members), int(self.nodes.time[rows[members]].max()))
 
+    def _find_flattened(self, ids: Integers) -> Integers:
+        """Instantiation copies each child graph, and then moves those nodes to the end of the parent. nsys records
+        the copies, but not their new ids."""
+        calls, found = self._instantiations, np.full(len(ids), -1)
+        call = np.searchsorted(calls.start, self.nodes.time, side="right") - 1
+        copies = np.flatnonzero(self._is_copy & (self.nodes.time <= np.append(calls.end, -1)[call]))
+        for number, rows in groups(ids >> _PLACE_BITS):
+            own = copies[self.nodes.id[copies] >> _PLACE_BITS == number]
+            if len(own):
+                inner = np.setdiff1d(copies[call[copies] == call[own[0]]], own)
+                place = (ids[rows] & (1 << _PLACE_BITS) - 1) - len(own)
+                is_inner = (place >= 0) & (place < len(inner))
+                found[rows[is_inner]] = inner[place[is_inner]]
+        return found
+
     def _match_updates(self, updates: list[int], last_launch: dict[int, int]) -> Iterator[tuple[_Graph, int, _Graph]]:
         """nsys records no argument of cudaGraphExecUpdate. But its source is a graph that was made and not used since,
         and its target is a graph with as many nodes that is launched later. Gives the target, the time and the source.
@@ -105,6 +120,8 @@ class Graphs:
     def captures(self, replays: Replays, updates: list[int]) -> Integers:
         """For each execution, the index of the node that the program made, or -1."""
         node = position_in(self.nodes.id, replays.node)
+        if len(unknown := np.flatnonzero(node < 0)):
+            node[unknown] = self._find_flattened(replays.node[unknown])
         if updates:
             node = self._follow_updates(replays, node, updates)
         # A node that now runs another kernel was changed in a way that could not be followed.

@@ -87,7 +87,12 @@ def _read(file: Path, is_export: bool, since: Since | None) -> Iterator[Process]
         Analysis(profile, number, process, since).add_up()
         yield process
     # A loss must be told even if nothing else is left of its process.
-    for number in sorted(set(profile.bridge_processes()) - set(profile.processes)) or [0] * (not profile.processes):
+    silent = {
+        number & THREAD_MASK: number for number in (*losses.by_pid(profile.notes["loss"]), *profile.bridge_processes())
+    }
+    for number in profile.processes:
+        silent.pop(number & THREAD_MASK, None)
+    for number in sorted(silent.values()) or [0] * (not profile.processes):
         if (process := _describe(profile, number, file)).losses:
             yield process
 

@@ -1,4 +1,7 @@
-"""From the return addresses of a native launch to the line in the user's code, through binutils.
+"""From the return addresses of a native launch to the line in the user's code.
+
+The `symbolic` package reads the binaries. GNU addr2line would not do: version 2.40 names the wrong file for some code
+in headers.
 
 The debug information is in the binary, which may be rebuilt or left behind. So a launcher saves what was found in a
 `.nvtxsym` file beside the profile, and later readers look there first.
@@ -13,7 +16,7 @@ import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from nvtxbridge import _native
 from nvtxbridge._messages import decode
@@ -39,7 +42,7 @@ class Address(NamedTuple):
     build_id: str
     """In hexadecimal; empty if the module has none."""
     offset: int
-    """A return address minus the module's load bias."""
+    """A return address minus the address of the module's first segment."""
 
 
 Chain = tuple[Address, ...]
@@ -59,42 +62,38 @@ class _Unusable(Exception):
     """Its text is the note."""
 
 
-def _binutils(*command: str, text: str = "") -> str:
-    import subprocess  # late: most reports need neither this nor hashlib
-
-    try:
-        done = subprocess.run(command, input=text.encode(), capture_output=True, env={**os.environ, "LC_ALL": "C"})
-    except OSError as error:
-        raise _Unusable(f"Source lines need {command[0]}; install binutils.") from error
-    if done.returncode:
-        raise _Unusable(f"{command[0]} cannot read {command[-1]}, so its launches have no source lines.")
-    return os.fsdecode(done.stdout)
-
-
-def _check(module: str, build_id: str, started_ns: int) -> bool:
-    """Whether it has a symbol table. Raises unless it is the binary that ran."""
+def _open(module: str, build_id: str, started_ns: int) -> Any:
+    """Raises unless it is the binary that ran."""
     if not (os.path.isabs(module) and os.path.isfile(module)):
         raise _Unusable(
             f"{module} is not here, so its launches have no source lines. "
             f"A launcher saves them in a {SUFFIX} file; copy that with the profile."
         )
-    listing = _binutils("readelf", "--wide", "--notes", "--section-headers", module)
-    present = "".join(re.findall(r"Build ID: (\w+)", listing)[:1])
-    if present != build_id or (not build_id and os.stat(module).st_mtime_ns > started_ns):
-        raise _Unusable(f"{module} has changed since the run, so its launches have no source lines.")
-    return " SYMTAB " in listing
+    try:  # late: most reports need no binary, and the package has no wheel for some machines
+        from symbolic.debuginfo import Archive
+        from symbolic.exceptions import SymbolicError
+    except ImportError as error:
+        raise _Unusable("C++ source lines need the package `symbolic`; install it.") from error
+    try:
+        binary = next(Archive.open(module).iter_objects())
+        if (binary.code_id or "") != build_id or (not build_id and os.stat(module).st_mtime_ns > started_ns):
+            raise _Unusable(f"{module} has changed since the run, so its launches have no source lines.")
+        return binary
+    except (SymbolicError, StopIteration, UnicodeError) as error:
+        raise _Unusable(f"{module} cannot be read, so its launches have no source lines: {error}") from error
 
 
-def _frames(module: str, offsets: list[int]) -> dict[int, list[Site]]:
+def _frames(module: str, binary: Any, offsets: list[int]) -> dict[int, list[Site]]:
     """The inline chain of each call, innermost first, with mangled functions."""
-    calls = "".join(f"{max(offset - 1, 0):#x}\n" for offset in offsets)  # a return address may be on the next line
-    output = _binutils("addr2line", "--addresses", "--functions", "--inlines", "--exe", module, text=calls)
-    blocks = re.split(r"^0x[0-9a-f]+\n", output, flags=re.MULTILINE)[1:]
-    frame = re.compile(r"^(.*)\n(.*):(\d+|\?)(?: \(discriminator \d+\))?$", re.MULTILINE)
-    return {
-        offset: [Site(file, int(line.replace("?", "0")), function) for function, file, line in frame.findall(block)]
-        for offset, block in zip(offsets, blocks, strict=False)
-    }
+    from symbolic.exceptions import SymbolicError
+
+    try:
+        table = binary.make_symcache()
+        # A return address may be on the next line, so the byte before it counts.
+        found = {offset: table.lookup(max(offset - 1, 0)) for offset in offsets}
+    except (SymbolicError, UnicodeError) as error:
+        raise _Unusable(f"{module} has damaged debug information, so its launches have no source lines.") from error
+    return {offset: [Site(at.full_path or "", at.line, at.symbol) for at in chain] for offset, chain in found.items()}
 
 
 def _is_framework_module(module: str) -> bool:
@@ -115,12 +114,11 @@ def _readable(function: str) -> str:
     return decode(_native.name_of(whole[: end - 1 if end else None].encode())).partition(" ~")[0]
 
 
-def _users_frame(module: str, frames: list[Site], has_symbols: bool) -> Resolved | None:
+def _users_frame(module: str, frames: list[Site]) -> Resolved | None:
     """None if all the frames are the framework's."""
-    for frame in frames or [Site("??", 0, "??")]:
-        # In a stripped binary, addr2line offers the nearest exported function, which may be any other.
-        if not frame.line and (not has_symbols or frame.function == "??"):
-            return Resolved(Site(module, 0, ""), f"{module} is stripped, so its launches have no source lines.")
+    if not frames:
+        return Resolved(Site(module, 0, ""), f"{module} is stripped, so its launches have no source lines.")
+    for frame in frames:
         if _is_framework(frame):
             continue
         if frame.line:
@@ -131,7 +129,7 @@ def _users_frame(module: str, frames: list[Site], has_symbols: bool) -> Resolved
 
 
 def _look_up(chains: list[Chain], started_ns: int) -> dict[Chain, Resolved]:
-    """One run of addr2line per module."""
+    """Each module is read once."""
     offsets: dict[tuple[str, str], set[int]] = defaultdict(set)
     for module, build_id, offset in {address for chain in chains for address in chain}:
         offsets[module, build_id].add(offset)
@@ -142,11 +140,10 @@ def _look_up(chains: list[Chain], started_ns: int) -> dict[Chain, Resolved]:
         if _is_framework_module(module):
             return dict.fromkeys(wanted)
         try:
-            has_symbols = _check(module, build_id, started_ns)
-            frames = _frames(module, wanted)
+            frames = _frames(module, _open(module, build_id, started_ns), wanted)
         except _Unusable as error:
             return dict.fromkeys(wanted, Resolved(Site(module, 0, ""), str(error)))
-        return {offset: _users_frame(module, frames.get(offset, []), has_symbols) for offset in wanted}
+        return {offset: _users_frame(module, frames[offset]) for offset in wanted}
 
     def innermost(chain: Chain) -> Resolved:
         for depth, (module, build_id, offset) in enumerate(chain):
@@ -205,7 +202,7 @@ def offsets_of(file: str, line: int, folders: Iterable[Path]) -> set[int]:
     offsets = set()
     for (module, build_id, offset), saved_ns in candidates:
         with contextlib.suppress(_Unusable):
-            _check(module, build_id, saved_ns)
+            _open(module, build_id, saved_ns)
             offsets.add(offset)
     return offsets
 

@@ -101,12 +101,6 @@ def _memory(memory: Memory) -> str:
 def closing(report: Report) -> Iterator[str]:
     if report.named_share is not None:
         yield f"{percent(report.named_share)} of the GPU's time is inside a range."
-    if in_graphs := sum(source.untraced_graph_ns for source in report.sources):
-        remedy = "--graph-profiling node" if report.layout == "ncu" else "--cuda-graph-trace=node"
-        yield (
-            f"{duration(in_graphs)} of the GPU's time ({percent(in_graphs / report.device_ns)}) is in CUDA graphs "
-            f"whose nodes were not traced. To look inside them, profile with {remedy}."
-        )
     yield from _ranks(report)
     yield from map(_memory, report.memory)
     for name, counter in report.counters.items():

@@ -1,0 +1,33 @@
+"""The findings that need a GPU, each on a program with the fault and on its fixed twin."""
+
+import sys
+
+import pytest
+
+from nvtxbridge.report import load
+from nvtxbridge.report.analysis.findings import find
+from support import PROGRAMS, need_module
+
+pytestmark = pytest.mark.gpu
+
+
+@pytest.fixture
+def codes(under_nsys):
+    need_module("cupy")
+
+    def found(*arguments):
+        under_nsys(sys.executable, PROGRAMS / "planted.py", *arguments)
+        # The second launch of the kernel comes after CUDA's start and the compilation.
+        return [finding.code for finding in find(load("out.sqlite", since="advance:2"))]
+
+    return found
+
+
+@pytest.mark.parametrize("code", ["launch-bound", "sync-in-loop", "allocation-in-loop"])
+def test_a_planted_fault(codes, code):
+    assert codes(code) == [code]
+
+
+@pytest.mark.parametrize("code", ["launch-bound", "sync-in-loop", "allocation-in-loop", "innocent"])
+def test_a_fixed_twin(codes, code):
+    assert codes(code, "fixed") == []

@@ -1,0 +1,99 @@
+"""Each finding, on a real program with the fault and on its fixed twin. tests/gpu has those that need a GPU."""
+
+import sys
+
+import pytest
+
+from nvtxbridge.report.analysis.findings import find
+from support import CLI, DATA, PROGRAMS, as_json, cli, need_module, run
+from support.exports import Export
+
+
+def found(*command, prefix=()):
+    run(*prefix, *CLI, "record", "-o", "out", "--events", "all", *command)
+    return as_json("out")["findings"]
+
+
+def line_of(text, file="planted.cpp"):
+    return next(number for number, line in enumerate((PROGRAMS / file).read_text().splitlines(), 1) if text in line)
+
+
+@pytest.mark.parametrize(
+    ("code", "name", "source"), [("leak", "halo", "new Field"), ("allocation-in-loop", "scratch", "fixed ? kept")]
+)
+def test_in_kokkos(kokkos_34, code, name, source):
+    (finding,) = found(kokkos_34 / "planted", code)
+    assert (finding["code"], finding["name"], finding["line"]) == (code, name, line_of(source))
+    assert f"{code}: {name} (planted.cpp:{finding['line']}). {finding['text']}" in cli("report", "out").stdout
+    assert found(kokkos_34 / "planted", code, "fixed") == []
+
+
+def test_imbalance(kokkos_34, mpirun):
+    (finding,) = found(kokkos_34 / "planted", "imbalance", prefix=[*mpirun, "-n", 2])
+    assert (finding["code"], finding["name"]) == ("imbalance", "react") and "Rank 1" in finding["text"]
+    assert finding["cost_ns"] == pytest.approx(0.9e9, rel=0.3) and "slower launches" in finding["text"]
+    assert found(kokkos_34 / "planted", "imbalance", "fixed", prefix=[*mpirun, "-n", 2]) == []
+
+
+def test_recompilation():
+    need_module("numba")
+    (finding,) = found(sys.executable, PROGRAMS / "planted.py", "recompilation")
+    assert finding["code"] == "recompilation" and "scale" in finding["name"] and "12 times" in finding["text"]
+    assert found(sys.executable, PROGRAMS / "planted.py", "recompilation", "fixed") == []
+
+
+def steps_of(pattern):
+    """300 steps. `pattern` takes the export and a step's start, and returns the step's length."""
+    export, now = Export(), 0
+    for _ in range(300):
+        length = pattern(export, now)
+        export.range("advance", now, now + length - 1, "kernel")
+        now += length
+    return [finding.code for finding in find(export.load())]
+
+
+def short_kernel(export, now):
+    export.kernel("k", now + 1, 2000, start=now + 5000)
+    return 10_000
+
+
+def long_kernel(export, now):
+    export.kernel("k", now + 1, 9900, start=now + 5000)
+    return 10_000
+
+
+def slow_host(export, now):
+    export.kernel("k", now + 1, 2000, start=now + 5000)
+    return 1_000_000
+
+
+def wait_then_work(export, now):
+    export.kernel("k", now + 1, 500_000, start=now + 5000)
+    export.call("cudaDeviceSynchronize_v3020", now + 6000, length=500_000)
+    return 900_000
+
+
+def allocate_and_free(export, now):
+    export.call("cudaMalloc_v3020", now + 1, length=200_000)
+    export.kernel("k", now + 210_000, 500_000)
+    export.call("cudaFree_v3020", now + 220_000, length=600_000)
+    return 900_000
+
+
+@pytest.mark.parametrize(
+    ("pattern", "codes"),
+    [
+        (short_kernel, ["launch-bound"]),
+        (long_kernel, []),
+        (slow_host, []),
+        (wait_then_work, ["sync-in-loop"]),
+        (allocate_and_free, ["allocation-in-loop"]),
+    ],
+)
+def test_why_the_gpu_was_idle(pattern, codes):
+    assert steps_of(pattern) == codes
+
+
+@pytest.mark.parametrize("name", ["cupy", "cupy_graph", "cuda_graphs", "cuda_libraries", "own_ranges", "upstream"])
+def test_real_runs_without_a_planted_fault(name):
+    assert as_json(DATA / f"{name}.sqlite")["findings"] == []
