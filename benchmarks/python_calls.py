@@ -1,4 +1,4 @@
-"""Times Python calls in one process: `python_calls.py numba|region|cupy ROUNDS`. Prints ns per call as JSON."""
+"""Times Python calls in one process: `python_calls.py numba|region|cupy|graph ROUNDS`. Prints ns per call as JSON."""
 
 import json
 import operator
@@ -20,8 +20,8 @@ def interleave(statements, names, rounds, calls, connector=None, settle=lambda: 
     chance = random.Random(1)
     for _ in range(rounds):
         for name in chance.sample(list(timers), len(timers)):
-            if name == "bridge" and connector:
-                assert nvtxbridge.install(connector) == (connector,)
+            if name in ("bridge", "no sites") and connector:
+                assert nvtxbridge.install(connector, sites=name == "bridge") == (connector,)
             timers[name].timeit(50)
             settle()
             count = chance.randrange(calls // 2, calls * 3 // 2)
@@ -51,11 +51,26 @@ def region(rounds):
 def cupy_launch(rounds):
     import cupy
 
-    statements = dict.fromkeys(("bare", "bridge", "control"), "add(values, values, values)")
+    statements = dict.fromkeys(("bare", "bridge", "no sites", "control"), "add(values, values, values)")
     names = {"add": cupy.add, "values": cupy.zeros(32)}
     return interleave(statements, names, rounds * 2, 400, "cupy", cupy.cuda.Device().synchronize)
 
 
+def graph_replay(rounds):
+    """A graph of 100 tiny kernels, until the GPU is done."""
+    import cupy
+
+    values = cupy.zeros(32) + 1
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        stream.begin_capture()
+        for _ in range(100):
+            cupy.add(values, 1, values)
+        names = {"graph": stream.end_capture(), "stream": stream}
+        return interleave({"replay": "graph.launch(); stream.synchronize()"}, names, rounds // 6, 20)
+
+
 if __name__ == "__main__":
-    times = {"numba": numba_call, "region": region, "cupy": cupy_launch}[sys.argv[1]](int(sys.argv[2]))
+    times = {"numba": numba_call, "region": region, "cupy": cupy_launch, "graph": graph_replay}[sys.argv[1]](
+        int(sys.argv[2])
+    )
     print("result", json.dumps(times), flush=True)

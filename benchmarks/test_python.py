@@ -12,31 +12,23 @@ LISTENERS = ["no profiler", "an NVTX tool that does nothing", "nsys"]
 
 
 @pytest.fixture
-def time_calls(request, measure, plain_host):
-    def time(subject, listener):
+def time_calls(request):
+    def time(subject, listener, *options):
         command, env = [*CALLS, subject, 60 if listener == "nsys" else 300], {}
         if listener == "nsys":
-            command = [
-                request.getfixturevalue("nsys"),
-                "profile",
-                "-t",
-                "nvtx",
-                "-s",
-                "none",
-                "--cpuctxsw=none",
-                *command,
-            ]
+            profiler = [request.getfixturevalue("nsys"), "profile", "-s", "none", "--cpuctxsw=none"]
+            command = [*profiler, *(options or ("-t", "nvtx")), *command]
         elif listener != "no profiler":
-            env = {"NVTX_INJECTION64_PATH": plain_host.folder / "libnvtx_probe.so"}
-        return json.loads(re.search("result (.*)", measure(lambda: run(*command, env=env)).stdout)[1])
+            env = {"NVTX_INJECTION64_PATH": request.getfixturevalue("plain_host").folder / "libnvtx_probe.so"}
+        return json.loads(re.search("result (.*)", run(*command, env=env).stdout)[1])
 
     return time
 
 
 @pytest.mark.parametrize(("listener", "target"), list(zip(LISTENERS, [0.15, 0.3, 0.3], strict=True)))
-def test_numba(time_calls, record_ratio, listener, target):
+def test_numba(time_calls, measure, record_ratio, listener, target):
     need_module("numba")
-    ns = time_calls("numba", listener)
+    ns = measure(lambda: time_calls("numba", listener))
     added = ns["bridge"] - ns["bare"], ns["annotate"] - ns["bare"]
     record_ratio(f"Added to a numba call, {listener}: against nvtx.annotate", *added, target=target)
     if listener == "no profiler":
@@ -44,14 +36,29 @@ def test_numba(time_calls, record_ratio, listener, target):
 
 
 @pytest.mark.parametrize("listener", LISTENERS)
-def test_region(time_calls, record_ratio, listener):
-    ns = time_calls("region", listener)
+def test_region(time_calls, measure, record_ratio, listener):
+    ns = measure(lambda: time_calls("region", listener))
     record_ratio(f"with region, {listener}: against nvtx.annotate", ns["bridge"], ns["annotate"], target=0.5)
 
 
 @pytest.mark.gpu
-def test_cupy(gpu, time_calls, record_ratio):
+def test_cupy(gpu, time_calls, measure, record_ratio):
     need_module("cupy")
-    ns = time_calls("cupy", "no profiler")
+    ns = measure(lambda: time_calls("cupy", "no profiler"))
     record_ratio("Tiny CuPy launches, no profiler: against no bridge", ns["bridge"], ns["bare"], target=1.02)
     record_ratio("Tiny CuPy launches: control, no bridge against itself", ns["control"], ns["bare"])
+
+
+@pytest.mark.gpu
+def test_cupys_call_sites(gpu, time_calls, measure, record_ratio):
+    need_module("cupy")
+    ns = measure(lambda: time_calls("cupy", "nsys", "-t", "cuda,nvtx"))
+    record_ratio("Tiny CuPy launches under nsys: against no call sites", ns["bridge"], ns["no sites"], target=1.03)
+
+
+@pytest.mark.gpu
+def test_tracing_a_graphs_nodes(gpu, time_calls, measure, record_ratio):
+    need_module("cupy")
+    options = [("-t", "cuda", f"--cuda-graph-trace={mode}") for mode in ("node", "graph")]
+    node, graph = measure(lambda: [time_calls("graph", "nsys", *chosen)["replay"] for chosen in options])
+    record_ratio("A graph of 100 tiny kernels under nsys: tracing its nodes against the whole", node, graph)

@@ -97,12 +97,13 @@ static bool insert(nb_chain *chain, const nb_chain *nearest, const nb_stack_boun
 static nb_chain *add_chain(const nb_chain *nearest, const nb_stack_bounds *stack, uintptr_t position,
                            unsigned depth) {
     const nb_backtrace *trace = nb_unwind(position, stack->top, depth);
-    size_t bytes = trace->slot_count * sizeof(nb_stack_slot);
-    nb_chain *chain = bytes ? calloc(1, sizeof *chain + bytes) : NULL;
+    uint32_t count = (trace->slot_count + NB_SLOT_STEP - 1) / NB_SLOT_STEP * NB_SLOT_STEP;
+    nb_chain *chain = count ? calloc(1, sizeof *chain + count * sizeof(nb_stack_slot)) : NULL;
     if (!chain)
         return NULL;
-    memcpy(chain->slots, trace->slots, bytes);
-    chain->count = trace->slot_count;
+    for (uint32_t i = 0; i < count; i++)
+        chain->slots[i] = trace->slots[i < trace->slot_count ? i : trace->slot_count - 1];
+    chain->count = count;
     chain->reach = chain->slots[chain->count - 1].offset;
     chain->may_be_unloaded = trace->may_be_unloaded;
     chain->site = nb_intern_site(trace->text, trace->is_focused);

@@ -9,6 +9,9 @@ typedef struct {
     uintptr_t word;
 } nb_stack_slot;
 
+/* Slots are compared four at a time, so the last one is repeated to fill the last step. */
+enum { NB_SLOT_STEP = 4 };
+
 /* Never freed. */
 typedef struct {
     _Atomic uint32_t site;
@@ -39,8 +42,9 @@ NB_INLINE bool nb_is_on_stack(const nb_chain *chain, const nb_stack_bounds *stac
     if (NB_UNLIKELY(position < stack->low || position + chain->reach >= stack->top))
         return false;
     uintptr_t difference = 0;
-    for (const nb_stack_slot *slot = chain->slots; slot < chain->slots + chain->count; slot++)
-        difference |= nb_stack_word(position + slot->offset) ^ slot->word;
+    for (const nb_stack_slot *slot = chain->slots; slot < chain->slots + chain->count; slot += NB_SLOT_STEP)
+        for (int i = 0; i < NB_SLOT_STEP; i++)
+            difference |= nb_stack_word(position + slot[i].offset) ^ slot[i].word;
     return difference == 0;
 }
 

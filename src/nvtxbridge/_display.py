@@ -49,19 +49,20 @@ def _shared(names: dict[str, str], part: re.Pattern[str]) -> str | None:
     return None
 
 
-def _drop_shared(names: list[str]) -> Shown:
-    shown = Shown({name: name for name in names}, [])
+def shown(names: Iterable[str]) -> Shown:
+    """Drops what the names share."""
+    found = Shown({name: name for name in names}, [])
     steps: list[tuple[re.Pattern[str], Callable[[str, str], str]]] = [
         (_QUALIFIED_ARGUMENT, _without_argument),
         (_ROOT_SCOPE, _without_scope),
     ]
     for part, without in steps:
-        while (text := _shared(shown.names, part)) and text not in shown.dropped:
-            shorter = {name: without(current, text) for name, current in shown.names.items()}
-            if len(set(shorter.values())) < len(names):  # it tells two rows apart
+        while (text := _shared(found.names, part)) and text not in found.dropped:
+            shorter = {name: without(current, text) for name, current in found.names.items()}
+            if len(set(shorter.values())) < len(shorter):  # it tells two rows apart
                 break
-            shown = Shown(shorter, [*shown.dropped, text])
-    return shown
+            found = Shown(shorter, [*found.dropped, text])
+    return found
 
 
 def _common_length(one: str, other: str) -> int:
@@ -129,15 +130,6 @@ def _fits(short: str, name: str) -> bool:
             return False
         place += len(piece)
     return place <= len(name) - len(last)
-
-
-def shown(names: Iterable[str], width: int | None = None) -> Shown:
-    """Drops what the names share, then cuts them to `width` characters as far as they can still be told apart."""
-    whole = _drop_shared(list(dict.fromkeys(names)))
-    if width is None:
-        return whole
-    short = cut(whole.names.values(), whole.names.values(), width)
-    return Shown({name: short[text] for name, text in whole.names.items()}, whole.dropped)
 
 
 def literal(text: str) -> str:

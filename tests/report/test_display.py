@@ -4,7 +4,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from nvtxbridge._display import meant, pattern, shown
+from nvtxbridge._display import cut, meant, pattern, shown
+
+
+def shown_within(names, width):
+    whole = shown(names).names
+    short = cut(whole.values(), whole.values(), width or 10**6)
+    return {name: short[text] for name, text in whole.items()}
+
 
 KERNELS = {
     "MD_NS::Mesh<Kokkos::Serial>/MD_NS::TagMesh_make_rho": "Mesh/TagMesh_make_rho",
@@ -38,14 +45,14 @@ def test_names_that_stay(names):
 
 def test_a_cut_spares_the_word_that_tells_names_apart():
     names = [f"HydroSolverReconstruct{side}StatesAlongThePencilFunctor" for side in ("Left", "Right")]
-    left, right, short = shown([*names, "short"], 32).names.values()
+    left, right, short = shown_within([*names, "short"], 32).values()
     assert re.fullmatch(r"Hydro.*Left.*Functor", left) and "Right" in right and short == "short"
     assert max(len(left), len(right)) <= 32
 
 
 @pytest.mark.parametrize("width", [None, 30, 10])
 def test_what_is_shown_leads_back_to_its_name(width):
-    for name, text in shown(KERNELS, width).names.items():
+    for name, text in shown_within(KERNELS, width).items():
         assert meant(text, KERNELS) == {name}
         assert not re.search(r"[@,\[\]/+]", pattern(text))  # ncu's own signs
 
@@ -62,6 +69,6 @@ _PIECES = ["NS::", "Kokkos::Cuda", "Alpha", "beta_", "Gamma", "1", "10", "<", ">
     width=st.integers(0, 50),
 )
 def test_any_names_stay_apart_and_can_be_found(names, width):
-    texts = shown(names, width).names
+    texts = shown_within(names, width)
     assert len(set(texts.values())) == len(names)
     assert all(len(text) <= len(name) and name in meant(text, names) for name, text in texts.items())

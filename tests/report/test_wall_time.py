@@ -39,7 +39,7 @@ def test_the_table_opens_with_where_the_time_went():
         "Wall time 200ms: kernels 20.0%, copies 10.0%, fences 5.0%, between them inside regions 5.0%, "
         "outside any range 60.0%."
     )
-    assert gap == "  A gap takes 60.0%, after deep_copy b [Host] -> a [Host] and before step."
+    assert gap == '  A gap takes 60.0%, between "deep_copy b [Host] -> a [Host]" and "step".'
     assert any(line.startswith("force") and "20.0%" in line for line in rest)
     assert any(line.startswith("deep_copy") and "200MB at 10.0GB/s" in line for line in rest)
     assert any(

@@ -1,4 +1,5 @@
 import argparse
+import gc
 import os
 
 from nvtxbridge._messages import Error, warn
@@ -42,6 +43,7 @@ def run(options: argparse.Namespace) -> int:
         raise Error(f"{options.output} is a profile, and is not overwritten; choose another -o")
     if options.output and options.merge and os.path.realpath(options.output) == os.path.realpath(options.merge):
         raise Error(f"{options.output} is the trace to merge, and is not overwritten; choose another -o")
+    gc.disable()  # a report has no cycles, and looking for them in a large one takes a third of the time
     fold = chosen in ("table", "tree", "html") if options.fold is None else options.fold
     report = common.read(options.paths, options.run_id, by=options.by, since=options.since, fold=fold)
     with common.output_file(options.output) as out:

@@ -74,7 +74,9 @@ class _Run:
 
     def stalls(self, cause: str) -> list[tuple[str, Site | None, Stall]]:
         """By the name and the line that the author knows, for one process, costliest first."""
-        if not self.report.from_bridge or any(source.synced for source in self.report.sources):
+        if not (self.report.from_bridge and self.report.has_gpu_times) or any(
+            source.synced for source in self.report.sources
+        ):
             return []  # a tool's own waits are not the program's fault
         found: dict[tuple[str, Site | None], Stall] = collections.defaultdict(Stall)
         for path, is_compiling in zip(self.paths, self._compiling, strict=False):

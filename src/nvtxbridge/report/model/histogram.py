@@ -1,5 +1,6 @@
 """Durations in buckets, which merge over threads and ranks and give percentiles."""
 
+import functools
 from collections.abc import Iterable
 from typing import Protocol
 
@@ -14,10 +15,11 @@ class Counts(Protocol):
 
 
 def bucket_of(ticks: int) -> int:
-    shift = max(ticks.bit_length() - SUB_BITS - 1, 0)
-    return (shift << SUB_BITS) + (ticks >> shift)
+    shift = ticks.bit_length() - SUB_BITS - 1
+    return (shift << SUB_BITS) + (ticks >> shift) if shift > 0 else ticks
 
 
+@functools.cache
 def middle_of(bucket: int) -> float:
     shift = max((bucket >> SUB_BITS) - 1, 0)
     return ((bucket - (shift << SUB_BITS)) << shift) + ((1 << shift) - 1) / 2
@@ -50,13 +52,13 @@ class Histogram:
 
     def percentile(self, percent: int) -> float | None:
         """The least duration, in ns, that this part of the calls does not exceed."""
-        buckets = sorted(
+        buckets = [
             (middle_of(bucket) * ns_per_tick, count)
             for ns_per_tick, counts in self._counts.items()
             for bucket, count in counts.items()
-            if count
-        )
-        left = percent * sum(count for _, count in buckets)
+        ]
+        buckets.sort()
+        left = percent * sum([count for _, count in buckets])
         for ns, count in buckets:
             left -= 100 * count
             if left <= 0:

@@ -86,14 +86,14 @@ class Totals:
         sort="count",
         always=True,
     )
-    gpu_count: int | None = stored(sum, "count", title="GPU runs", columns="gpu:2:runs", inclusive=True)
+    gpu_count: int | None = stored(sum, "count", title="GPU runs", columns="gpu:2:runs?", inclusive=True)
     """How often it ran on the GPU: the calls that launched work, and the replays of a graph that captured one."""
     gpu_ns: int | None = stored(sum, "ns", title="GPU", columns="gpu:3:gpu ncu:2:gpu", sort="gpu", inclusive=True)
     """Kernels and graphs launched in the range, or in a range inside it."""
     gpu_mean_ns = derived(
         lambda t: _mean(t.gpu_ns or None, t.gpu_count), "ns", title="GPU/call", columns="gpu:6:gpu/call? ncu:4:mean"
     )
-    gpu_copy_ns: int | None = stored(sum, "ns", title="GPU copies", columns="gpu:4:copies", inclusive=True)
+    gpu_copy_ns: int | None = stored(sum, "ns", title="GPU copies", columns="gpu:4:copies?", inclusive=True)
     """As gpu_ns, for copies and fills."""
     gpu_self_ns: int | None = stored(sum, "ns")
     """Kernels and graphs for which this is the innermost range."""

@@ -76,7 +76,7 @@ class _Summary:
 
     def _row(self, key: Key, inside: str | None, part: Any, members: list[int]) -> Row:
         names = self._report.names
-        row = Row(name=key.name, kind=key.kind, inside=inside, **merged([self._counted(index) for index in members]))
+        row = Row(name=key.name, kind=key.kind, inside=inside, **merged(list(map(self._counted, members))))
         row.framework, row.label = names.frameworks.get(key, ""), names.labels.get(key)
         row.part, row.whole_ns = _describe(self._report.by, part), self._whole_ns(part)
         sites: dict[Site, tuple[int, int]] = {}

@@ -1,5 +1,6 @@
 """Figures as people read them."""
 
+import functools
 from collections.abc import Sequence
 
 
@@ -11,6 +12,7 @@ def _scaled(value: float, units: Sequence[str]) -> str:
     return (f"{value:#.3g}".rstrip(".") if abs(value) < 999.5 else f"{value:.0f}") + units[-1]
 
 
+@functools.lru_cache(maxsize=1 << 16)  # a long table has many equal times
 def duration(ns: float | None) -> str:
     return "-" if ns is None else _scaled(round(ns), ("ns", "us", "ms", "s")) if ns else "0"
 

@@ -26,7 +26,7 @@ class Column(NamedTuple):
 def _cells(field: str, rows: list[Row]) -> list[str]:
     unit = MEASURES[field].unit
     spell, values = _SPELLINGS.get(unit, str), map(operator.attrgetter(field), rows)
-    if unit in ("ns", "share"):  # a mark takes no time
+    if unit in ("ns", "share") and any(row.kind == "mark" for row in rows):  # a mark takes no time
         values = (None if row.kind == "mark" else value for row, value in zip(rows, values, strict=True))  # type: ignore[assignment]
     return ["-" if value is None else spell(value) for value in values]
 

@@ -50,7 +50,7 @@ def opening(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[
     for gap in gaps:
         after, before = (names.get(key.name, key.name) for key in (gap.after, gap.before))
         gaps_take = f"{gap.times:,} gaps take" if gap.times > 1 else "A gap takes"
-        yield f"  {gaps_take} {percent(gap.total_ns / wall)}, after {after} and before {before}."
+        yield f'  {gaps_take} {percent(gap.total_ns / wall)}, between "{after}" and "{before}".'
 
 
 def found(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[str]:

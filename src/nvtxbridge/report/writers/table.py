@@ -30,12 +30,15 @@ def _print(
 ) -> None:
     """Names are cut so that they still differ from `everyone`. If that is empty, they are not cut."""
     if screen.width:
-        wanted = min(max(map(width_of, names)), max(_NARROWEST_NAME, screen.width // 3))
-        while _room(screen.width, others, remarks.cells) < wanted and any(column.is_optional for column in others):
+
+        def cut_to(width: int) -> list[str]:
+            short = _display.cut(names, everyone, width) if everyone else {}
+            return [name if name.startswith("(") else short.get(name, name) for name in names]
+
+        narrowest = max(map(width_of, cut_to(max(_NARROWEST_NAME, screen.width // 3))))
+        while _room(screen.width, others, remarks.cells) < narrowest and any(column.is_optional for column in others):
             others.remove([column for column in others if column.is_optional][-1])
-        if everyone:
-            short = _display.cut(names, everyone, max(_room(screen.width, others, remarks.cells), _NARROWEST_NAME))
-            names = [short[name] for name in names]
+        names = cut_to(max(_room(screen.width, others, remarks.cells), narrowest))
     shown = [Column(title, names), *others, *[remarks] * any(remarks.cells)]
     screen.table(
         [column.heading for column in shown], [column.cells for column in shown], (0, 1, *[-1] * any(remarks.cells))

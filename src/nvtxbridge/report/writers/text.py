@@ -55,7 +55,12 @@ class Screen:
                 continue
             column = list(map(printable, column))
             widths = list(map(width_of, column))
-            width = max(width for width in widths if width <= (self.width or _WIDEST_PADDED))
+            # A name that is too long pushes only its own line out.
+            others = sum(
+                max(map(len, other)) + len(GAP) for other in cells[1 : -1 if len(cells) - 1 in texts else None]
+            )
+            room = self.width - others if self.width and index == 0 else _WIDEST_PADDED
+            width = max((width for width in widths if width <= room), default=0)
             cells[index] = [cell + " " * (width - own) for cell, own in zip(column, widths, strict=True)]
         if self.is_terminal:
             cells[1][1:] = (self._styled(kind, _KIND_STYLES.get(kind.strip(), "green")) for kind in cells[1][1:])

@@ -8,7 +8,6 @@ from nvtxbridge.report.writers import rows, summary
 from nvtxbridge.report.writers.text import GAP, Screen
 
 _DEEPEST_INDENT = 20
-_NARROWEST_NAME = 24
 
 
 def _pruned(nodes: list[tuple[int, Node]], filter: str | None, kinds: Collection[str] | None) -> list[tuple[int, Node]]:
@@ -48,11 +47,7 @@ def write(
     screen, nodes = Screen(out), _pruned(list(report.walk()), filter, kinds)
     figures = _figures(report, [node for _, node in nodes])
     indents = ["  " * min(depth, _DEEPEST_INDENT) for depth, _ in nodes]
-    room = None
-    if screen.width:
-        taken = sum(max(map(len, [heading, *cells])) + len(GAP) for heading, cells in figures.items())
-        room = max(screen.width - taken - max(map(len, indents), default=0), _NARROWEST_NAME)
-    names, dropped = _display.shown((node.key.name for _, node in nodes), room)
+    names, dropped = _display.shown(node.key.name for _, node in nodes)
     if full_names:
         names, dropped = {row.name: row.full_name for row in report.all_rows}, []
     if opening := list(summary.opening(report, names)):
@@ -61,6 +56,15 @@ def write(
     titles = [
         indent + names.get(node.key.name, node.key.name) for indent, (_, node) in zip(indents, nodes, strict=True)
     ]
+    if screen.width and not full_names:
+        room = screen.width - sum(max(map(len, [heading, *cells])) + len(GAP) for heading, cells in figures.items())
+        for indent in set(indents):
+            own = [index for index, other in enumerate(indents) if other == indent]
+            short = _display.cut(
+                {titles[index].removeprefix(indent) for index in own}, names.values(), room - len(indent)
+            )
+            for index in own:
+                titles[index] = indent + short[titles[index].removeprefix(indent)]
     screen.table(["name", *figures], [titles, *figures.values()])
     screen.paragraph(list(summary.found(report, names)))
     screen.paragraph([*summary.closing(report), *summary.on_dropped(dropped)], "dim")

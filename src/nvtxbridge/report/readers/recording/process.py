@@ -170,7 +170,15 @@ class Reader:
         tick, counts = rounded_tick(file.header.ns_per_tick), layout.NODE.column(nodes, "count")
         if self._by in ("name", "line"):
             # A range that never ended is a path of its own, so the ranks must agree on those too.
-            alike = (id(tree), tick, source.sampled, source.every, source.synced, bytes(map(bool, counts)))
+            alike = (
+                id(tree),
+                tick,
+                source.sampled,
+                source.every,
+                source.synced,
+                bytes(map(bool, counts)),
+                source.knows_wall_time,
+            )
             total = self._sums.get(alike) or self._sums.setdefault(alike, Sum(tree, source, tick))
             total.add(file.header, source.rank, nodes, histograms)
             self._figures += len(counts)

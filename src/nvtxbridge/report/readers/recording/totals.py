@@ -1,6 +1,8 @@
 """The totals of recordings that have the same tree. It works a column at a time, for jobs with many ranks."""
 
 import collections
+import itertools
+import operator
 import struct
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -14,6 +16,7 @@ from nvtxbridge.report.readers.recording.tree import Tree
 _COUNTS = struct.Struct(f"<{c.BUCKETS_PER_RECORD}Q")
 _HISTOGRAM = struct.Struct(f"<II{_COUNTS.size}s")
 assert _HISTOGRAM.size == HISTOGRAM.size
+_WHOLE_RECORD = (1 << 8 * _COUNTS.size) - 1
 _MOST_BUCKETS = 64 << c.BUCKET_BITS
 
 
@@ -24,34 +27,45 @@ class _Buckets(NamedTuple):
     firsts: Sequence[int]
 
     def items(self) -> Iterator[tuple[int, int]]:
-        yield from collections.Counter(map(bucket_of, self.firsts)).items()
+        parts = [zip(map(bucket_of, self.firsts), itertools.repeat(1))]
         for first_bucket, packed in self.records:
-            counts = _COUNTS.unpack(packed.to_bytes(_COUNTS.size + 8, "little")[: _COUNTS.size])
-            yield from (entry for entry in enumerate(counts, first_bucket) if entry[1])
+            counts = _COUNTS.unpack((packed & _WHOLE_RECORD).to_bytes(_COUNTS.size, "little"))
+            parts.append(itertools.compress(enumerate(counts, first_bucket), counts))  # type: ignore[arg-type]
+        return itertools.chain(*parts)
+
+
+def _valid(nodes: bytes, name: str, count: list[int]) -> list[int]:
+    even, odd = NODE.column(nodes, f"sums_0_{name}"), NODE.column(nodes, f"sums_1_{name}")
+    if even == odd:
+        return even
+    return [second if calls & 1 else first for first, second, calls in zip(even, odd, count, strict=True)]
 
 
 class Sum:
     def __init__(self, tree: Tree, source: Source, ns_per_tick: float) -> None:
         self.source, self._tree, self._ns_per_tick = source, tree, ns_per_tick
         self._ranks: list[int | None] = []
-        self._processes: list[list[list[int]]] = []
+        self._scales: list[float] = []
+        self._origins: list[int] = []  # when each process's clock read 0, in ns since 1970
+        self._has_spread = True
+        self._processes: list[list[list[Any]]] = []
         # A record's counts are one long integer here, so that one addition adds them all.
         self._histograms: dict[tuple[int, int], int] = collections.defaultdict(int)
 
     def add(self, header: Any, rank: int | None, nodes: bytes, histograms: bytes) -> None:
-        count, scale = NODE.column(nodes, "count"), header.ns_per_tick
+        count, scale = NODE.column(nodes, "count"), itertools.repeat(header.ns_per_tick)
 
-        def valid(name: str) -> list[int]:
-            both = zip(NODE.column(nodes, f"sums_0_{name}"), NODE.column(nodes, f"sums_1_{name}"), count, strict=True)
-            return [odd if calls & 1 else even for even, odd, calls in both]
+        def in_ns(ticks: list[int]) -> Iterator[float]:
+            return map(operator.mul, ticks, scale)
 
+        total, own = (list(map(round, in_ns(_valid(nodes, name, count)))) for name in ("total", "self"))
         first, starts = NODE.column(nodes, "first_total"), NODE.column(nodes, "first_start")
-        ticks = (valid("total"), valid("self"), NODE.column(nodes, "min"), NODE.column(nodes, "max"), first)
-        times = [[round(value * scale) for value in column] for column in ticks]
-        origin, origin_ns = header.origin_ticks, header.origin_unix_ns
-        starts = [start and origin_ns + int((start - origin) * scale) for start in starts]
+        self._has_spread &= any(starts)  # older recordings have no first calls and no histograms
         self._ranks.append(rank)
-        self._processes.append([count, valid("bytes"), *times, starts, first])
+        self._scales.append(header.ns_per_tick)
+        self._origins.append(header.origin_unix_ns - round(header.origin_ticks * header.ns_per_tick))
+        extremes = (list(in_ns(NODE.column(nodes, name))) for name in ("min", "max"))
+        self._processes.append([count, _valid(nodes, "bytes", count), total, own, *extremes, first, starts])
         sums, from_bytes = self._histograms, int.from_bytes
         for node, first_bucket, counts in _HISTOGRAM.iter_unpack(histograms):
             sums[node, first_bucket] += from_bytes(counts, "little")
@@ -66,15 +80,18 @@ class Sum:
         by_node = zip(*(zip(*column, strict=True) for column in zip(*self._processes, strict=True)), strict=True)
         paths: list[CallPath] = []
         places = [-1] * (len(tree.keys) + 1)  # the last entry stands for the parent -1
-        for index, (count, copied, total, own, least, most, first, start, first_ticks) in enumerate(by_node):
+        scales, origins, mul = self._scales, self._origins, operator.mul
+        for index, (count, copied, total, own, least, most, first, start) in enumerate(by_node):
             if index in counters:
                 continue
             totals = Totals(count=sum(count), total_ns=sum(total), self_ns=sum(own), bytes=sum(copied))
             if count[0]:
-                totals.min_ns, totals.max_ns = min(least), max(most)
-                if all(start):  # older recordings have neither
-                    totals.first = min(zip(start, first, strict=True))
-                    totals.durations = Histogram(_Buckets(records.get(index, []), first_ticks), self._ns_per_tick)
+                totals.min_ns, totals.max_ns = round(min(least)), round(max(most))
+                if self._has_spread:
+                    began = list(map(operator.add, origins, map(int, map(mul, start, scales))))
+                    earliest = began.index(min(began))
+                    totals.first = (began[earliest], round(first[earliest] * scales[earliest]))
+                    totals.durations = Histogram(_Buckets(records.get(index, []), first), self._ns_per_tick)
             places[index] = len(paths)
             figures = RankFigures(ranks, count, total)
             paths.append(
