@@ -10,39 +10,43 @@ import pytest
 
 from support import need_module, run
 
-STEPS = [sys.executable, Path(__file__).with_name("torch_steps.py"), "cuda"]
+STEPS = [sys.executable, Path(__file__).with_name("torch_steps.py")]
 
 
-@pytest.mark.gpu
-def test_launch_bound_training_step(gpu, nsys, measure, record_ratio):
-    need_module("torch"), need_module("triton")
-    profiler = [nsys, "profile", "-t", "cuda,nvtx", "-s", "none", "--cpuctxsw=none", "-f", "true", "-o", "out"]
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_launch_bound_training_step(request, nsys, measure, record_ratio, device):
+    need_module("torch")
+    steps, traced = [*STEPS, device], "cuda,nvtx" if device == "cuda" else "nvtx"
+    profiler = [nsys, "profile", "-t", traced, "-s", "none", "--cpuctxsw=none", "-f", "true", "-o", "out"]
     commands = {
-        "alone": [*STEPS, 40, "bare", "control", "installed", "recording"],
-        "nsys": [*profiler, *STEPS, 20, "bare", "installed", "emit_nvtx"],
-        "nsys --pytorch": [*profiler, "--pytorch=functions-trace,autograd-nvtx", *STEPS, 20, "bare"],
-        "torch.profiler": [*STEPS, 6, "torch.profiler"],
-        "proton": [*STEPS, 6, "proton"],
+        "alone": [*steps, 40, "bare", "control", "installed", "recording"],
+        "nsys": [*profiler, *steps, 20, "bare", "installed", *["emit_nvtx"] * (device == "cuda")],
+        "torch.profiler": [*steps, 20, *["bare"] * (device == "cpu"), "torch.profiler"],
     }
-    ms = measure(
-        lambda: {name: json.loads(re.search("result (.*)", run(*words).stdout)[1]) for name, words in commands.items()}
-    )
-    print(ms)
-    bare, under_nsys = ms["alone"]["bare"], ms["nsys"]["bare"]
-    added = ms["nsys"]["installed"] - under_nsys
-    for case, ours, baseline, target in (
-        ("added under nsys: against nsys --pytorch", added, ms["nsys --pytorch"]["bare"] - under_nsys, 0.6),
-        ("added under nsys: against emit_nvtx", added, ms["nsys"]["emit_nvtx"] - under_nsys, None),
+    if device == "cuda":  # these need a PyTorch with CUDA
+        request.getfixturevalue("gpu"), need_module("triton")
+        commands["nsys --pytorch"] = [*profiler, "--pytorch=functions-trace,autograd-nvtx", *steps, 20, "bare"]
+        commands["proton"] = [*steps, 6, "proton"]
+
+    def run_all():
+        outputs = {name: run(*words, env={"OMP_NUM_THREADS": 1}).stdout for name, words in commands.items()}
+        return {name: json.loads(re.search("result (.*)", output)[1]) for name, output in outputs.items()}
+
+    ms = measure(run_all)
+    bare, under_nsys, profiled = ms["alone"]["bare"], ms["nsys"]["bare"], ms["torch.profiler"]
+    cases = [
         ("nsys with the bridge: against nsys alone", ms["nsys"]["installed"], under_nsys, None),
         ("recording: against no tool", ms["alone"]["recording"], bare, 1.25),
         ("installed, nothing listening: against no tool", ms["alone"]["installed"], bare, 1.01),
-        (
-            "torch.profiler, which also times the GPU: against no tool",
-            ms["torch.profiler"]["torch.profiler"],
-            bare,
-            None,
-        ),
-        ("Proton, which also times the GPU: against no tool", ms["proton"]["proton"], bare, None),
+        ("torch.profiler: against no tool", profiled["torch.profiler"], profiled.get("bare", bare), None),
         ("control, no tool against itself", ms["alone"]["control"], bare, None),
-    ):
-        record_ratio(f"PyTorch step, {case}", ours, baseline, "ms", target)
+    ]
+    if device == "cuda":
+        added = ms["nsys"]["installed"] - under_nsys
+        cases += [
+            ("added under nsys: against nsys --pytorch", added, ms["nsys --pytorch"]["bare"] - under_nsys, 0.6),
+            ("added under nsys: against emit_nvtx", added, ms["nsys"]["emit_nvtx"] - under_nsys, None),
+            ("Proton: against no tool", ms["proton"]["proton"], bare, None),
+        ]
+    for case, ours, baseline, target in cases:
+        record_ratio(f"PyTorch step on {device}, {case}", ours, baseline, "ms", target)

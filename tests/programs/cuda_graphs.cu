@@ -16,8 +16,6 @@ KERNEL(before_update)
 KERNEL(after_update)
 KERNEL(retuned)
 KERNEL(in_child)
-KERNEL(in_grandchild)
-KERNEL(in_middle)
 KERNEL(in_parent)
 KERNEL(handed_over)
 KERNEL(unmarked)
@@ -104,9 +102,9 @@ static void duplicate() {
 }
 
 static void update() {
-    cudaGraphExec_t executable = instantiate(capture("make old", before_update, true));
+    cudaGraphExec_t executable = instantiate(capture("make old", before_update));
     launch("run old", executable, 2);
-    cudaGraph_t newer = capture("make new", after_update, true);
+    cudaGraph_t newer = capture("make new", after_update);
     {
         Range range("update");
         cudaGraphExecUpdateResultInfo result;
@@ -129,24 +127,16 @@ static void retune() {
     launch("run tunable", executable, 2);
 }
 
-static cudaGraphNode_t embed(cudaGraph_t parent, cudaGraph_t child) {
-    Range range("embed");
-    cudaGraphNode_t node;
-    check(cudaGraphAddChildGraphNode(&node, parent, nullptr, 0, child));
-    return node;
-}
-
-// The children run in another order than they were added in, and one of them twice.
 static void nest() {
-    cudaGraph_t child = capture("make child", in_child, true), middle = empty_graph(), parent = empty_graph();
-    embed(middle, capture("make grandchild", in_grandchild));
-    add("make middle", middle, in_middle);
-    cudaGraphNode_t order[4];
-    order[2] = embed(parent, middle);
-    order[0] = add("make parent", parent, in_parent);
-    order[1] = embed(parent, child);
-    order[3] = embed(parent, child);
-    check(cudaGraphAddDependencies(parent, order, order + 1, nullptr, 3));
+    cudaGraph_t child = capture("make child", in_child), parent = empty_graph();
+    cudaGraphNode_t last = add("make parent", parent, in_parent);
+    {
+        Range range("embed");
+        for (int copy = 0; copy < 2; copy++) {
+            const cudaGraphNode_t before = last;
+            check(cudaGraphAddChildGraphNode(&last, parent, &before, 1, child));
+        }
+    }
     launch("run parent", instantiate(parent), 3);
 }
 

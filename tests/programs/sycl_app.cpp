@@ -4,7 +4,7 @@
 namespace app {
 struct Solver {
     void step(sycl::queue &queue, int *values) const {
-        queue.submit(
+        queue.submit( // site: step
             [&](sycl::handler &group) { group.parallel_for(8, [=](sycl::id<1> i) { values[i] += 1; }); });
     }
 };
@@ -13,7 +13,7 @@ struct Solver {
 int main() {
     sycl::queue queue{sycl::property::queue::in_order()};
     int *values = sycl::malloc_shared<int>(8, queue);
-    queue.parallel_for<class Clear>(8, [=](sycl::id<1> i) { values[i] = 0; });
+    queue.parallel_for<class Clear>(8, [=](sycl::id<1> i) { values[i] = 0; }); // site: clear
     try { // a work-group that no device allows
         queue.parallel_for<class Throws>(sycl::nd_range<1>(1 << 24, 1 << 24), [=](sycl::nd_item<1>) {});
     } catch (const sycl::exception &) {

@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from support import need_module, python
+from support import marked_lines, need_module, python
 
 PRELUDE = """
     import json, pickle, inspect, numpy
@@ -85,3 +85,19 @@ def test_cupy_looks_the_same_and_uninstall_restores_it():
     print(json.dumps([looks, hooks, hooks_left, same, names_of(lambda: array + array)]))
     """)
     assert found == [[True, True], 1, 0, True, []]
+
+
+def test_each_launch_has_its_line():
+    body = """
+    nvtxbridge.install("cupy")
+    with nvtxbridge.profile() as run:
+        for call in (lambda: array + array,  # site: add
+                     lambda: cupy.sum(array)):  # site: sum
+            try:
+                call()
+            except Exception:
+                pass
+    print(json.dumps({row.name: row.site.line for row in run.report.rows if row.kind == "kernel"}))
+    """
+    found, lines = evaluate(body), marked_lines("app.py")
+    assert found == {"cupy_add": lines["add"], "cupy.sum": lines["sum"]}

@@ -6,7 +6,20 @@ from pathlib import Path
 import pytest
 
 from nvtxbridge.report import load
-from support import PROGRAMS, complaints, counts, need_module, need_path, python, run, script, stems, tree
+from support import (
+    PROGRAMS,
+    by_line,
+    complaints,
+    counts,
+    marked_lines,
+    need_module,
+    need_path,
+    python,
+    run,
+    script,
+    stems,
+    tree,
+)
 
 WORK = """
     import dpnp
@@ -45,8 +58,10 @@ def test_installing_too_late_says_so():
 
 def test_a_cpp_program_shows_its_lambdas_function(profiled):
     prefix = need_path("NVTXBRIDGE_TEST_DPCPP")
-    run(prefix / "bin/icpx", "-fsycl", PROGRAMS / "sycl_app.cpp", f"-Wl,-rpath,{prefix}/lib", "-o", "app")
+    run(prefix / "bin/icpx", "-fsycl", "-g", "-O2", PROGRAMS / "sycl_app.cpp", f"-Wl,-rpath,{prefix}/lib", "-o", "app")
     done, report = profiled("./app")
     assert "thrown\n3\n" in done.stdout
     assert stems(tree(report)) - {"main::Throws"} == {"main::Clear", "Solver::step::lambda#1"}
     assert sorted(counts(report).values())[-1] == 3
+    lines = marked_lines(PROGRAMS / "sycl_app.cpp")
+    assert (by_line("out.sqlite", "Clear"), by_line("out.sqlite", "step")) == ({lines["clear"]: 1}, {lines["step"]: 3})

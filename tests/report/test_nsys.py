@@ -14,7 +14,7 @@ import pytest
 from nvtxbridge.report import load, write
 from nvtxbridge.report.readers import nsys_tables
 from support import DATA, as_json, cli, executable, row, run, script, tree
-from support.exports import Export
+from support.exports import PROCESS, Export
 from support.gpu_work import CHECKS, assert_agrees_with_sql, assert_whole_graphs_are_noted, gpu_tree, total_ns
 from support.native import Host, as_script
 from support.nsys_stats import assert_kernel_times_agree
@@ -27,7 +27,7 @@ def figures(report):
     return {entry.name: (entry.count, entry.total_ns, entry.gpu_count, entry.gpu_ns) for entry in report.rows}
 
 
-@pytest.mark.parametrize("name", CHECKS)
+@pytest.mark.parametrize("name", [name for name in CHECKS if name != "kokkos_graphs"])  # only tests/gpu has that one
 def test_every_piece_of_gpu_work_has_its_name(name):
     export = DATA / f"{name}.sqlite"
     report = load(export)
@@ -318,3 +318,20 @@ def test_the_first_release_said_only_that_it_sampled():
     export = Export()
     export.range("k", 0, 5, "for"), export.string("nvtxbridge.run\x1fsampled\x1fyes")
     assert [(source.sampled, source.every) for source in export.load().sources] == [(True, 1)]
+
+
+def test_the_nodes_of_a_larger_child_graph_go_by_symbol():
+    export = Export()
+    (
+        export.range("first", 0, 9, "kernel"),
+        export.range("second", 10, 19, "kernel"),
+        export.range("step", 90, 200, "region"),
+    )
+    export.capture(1, 5, 15)
+    export.capture(2, 25)
+    export.instantiate(3, 2, 1, 30)
+    export.rows["CUDA_GRAPH_NODE_EVENTS"] += [(30, PROCESS + 1, 4 << 32 | place, 1 << 32 | place) for place in (0, 1)]
+    export.replay(3, 100, "own", "a", "b")
+    assert {(kernel.name, kernel.inside) for kernel in export.load().kernels} == {
+        (name, "step") for name in ("own", "a", "b")
+    }

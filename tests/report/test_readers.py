@@ -228,3 +228,11 @@ def test_a_short_seeded_fuzz_of_the_recording_reader():
             data[index] = chance.choice([0, 1, 2, 0x7F, 0x80, 0xFF, chance.randrange(256)])
         readable += read_in_every_way(bytes(data))
     assert 100 < readable < 600
+
+
+def test_a_truncated_export_gives_way_to_its_report(nsys, plain_host):
+    options = ["-t", "nvtx", "-s", "none", "--cpuctxsw=none", "--export=sqlite", "-o", "out"]
+    run(nsys, "profile", *options, *plain_host.command(), input="0\tinit\n0\trepeat\tk\t3\n")
+    os.truncate("out.sqlite", 5000)
+    report = load(".")
+    assert report["k"].count == 3 and any("out.sqlite" in note and "instead" in note for note in report.notes)

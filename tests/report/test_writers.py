@@ -5,7 +5,6 @@ import json
 import os
 import pty
 import re
-import statistics
 import subprocess
 from pathlib import Path
 
@@ -27,16 +26,12 @@ def test_a_pipe_gets_plain_text_with_one_line_per_row(hostile, source, name):
     assert not re.search("[\x00-\x09\x0b-\x1f\u202e]", output)
 
 
-@pytest.mark.parametrize("name", ["table", "tree"])
-def test_a_narrow_screen_gets_fewer_columns_and_shorter_names(name):
-    def widths(**env):
-        return sorted(
-            map(cell_len, cli("report", DATA / "peclet.sqlite", "--format", name, env=env).stdout.splitlines())
-        )
+@pytest.mark.parametrize("options", [["--top=25"], ["--format=tree", "--filter=solve_"]])
+def test_a_narrow_screen_gets_fewer_columns_and_shorter_names(options):
+    def widest(**env):
+        return max(map(cell_len, cli("report", DATA / "peclet.sqlite", *options, env=env).stdout.splitlines()))
 
-    # The few that are wider could not be told apart otherwise.
-    narrow = widths(COLUMNS=80)
-    assert narrow[len(narrow) * 9 // 10] <= 80 < statistics.median(widths())
+    assert widest(COLUMNS=80) <= 80 < widest()
 
 
 def test_on_a_terminal_labels_stay_text(hostile, hostile_labels):

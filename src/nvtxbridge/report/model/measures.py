@@ -93,7 +93,7 @@ class Totals:
     gpu_mean_ns = derived(
         lambda t: _mean(t.gpu_ns or None, t.gpu_count), "ns", title="GPU/call", columns="gpu:6:gpu/call? ncu:4:mean"
     )
-    gpu_copy_ns: int | None = stored(sum, "ns", title="GPU copies", columns="gpu:4:copies?", inclusive=True)
+    gpu_copy_ns: int | None = stored(sum, "ns", title="GPU copies", columns="gpu:4:copies", inclusive=True)
     """As gpu_ns, for copies and fills."""
     gpu_self_ns: int | None = stored(sum, "ns")
     """Kernels and graphs for which this is the innermost range."""

@@ -63,18 +63,16 @@ class Graphs:
             yield _Graph(number, int(rows[members[0]]), len(members), int(self.nodes.time[rows[members]].max()))
 
     def _find_flattened(self, ids: Integers) -> Integers:
-        """Instantiation copies each child graph, and then moves those nodes to the end of the parent. nsys records
-        the copies, but not their new ids."""
+        """Instantiation copies each child graph, and then moves those nodes into the parent. nsys records the copies,
+        but not their new ids. So such a node is known only if all the copies have one original."""
         calls, found = self._instantiations, np.full(len(ids), -1)
         call = np.searchsorted(calls.start, self.nodes.time, side="right") - 1
         copies = np.flatnonzero(self._is_copy & (self.nodes.time <= np.append(calls.end, -1)[call]))
         for number, rows in groups(ids >> _PLACE_BITS):
             own = copies[self.nodes.id[copies] >> _PLACE_BITS == number]
-            if len(own):
-                inner = np.setdiff1d(copies[call[copies] == call[own[0]]], own)
-                place = (ids[rows] & (1 << _PLACE_BITS) - 1) - len(own)
-                is_inner = (place >= 0) & (place < len(inner))
-                found[rows[is_inner]] = inner[place[is_inner]]
+            inner = np.setdiff1d(copies[call[copies] == call[own[0]]], own) if len(own) else own
+            if len(distinct(self._root[inner])[0]) == 1:
+                found[rows] = inner[0]
         return found
 
     def _match_updates(self, updates: list[int], last_launch: dict[int, int]) -> Iterator[tuple[_Graph, int, _Graph]]:
