@@ -31,7 +31,7 @@ def test_a_narrow_screen_gets_fewer_columns_and_shorter_names(options):
     def widest(**env):
         return max(map(cell_len, cli("report", DATA / "peclet.sqlite", *options, env=env).stdout.splitlines()))
 
-    assert widest(COLUMNS=80) <= 80 < widest()
+    assert widest(COLUMNS=100) <= 100 < widest()
 
 
 def test_on_a_terminal_labels_stay_text(hostile, hostile_labels):

@@ -1,4 +1,5 @@
 import html
+import re
 from collections.abc import Collection, Iterator
 from typing import TextIO
 
@@ -16,13 +17,20 @@ from nvtxbridge.report.writers.text import GAP, Screen, width_of
 _TERMINAL_ROWS = 25
 _BALANCE_ROWS = 5
 _NARROWEST_NAME = 24
-_WIDEST_REMARK = 22  # longer ones may run past the edge
+_WIDEST_REMARK = 20  # beyond this, names get the room first
 
 
 def _room(screen_width: int, others: list[Column], remarks: list[str]) -> int:
     widths = [max(map(width_of, [column.heading, *column.cells])) for column in others]
-    widths += [min(max(map(width_of, remarks)), _WIDEST_REMARK)] * any(remarks)
+    widths += [min(max(map(width_of, remarks), default=0), _WIDEST_REMARK)] * any(remarks)
     return screen_width - sum(widths) - len(GAP) * len(widths)
+
+
+def _clipped(remark: str, width: int) -> str:
+    """A call site comes first in it, and is never cut."""
+    site = re.match(r"(\S+:\d+( \+\d+)?)?", remark)
+    width = max(width, (site.end() if site else 0) + len(_display.CUT))
+    return remark if len(remark) <= width else remark[: width - len(_display.CUT)] + _display.CUT
 
 
 def _print(
@@ -39,6 +47,8 @@ def _print(
         while _room(screen.width, others, remarks.cells) < narrowest and any(column.is_optional for column in others):
             others.remove([column for column in others if column.is_optional][-1])
         names = cut_to(max(_room(screen.width, others, remarks.cells), narrowest))
+        left = max(_room(screen.width, others, []) - max(map(width_of, names)) - len(GAP), _WIDEST_REMARK // 2)
+        remarks = remarks._replace(cells=[_clipped(cell, left) for cell in remarks.cells])
     shown = [Column(title, names), *others, *[remarks] * any(remarks.cells)]
     screen.table(
         [column.heading for column in shown], [column.cells for column in shown], (0, 1, *[-1] * any(remarks.cells))
