@@ -10,6 +10,8 @@ from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.units import duration, percent, size
 
 _MOST_LISTED = 3
+_OUTSIDE = "outside any range"
+_LEAST_SHOWN = 0.0005
 _LEAST_GAP_SHARE = 0.05
 
 
@@ -23,12 +25,14 @@ def _host_line(report: Report) -> str:
     words = {"kernels": "launches" if report.has_gpu_times else "kernels"}
     shares = {words.get(activity, activity): ns for activity, ns in times.activities.items() if ns}
     shares |= {"between them inside regions" if shares else "regions": times.between_ns} if times.between_ns else {}
-    shares |= {"outside any range": times.unmarked_ns} if times.unmarked_ns is not None else {}
-    listed = ", ".join(f"{what} {percent(ns / whole)}" for what, ns in shares.items())
+    shares |= {_OUTSIDE: times.unmarked_ns} if times.unmarked_ns is not None else {}
+    listed = ", ".join(
+        f"{what} {percent(ns / whole)}" for what, ns in shares.items() if ns >= _LEAST_SHOWN * whole or what == _OUTSIDE
+    )
     timed = sum(bool(source.elapsed) for source in report.sources)
     line = f"Wall time {duration(report.wall_ns)}"
     line += f" on the slowest of {timed} processes. Over all of them" if timed > 1 else ""
-    line += f", on the host: {listed}." if report.has_gpu_times else f": {listed}." if listed else "."
+    line += f"{', on the host' * report.has_gpu_times}: {listed}." if listed else "."
     if sum(shares.values()) > 1.005 * whole:
         line += " Threads overlap, so that is more than 100%."
     if times.unmarked_ns is None:
@@ -68,11 +72,11 @@ def _ranks(report: Report) -> Iterator[str]:
         f"of work against a mean of {duration(balance.mean_ns)}."
     )
     if ranks.is_uneven(balance):
-        if counts:
+        if counts and ranks.cause(balance, counts) == "more":
             mean = sum(counts.values()) / len(counts)
-            line += (
-                f" It has {ranks.cause(balance, counts)} launches ({counts[slowest]:,} against a mean of {mean:,.0f})."
-            )
+            line += f" It has more launches: {counts[slowest]:,} against a mean of {mean:,.0f}."
+        elif counts:
+            line += " Its launches are slower."
         if where := ranks.waiting_place(report, balance):
             waiting = ranks.waiting_ranks(balance)
             who = f"Ranks {spell_ranks(waiting)} wait" if waiting[1:] else f"Rank {waiting[0]} waits"
