@@ -77,10 +77,11 @@ const char *nb_keep(const char *text) {
     struct kept *found = newest;
     while (found && strcmp(found->text, text) != 0)
         found = found->older;
-    if (!found && (found = malloc(sizeof *found + strlen(text) + 1))) {
-        memcpy(found->text, text, strlen(text) + 1);
-        found->older = newest;
-        newest = found;
+    struct kept *added = found ? NULL : malloc(sizeof *added + strlen(text) + 1);
+    if (added) {
+        memcpy(added->text, text, strlen(text) + 1);
+        added->older = newest;
+        found = newest = added;
     }
     nb_unlock();
     return found ? found->text : NULL;

@@ -130,7 +130,9 @@ static NB_COLD nb_descriptor *add_located(nb_descriptor *plain, uint32_t native,
     size_t slot = 0;
     nb_lock();
     located *entry = find_located(plain, native, found, &slot);
-    if (!entry && (entry = malloc(sizeof *entry))) {
+    located *added = entry ? NULL : malloc(sizeof *added);
+    if (added) {
+        entry = added;
         nb_descriptor copy = {.sinks = plain->sinks,
                               .captures = plain->captures,
                               .is_unusual = plain->captures || focus,

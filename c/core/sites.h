@@ -43,7 +43,7 @@ NB_INLINE nb_event nb_locate(nb_thread_sites *sites, nb_event event, uintptr_t p
         return event;
     const nb_site_hint *hint = nb_hint_for(sites, event.descriptor);
     const nb_chain *chain = hint->chain;
-    bool holds = hint->plain == event.descriptor && nb_is_on_stack(chain, &sites->stack, position) &&
+    bool holds = hint->plain == event.descriptor && chain && nb_is_on_stack(chain, &sites->stack, position) &&
                  nb_is_up_to_date(chain, &sites->stack) && NB_PEEK(chain->site) == hint->chain_site &&
                  !NB_PEEK(nb_site_finder);
     event.descriptor =

@@ -10,6 +10,8 @@ import tempfile
 import warnings
 from pathlib import Path
 
+FIXTURE = Path(__file__).parents[1] / "data/version1.nvtxrec"
+
 
 def read_in_every_way(data):
     from nvtxbridge import Error
@@ -22,6 +24,7 @@ def read_in_every_way(data):
         try:
             report = load(file.name)
             diff(report, report)
+            write(load(file.name, by="thread"), io.StringIO())
             for name in FORMATS:
                 write(report, io.StringIO(), name)
         except Error as error:
@@ -31,9 +34,9 @@ def read_in_every_way(data):
     return True
 
 
-def compact_seed():
-    """The fixture without its padding, so that mutations land on bytes that mean something."""
-    data = Path(__file__).parents[1].joinpath("data/version1.nvtxrec").read_bytes()
+def compact_seed(recording=FIXTURE):
+    """A recording without its padding, so that mutations land on bytes that mean something."""
+    data = recording.read_bytes()
     (offset,), chunks = struct.unpack_from("<Q", data, 16), b""
     while offset < len(data):
         sort, size, used = struct.unpack_from("<III", data, offset)

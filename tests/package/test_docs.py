@@ -43,6 +43,8 @@ def run_page(page, mark, heat):
 @pytest.mark.parametrize("page", pages_with(""))
 def test_examples(page, nsys, ncu, kokkos_34, mpirun, monkeypatch):
     need_module("numba")
+    if "train.py" in page.read_text():
+        need_module("torch")
     for name, value in (("rmaps_base_oversubscribe", "1"), ("oob_tcp_if_include", "lo")):
         monkeypatch.setenv(f"OMPI_MCA_{name}", value)
     run_page(page, "", kokkos_34 / "heat")

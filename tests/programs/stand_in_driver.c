@@ -64,9 +64,12 @@ int cuGetProcAddress_v2(const char *name, void **function, int version, uint64_t
         const char *name;
         void *function;
     } known[] = {
-        {"cuDriverGetVersion", get_version}, {"cuLibraryLoadData", get_handle},
-        {"cuCtxGetCurrent", get_handle},     {"cuLibraryGetKernel", get_kernel},
-        {"cuKernelGetName", get_name},       {"cuLaunchKernelEx", launch},
+        {"cuDriverGetVersion", get_version},
+        {"cuLibraryLoadData", get_handle},
+        {"cuCtxGetCurrent", get_handle},
+        {"cuLibraryGetKernel", get_kernel},
+        {"cuKernelGetName", get_name},
+        {"cuLaunchKernelEx", launch},
         {"cuStreamIsCapturing", cuStreamIsCapturing},
     };
     *function = succeed;

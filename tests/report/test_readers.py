@@ -12,7 +12,7 @@ from fuzz.recording import compact_seed, read_in_every_way
 from nvtxbridge.report import load, write
 from nvtxbridge.report.writers import FORMATS
 from support import DATA, as_json, assert_one_line, cli, counts, executable, row, run, tree
-from support.native import Host, as_script, kernel, on
+from support.native import Host, as_script, kernel, on, scripted_clock
 from support.nsys_stats import stats
 
 SECRET = "s3cr3t-t0ken"
@@ -218,8 +218,13 @@ def test_an_absurd_number_of_ranks_is_not_spelled_out():
     assert load("input").missing_ranks == []
 
 
-def test_a_short_seeded_fuzz_of_the_recording_reader():
+@pytest.mark.parametrize("writer", ["the first release", "this one"])
+def test_a_short_seeded_fuzz_of_the_recording_reader(plain_host, writer):
     original, chance = compact_seed(), random.Random(1)
+    if writer == "this one":
+        steps = [("new", "Host", "a", 1, 8), ("push", "r"), ("repeat", "k", 4), ("pop",), ("pop",), ("repeat", "k", 2)]
+        played = plain_host.play(*steps, ("finalize",), env={"NVTXBRIDGE_EVENTS": "all", **scripted_clock()})
+        original = compact_seed(next(played.folder.iterdir()))
     used = [index for index in range(8, len(original)) if any(original[index - 4 : index + 4])]
     readable = 0
     for _ in range(600):

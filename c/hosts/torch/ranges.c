@@ -44,12 +44,12 @@ static atomic_bool has_synced;
 /* The compiler would otherwise look the address up again after each call. */
 static thread_state *current_thread(void) {
     thread_state *thread = &this_thread;
-    __asm__("" : "+r"(thread));
+    __asm__("" : "+r"(thread)); // NOLINT(portability-no-assembler)
     return thread;
 }
 
 static frame *top_of(thread_state *thread) {
-    return &thread->frames[thread->depth];
+    return &thread->frames[thread->depth]; // NOLINT(clang-analyzer-security.ArrayBound): never negative
 }
 
 bool nb_is_marking(void) {

@@ -83,7 +83,9 @@ NB_INLINE void nb_add_to_histogram(nb_recording *recording, nb_map *map, const n
     uint32_t place = bucket % NB_BUCKETS_PER_RECORD;
     uint64_t key = (uint64_t)node->id << 32U | (bucket - place);
     nb_histogram_record *record = nb_map_get(map, key);
-    if (NB_LIKELY(record) || (record = nb_add_histogram(recording, map, key)))
+    if (NB_UNLIKELY(!record))
+        record = nb_add_histogram(recording, map, key);
+    if (NB_LIKELY(record))
         record->counts[place]++;
 }
 
@@ -94,7 +96,9 @@ NB_INLINE void nb_add_to_gaps(nb_recorder *recorder, const nb_node *node, uint64
         return;
     uint64_t key = (uint64_t)last->id << 32U | node->id;
     nb_gap_record *record = nb_map_get(&recorder->gaps, key);
-    if (NB_LIKELY(record) || (record = nb_add_gap(recorder, key))) {
+    if (NB_UNLIKELY(!record))
+        record = nb_add_gap(recorder, key);
+    if (NB_LIKELY(record)) {
         record->count++;
         record->total += start - last->last_end;
     }
