@@ -35,8 +35,8 @@ const nb_chain *nb_find_chain(nb_stack_bounds *stack, uintptr_t position, unsign
 
 /* The word may lie in any frame, or between its variables. */
 static inline __attribute__((no_sanitize("address", "thread"))) uintptr_t nb_stack_word(uintptr_t address) {
-    return *(
-        const uintptr_t *)address; // NOLINT(performance-no-int-to-ptr,clang-analyzer-core.NullDereference)
+    // NOLINTNEXTLINE(performance-no-int-to-ptr,clang-analyzer-core.NullDereference)
+    return *(const uintptr_t *)address;
 }
 
 NB_INLINE bool nb_is_on_stack(const nb_chain *chain, const nb_stack_bounds *stack, uintptr_t position) {
