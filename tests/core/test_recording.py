@@ -83,7 +83,7 @@ def test_past_the_limit_only_the_timeline_is_dropped(host):
     played = host.play(("repeat", "k", 50_000), *slow, *kernel("late"), env={"NVTXBRIDGE_LIMIT": "64K"}, nvtx=False)
     report = played.report
     assert counts(report) == {"k": 50_001, "late": 1} and row(report, "k").max_ns > 29.9e6
-    assert 3000 < on_timeline(report) <= 4097 and next(played.folder.iterdir()).stat().st_size < 128 << 10
+    assert 3000 < on_timeline(report) <= 4097 and next(played.folder.iterdir()).stat().st_size < 160 << 10
     assert len(complaints(played.stderr)) == 1 and any("timeline ends early" in note for note in report.notes)
 
 

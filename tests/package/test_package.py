@@ -110,9 +110,9 @@ def test_an_isolated_install_marks_another_environment_and_shows_it_nothing_else
     for has_its_own in (False, True):
         if has_its_own:  # uv links both environments' cffi to one file, which is then loaded under two names
             run(sys.executable, "-m", "uv", "pip", "install", "--python", other, "cffi", "pluggy==1.0.0")
-        done = run(launcher, "record", "-o", "out", other, app)
+        done = run(launcher, "record", "-o", folder := f"out{has_its_own}", other, app)
         assert done.stdout == run(other, app).stdout and ("1.0.0 7" in done.stdout) == has_its_own
-        assert counts(load("out")) == {"saxpy": 1, "dot": 1} and not load("out").notes
+        assert counts(load(folder)) == {"saxpy": 1, "dot": 1} and not load(folder).notes
 
 
 def test_a_python_that_cannot_borrow_the_install_gets_the_command_that_works(sdist):
