@@ -59,6 +59,7 @@ def test_it_inspects_the_python_that_it_is_given():
         (packages / folder / "__init__.py").write_text("raise SystemExit('it was imported')")
         (about := packages / f"{folder.replace('/', '_')}-{version}.dist-info").mkdir()
         (about / "METADATA").write_text(f"Name: {folder.replace('/', '_')}\nVersion: {version}")
+        (about / "top_level.txt").write_text(folder.partition("/")[0])  # Python 3.10 goes by this alone
         (about / "RECORD").write_text(f"{folder}/__init__.py,,")
     found = parts("other/bin/python")
     assert found["Python"]["status"] == "ok" and "other/bin/python" in found["Python"]["version"]
