@@ -214,15 +214,16 @@ class TestProfile:
 
     @pytest.mark.parametrize("verb", ["sessions", "start", "stop"])
     def test_the_programs_own_timeout_is_not_taken_for_a_fault_of_nsys(self, verb):
+        # Again and again, since Python puts off a signal that comes just before it blocks in a system call.
         nsys = f"""
             echo $1 >> calls
-            [ $1 = {verb} ] && kill -ALRM $PPID && until [ -e handled ]; do sleep 0.01; done
+            [ $1 = {verb} ] && until [ -e handled ]; do kill -ALRM $PPID; sleep 0.05; done
             echo 7 Launched; echo NVIDIA Nsight Systems version 2025.3.1
         """
         program = """
             import signal, nvtxbridge
             def give_up(*_):
-                signal.signal(signal.SIGALRM, signal.SIG_DFL)
+                signal.signal(signal.SIGALRM, signal.SIG_IGN)
                 open("handled", "w").close()
                 raise TimeoutError("mine")
             signal.signal(signal.SIGALRM, give_up)
