@@ -9,6 +9,7 @@ option(NVTXBRIDGE_TESTS "Build the C programs of the tests and the benchmarks" O
 # Finding Nsight and reading reports need no native code, so the Python package installs without it.
 if(SKBUILD)
   include(cmake/PythonConstants.cmake)
+  install(DIRECTORY include DESTINATION nvtxbridge)
   include(CheckLanguage)
   check_language(C)
   if(NOT CMAKE_SYSTEM_NAME STREQUAL "Linux" OR NOT CMAKE_C_COMPILER)
@@ -29,10 +30,11 @@ set(warnings -Wall -Wextra -Wshadow $<$<BOOL:${NVTXBRIDGE_WERROR}>:-Werror>)
 find_package(Threads REQUIRED)
 include(cmake/Dependencies.cmake)
 
-file(GLOB sources CONFIGURE_DEPENDS c/*.c c/base/*.c c/names/*.c c/sinks/*/*.c c/core/*.c c/hosts/*.c c/hosts/*/*.c)
+file(GLOB sources CONFIGURE_DEPENDS c/*.c c/base/*.c c/names/*.c c/sinks/*/*.c c/core/*.c c/core/*/*.c
+  c/hosts/*.c c/hosts/*/*.c)
 list(FILTER sources EXCLUDE REGEX "/c/hosts/(cpython|torch)/") # extension modules of their own
 add_library(nvtxbridge SHARED ${sources})
-target_include_directories(nvtxbridge PUBLIC c)
+target_include_directories(nvtxbridge PUBLIC c PRIVATE include)
 target_include_directories(nvtxbridge SYSTEM PRIVATE ${NVTX_INCLUDE_DIR})
 target_compile_definitions(nvtxbridge PRIVATE _GNU_SOURCE NVTXBRIDGE_VERSION="${PROJECT_VERSION}")
 target_compile_options(nvtxbridge PRIVATE ${warnings} -Wpedantic -Wconversion -Wmissing-prototypes -fno-plt)
@@ -50,6 +52,7 @@ if(SKBUILD)
 else()
   include(GNUInstallDirs)
   install(TARGETS nvtxbridge)
+  install(DIRECTORY include/ TYPE INCLUDE)
 endif()
 
 if(NVTXBRIDGE_TESTS)

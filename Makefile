@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 JOBS ?= auto
 BIN := $(VENV)/bin
-C_FILES = $(shell find c tests benchmarks examples -name '*.[ch]' -o -name '*.cpp')
+C_FILES = $(shell find c include tests benchmarks examples -name '*.[ch]' -o -name '*.cpp')
 
 .PHONY: demo test lint tidy benchmark clean
 
@@ -32,7 +32,7 @@ benchmark: $(VENV)/tests.installed
 clean:
 	rm -rf build $(VENV)
 
-$(VENV)/package.installed: pyproject.toml CMakeLists.txt $(shell find c cmake -type f)
+$(VENV)/package.installed: pyproject.toml CMakeLists.txt $(shell find c cmake include -type f)
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --editable .
 	touch $@

@@ -53,6 +53,7 @@ static void apply_settings(void) {
 static void after_fork_in_child(void) {
     nb_forget_threads();
     nb_forget_spans();
+    nb_forget_device_regions();
     nb_cuda_release_profiler_lock();
     nb_sinks_after_fork();
     block_running = false;
@@ -69,6 +70,7 @@ static void at_exit(void) {
         nb_close_down_to(thread, 0);
     nb_end_all_spans();
     nb_lock();
+    nb_finish_device_regions();
     nb_sinks_finish(thread ? &thread->sinks : NULL);
     nb_unlock();
 }

@@ -122,6 +122,11 @@ void nvtxbridge_expect_abrupt_exit(void);
 bool nvtxbridge_start_block(const char *folder, const char *run);
 void nvtxbridge_stop_block(void);
 
+/* For device regions in code that a framework compiles at run time: the address of a module's table in the
+ * current CUDA context. From now on wait() is called before and after each of that framework's kernels. */
+void nvtxbridge_add_device_table(uintptr_t address, uint16_t framework, void (*wait)(uint16_t framework));
+void nvtxbridge_remove_device_tables(uint16_t framework);
+
 /* These use the CUDA driver only if the program has loaded it. */
 void nvtxbridge_cuda_wait(void);
 void nvtxbridge_cuda_wait_stream(uintptr_t stream);

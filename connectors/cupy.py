@@ -5,8 +5,12 @@ Every wrapper is `outermost`: a launch belongs to the first of them that the pro
 
 import contextlib
 import functools
+import hashlib
+import json
+import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -52,6 +56,7 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
     wrap(cupy.ndarray, "get", name="cupy copy to host", kind="copy")
     wrap(cupy.ndarray, "set", name="cupy copy to device", kind="copy")
     wrap(cupy._core, "array", name="cupy copy to device", kind="copy", unless=cupy.ndarray)
+    _look_inside(bridge, wait)
     bridge.wrap(cupy.cuda.compiler, "_compile_module_with_cache", name="compile cupy kernel", kind="compile")
     if bridge.wants("memory"):
         _count_memory(bridge)
@@ -124,6 +129,38 @@ def _wrap_libraries(bridge: nvtxbridge.Bridge, wrap: Any) -> None:
     on_import("cupy.cuda.thrust", "thrust", "argsort lexsort sort")
     on_import("cupy.cuda.cub", "cub", "device_histogram device_reduce device_scan device_segmented_reduce")
     bridge.when_imported("cupy.cuda.cufft", wrap_plans)
+
+
+def _saved(source: str) -> str:
+    """CuPy compiles from a file that it deletes at once, so the line tables are pointed at a lasting copy."""
+    folder = Path(os.environ.get("CUPY_CACHE_DIR", "~/.cupy/kernel_cache")).expanduser().absolute()
+    file = folder / f"{hashlib.sha256(source.encode()).hexdigest()[:8]}.cu"
+    folder.mkdir(parents=True, exist_ok=True)
+    if not file.exists():
+        file.write_text(source, encoding="utf-8")
+    return f"#line 1 {json.dumps(str(file), ensure_ascii=False)}\n{source}"
+
+
+def _look_inside(bridge: nvtxbridge.Bridge, wait: Callable[[], object]) -> None:
+    @bridge.guard
+    def read_regions(module: Any) -> None:
+        def address_of(variable: str) -> int:
+            with contextlib.suppress(cupy.cuda.driver.CUDADriverError):  # it does not include the header
+                return int(module.get_global_var(variable))
+            return 0
+
+        bridge.read_device_regions(address_of, wait)
+
+    def compile_module(original: Any, source: str, options: tuple[str, ...] = (), *args: Any, **kwargs: Any) -> Any:
+        if bridge.wants("lines") and not cupy.cuda.runtime.is_hip:
+            source = bridge.guard(_saved)(source) or source
+            options = options if {"-lineinfo", "--generate-line-info"} & set(options) else (*options, "-lineinfo")
+        module = original(source, options, *args, **kwargs)
+        if hasattr(module, "get_global_var") and any("NVTXBRIDGE_DEVICE" in text for text in (source, *options)):
+            read_regions(module)
+        return module
+
+    bridge.intercept(cupy.cuda.compiler, "_compile_module_with_cache", compile_module)
 
 
 def _count_memory(bridge: nvtxbridge.Bridge) -> None:

@@ -111,3 +111,10 @@ def _attach_cuda(bridge: nvtxbridge.Bridge, module: ModuleType) -> None:
     wrap = functools.partial(bridge.wrap, outermost="cuda.core")
     wrap(module._Kernel, "launch", name=kernel_name, wait=bridge.wait_for_cuda, wait_on="stream")
     wrap(module.CUDADispatcher, "compile", name=compile_name, per_call=True, kind="compile")
+    if bridge.wants("lines"):
+        bridge.intercept(module._Kernel, "__init__", _with_line_tables)
+
+
+def _with_line_tables(original: Any, *args: Any, **options: Any) -> None:
+    """`debug` has them already, and numba warns if both are on."""
+    original(*args, **options | ({} if options.get("debug") else {"lineinfo": True}))

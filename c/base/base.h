@@ -22,6 +22,7 @@ enum {
     NB_NOTES = 64,
     NB_SITES = 16384,
     NB_OWNERS = 16384,
+    NB_DEVICE_REGIONS = 4096,
 };
 
 /* The bridge's lock guards every slow path. It is recursive, because a signal handler may call exit() inside
@@ -29,8 +30,8 @@ enum {
  *
  * The lock order. A thread that holds one of these takes only those further down:
  *   1. Python's GIL, a host's own locks, and the loader's (dlopen, dlsym, dladdr);
- *   2. the CUDA profiler's lock in core/cuda.c, which is held while the driver waits for the device, whose
- *      callbacks may mark ranges;
+ *   2. the CUDA profiler's lock in core/cuda.c and that of the modules in core/device/gpu.c, which are held
+ *      while the driver waits for the device, whose callbacks may mark ranges;
  *   3. the bridge's lock;
  *   4. the NVTX tool's locks, malloc's, and that of the list of modules (dl_iterate_phdr, unwinding).
  * The one exception is NVTX's start, which loads the tool under the bridge's lock (docs/settings.md). */

@@ -1,13 +1,10 @@
-/* The few CUDA driver calls that `sync` and `capture` need. The bridge never loads or initializes the driver:
- * that would open a context on a device that the program may not own. */
+/* The few CUDA driver calls that `sync`, `capture` and device regions need. The bridge never loads or
+ * initializes the driver: that would open a context on a device that the program may not own. */
 #include "core/cuda.h"
 #include "core/notes.h"
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
-
-enum { CUDA_SUCCESS = 0, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906 };
-enum { STREAM_LEGACY = 1, STREAM_PER_THREAD = 2 };
 
 typedef struct {
     int (*stream_is_capturing)(uintptr_t stream, int *status);
@@ -34,7 +31,7 @@ static int count_loads(struct dl_phdr_info *first, size_t size, void *count) {
 
 /* Asking for a library that is not loaded searches the file system, so it is asked only after another load.
  */
-static void *open_driver(void) {
+void *nb_cuda_library(void) {
     static _Atomic unsigned long long loads_at_last_miss;
     unsigned long long loads = 0;
     dl_iterate_phdr(count_loads, &loads);
@@ -50,7 +47,7 @@ static const driver_calls *driver(void) {
     if (atomic_load(&found))
         return &calls;
     /* The loader's lock is never taken inside the bridge's: a library's constructor may take them in turn. */
-    void *library = open_driver();
+    void *library = nb_cuda_library();
     if (!library)
         return NULL;
     driver_calls loaded;

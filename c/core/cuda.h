@@ -2,6 +2,12 @@
 #define NB_CUDA_H
 #include "base/base.h"
 
+enum { CUDA_SUCCESS = 0, CUDA_ERROR_STREAM_CAPTURE_IMPLICIT = 906 };
+enum { STREAM_LEGACY = 1, STREAM_PER_THREAD = 2 };
+
+/* A handle for dlsym, or NULL unless the program has loaded the driver. Never call it under a lock. */
+void *nb_cuda_library(void);
+
 /* True, with one warning, while a CUDA graph is being captured: waiting for the device would abort that. */
 bool nb_cuda_is_capturing_graph(void);
 

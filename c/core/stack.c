@@ -84,6 +84,7 @@ void nb_forget_threads(void) {
         }
         for (uint32_t depth = 1; depth <= thread->depth; depth++)
             thread->frames[depth].descriptor = NULL;
+        thread->device.kernel = NULL;
         nb_sinks_forget_thread(&thread->sinks);
     }
 }
@@ -121,6 +122,8 @@ void nb_overflow(nb_thread *thread, nb_event event) {
 }
 
 void nb_push_unusual(nb_thread *thread, nb_event event, uint64_t bytes) {
+    if (NB_PEEK(nb_has_device_regions))
+        nb_before_kernel(thread, &event.descriptor->sinks.name);
     if (event.descriptor->captures)
         nvtxbridge_cuda_profiler(true);
     else if (NB_PEEK(nb_cuda_profiler_pending))
@@ -132,6 +135,9 @@ void nb_push_unusual(nb_thread *thread, nb_event event, uint64_t bytes) {
 }
 
 void nb_pop_unusual(nb_thread *thread, const nb_descriptor *descriptor) {
+    if (NB_PEEK(nb_has_device_regions))
+        nb_after_kernel(thread, &descriptor->sinks.name);
+    nb_sinks_pop(&thread->sinks, &descriptor->sinks);
     if (descriptor->focus)
         nb_sinks_pop(&thread->sinks, &descriptor->focus->sinks);
     if (descriptor->captures)

@@ -3,6 +3,7 @@
 #ifndef NB_STACK_H
 #define NB_STACK_H
 #include "core/cuda.h"
+#include "core/device/kernels.h"
 #include "core/sites.h"
 
 typedef struct {
@@ -19,6 +20,7 @@ typedef struct nb_thread {
     uint64_t last_handle;
     nb_hints hints;
     nb_thread_sites sites;
+    nb_thread_device device;
     struct nb_thread *older;
     struct nb_thread *next_spare;
     struct {
@@ -63,7 +65,7 @@ NB_INLINE nb_frame *nb_push(nb_thread *thread, nb_event event, nvtxbridge_style 
     frame->style = style;
     if (NB_LIKELY(event.descriptor)) {
         if (NB_UNLIKELY(event.text || bytes || event.descriptor->is_unusual ||
-                        NB_PEEK(nb_cuda_profiler_pending)))
+                        NB_PEEK(nb_cuda_profiler_pending) || NB_PEEK(nb_has_device_regions)))
             nb_push_unusual(thread, event, bytes);
         else
             nb_sinks_push(&thread->sinks, &event.descriptor->sinks, NULL);
@@ -78,9 +80,10 @@ NB_INLINE void nb_pop(nb_thread *thread) {
     thread->depth--;
     atomic_signal_fence(memory_order_release);
     if (NB_LIKELY(descriptor)) {
-        nb_sinks_pop(&thread->sinks, &descriptor->sinks);
-        if (NB_UNLIKELY(descriptor->is_unusual))
+        if (NB_UNLIKELY(descriptor->is_unusual || NB_PEEK(nb_has_device_regions)))
             nb_pop_unusual(thread, descriptor);
+        else
+            nb_sinks_pop(&thread->sinks, &descriptor->sinks);
     }
 }
 

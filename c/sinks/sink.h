@@ -35,6 +35,26 @@ typedef struct nb_owner {
     const nb_site *site;
 } nb_owner;
 
+/* A region inside a kernel, under one parent. It is never freed. */
+typedef struct {
+    uint32_t id;     /* from 1 to NB_DEVICE_REGIONS */
+    uint32_t parent; /* 0 for an outermost one */
+    uint32_t every;  /* on a GPU, one block in so many is measured; 0 on the host */
+    char text[];     /* spelled as docs/recording.md says */
+} nb_device_region;
+
+/* One pass of a warp, or of a host thread, through such a region. */
+typedef struct {
+    uint64_t start_ns; /* comparable only within one grid */
+    uint64_t duration_ns;
+    uint64_t cycles;
+    uint64_t launch; /* which of the kernel's ranges, from 0 */
+    uint32_t region;
+    uint32_t grid;
+    uint32_t block;
+    uint32_t warp;
+} nb_device_pass;
+
 typedef struct {
     const char *domain;
     const char *output; /* NULL for no recording */
@@ -75,6 +95,11 @@ typedef struct {
     /* A free has negative bytes. What is still held when the host has closed its spaces is a leak. */       \
     void nb_##S##_allocate(const nb_owner *, int64_t bytes);                                                 \
     void nb_##S##_close_spaces(void);                                                                        \
+    /* A region's parent comes before it, if only with a count of 0. */                                      \
+    void nb_##S##_add_cycles(const nb_device_region *, uint64_t count, uint64_t cycles);                     \
+    void nb_##S##_trace_pass(const nb_device_pass *);                                                        \
+    /* The bridge waits for kernels, though `sync` may be off. */                                            \
+    void nb_##S##_note_waiting(void);                                                                        \
     void nb_##S##_metadata(const char *key, const char *value);                                              \
     void nb_##S##_note(const nb_note *);                                                                     \
     /* The state of a thread that has ended goes to a new one. */                                            \

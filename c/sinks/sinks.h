@@ -93,6 +93,24 @@ static inline void nb_sinks_close_spaces(void) {
 #undef CALL
 }
 
+static inline void nb_sinks_add_cycles(const nb_device_region *region, uint64_t count, uint64_t cycles) {
+#define CALL(S) nb_##S##_add_cycles(region, count, cycles);
+    NB_SINKS(CALL)
+#undef CALL
+}
+
+static inline void nb_sinks_trace_pass(const nb_device_pass *pass) {
+#define CALL(S) nb_##S##_trace_pass(pass);
+    NB_SINKS(CALL)
+#undef CALL
+}
+
+static inline void nb_sinks_note_waiting(void) {
+#define CALL(S) nb_##S##_note_waiting();
+    NB_SINKS(CALL)
+#undef CALL
+}
+
 static inline void nb_sinks_metadata(const char *key, const char *value) {
 #define CALL(S) nb_##S##_metadata(key, value);
     NB_SINKS(CALL)

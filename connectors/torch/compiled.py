@@ -14,7 +14,6 @@ import nvtxbridge
 
 from . import _callbacks
 from .modules import encode, title
-from .patching import intercept
 
 _names: dict[str, str] = {}  # by compile id, such as "0/1"
 
@@ -70,7 +69,7 @@ def _mark_compilation(bridge: nvtxbridge.Bridge, convert_frame: ModuleType) -> N
 
     if convert_frame._compile.__code__.co_varnames[:3] != ("code", "globals", "locals"):
         raise nvtxbridge.Error("its _compile has other parameters than expected")
-    intercept(bridge, convert_frame, "_compile", compile_frame)
+    bridge.intercept(convert_frame, "_compile", compile_frame)
     for code in filter(None, (reference() for reference in convert_frame.input_codes.seen)):  # compiled earlier
         for entry in torch._C._dynamo.eval_frame._debug_get_cache_entry_list(code):
             _name_region(entry.compile_id, _function_name(code, {}))
@@ -87,7 +86,7 @@ def _mark_backward_compilation(bridge: nvtxbridge.Bridge, callback: ModuleType) 
             with original(handler, trigger, compile_id):
                 yield
 
-    intercept(bridge, callback.CompilationCallbackHandler, "install_callbacks", install)
+    bridge.intercept(callback.CompilationCallbackHandler, "install_callbacks", install)
 
 
 def _kernel_name(kernel: Any) -> str:
@@ -102,8 +101,8 @@ def _mark_triton_kernels(bridge: nvtxbridge.Bridge, heuristics: ModuleType) -> N
     # Not Triton's launch hooks, with which Inductor gives up its static launcher.
     wait = _callbacks.wait_for_device
     bridge.wrap(heuristics.CachingAutotuner, "run", name=_kernel_name, wait=wait, outermost="triton")
-    intercept(bridge, heuristics.CachingAutotuner, "autotune_to_one_config", tune)
-    intercept(bridge, heuristics.CachingAutotuner, "coordinate_descent_tuning", tune)
+    bridge.intercept(heuristics.CachingAutotuner, "autotune_to_one_config", tune)
+    bridge.intercept(heuristics.CachingAutotuner, "coordinate_descent_tuning", tune)
 
 
 def _mark_cpp_kernels(bridge: nvtxbridge.Bridge, codecache: ModuleType) -> None:
@@ -118,6 +117,6 @@ def _mark_cpp_kernels(bridge: nvtxbridge.Bridge, codecache: ModuleType) -> None:
     def load(original: Callable[..., ModuleType], *args: Any, **kwargs: Any) -> ModuleType:
         return wrap_kernels(original(*args, **kwargs))
 
-    intercept(bridge, codecache.PyCodeCache, "load_by_key_path", load)
+    bridge.intercept(codecache.PyCodeCache, "load_by_key_path", load)
     for module in codecache.PyCodeCache.modules:
         wrap_kernels(module)

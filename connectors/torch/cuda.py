@@ -10,7 +10,6 @@ import torch
 import nvtxbridge
 
 from . import _callbacks
-from .patching import intercept
 
 
 def attach(bridge: nvtxbridge.Bridge) -> None:
@@ -54,8 +53,8 @@ def _count_captures(bridge: nvtxbridge.Bridge) -> None:
         for graph_id in list(capturing):
             forget(graph_id)
 
-    intercept(bridge, torch.cuda.CUDAGraph, "capture_begin", begin)
-    intercept(bridge, torch.cuda.CUDAGraph, "capture_end", end)
+    bridge.intercept(torch.cuda.CUDAGraph, "capture_begin", begin)
+    bridge.intercept(torch.cuda.CUDAGraph, "capture_end", end)
     bridge.on_uninstall(forget_all)
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import os
 import sys
 import threading
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from types import ModuleType
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from nvtxbridge import _function_names, _hosts, _imports, _wrapping
+from nvtxbridge._device_tables import DeviceTables
 from nvtxbridge._kinds import KINDS
 from nvtxbridge._messages import describe, is_from_signal_handler, warn
 from nvtxbridge._native import calls, lib
@@ -45,6 +47,7 @@ class Bridge:
         self._transactions: dict[int, contextlib.ExitStack] = {}  # by thread: several may be importing parts
         self._detached = False
         self._waits: dict[int, Callable[[], object]] = {}  # by handle, for `end`
+        self._device_tables: DeviceTables | None = None
         self._failed_hooks: set[str] = set()
         self._function_names = _function_names.FunctionNames()
         self.skip_frames_of(name.replace("-", "_"))
@@ -104,6 +107,27 @@ class Bridge:
             unless=unless,
         )
         _wrapping.wrap(owner, attribute, annotation, self._undo)
+
+    def intercept(self, owner: Any, attribute: str, around: Callable[..., Any]) -> None:
+        """Turn each call of a Python class's method or a module's function into `around(original, *arguments)`.
+
+        It runs Python at each call, so it is for slow ones, such as a compiler's, that need more than a range.
+        """
+        before = vars(owner)[attribute]
+        original = before.__func__ if isinstance(before, classmethod) else before
+
+        @functools.wraps(original)
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            return around(original, *args, **kwargs)
+
+        replacement: Any = classmethod(wrapper) if isinstance(before, classmethod) else wrapper
+
+        def restore() -> None:
+            if vars(owner).get(attribute) is replacement:
+                setattr(owner, attribute, before)
+
+        setattr(owner, attribute, replacement)
+        self.on_uninstall(restore)
 
     def is_inside(self, group: str) -> bool:
         """Whether this thread is inside a call that was wrapped with `outermost=group`."""
@@ -168,7 +192,10 @@ class Bridge:
             lib.nvtxbridge_counter(name.encode("utf-8", "backslashreplace"), style, float(value))
 
     def wants(self, what: str) -> bool:
-        """Whether the settings ask for a kind of event, such as "memory", or for "sync"."""
+        """Whether the settings ask for a kind of event, such as "memory", or for "sync". Under `ncu --inside` it
+        wants "lines": the framework is to compile its kernels with line tables."""
+        if what == "lines":
+            return bool(os.environ.get("NVTXBRIDGE_LINE_TABLES"))
         return bool(lib.nvtxbridge_syncs() if what == "sync" else lib.nvtxbridge_shows(_kind_number(what)))
 
     def wait_for_cuda(self, stream: Any = None) -> None:
@@ -184,6 +211,18 @@ class Bridge:
             lib.nvtxbridge_cuda_wait_stream(stream)
         else:
             lib.nvtxbridge_cuda_wait()
+
+    def read_device_regions(self, address_of: Callable[[str], int], wait: Callable[[], object]) -> None:
+        """Count the device regions of a module that the framework has just loaded into the current CUDA context.
+
+        address_of: gives the address of the module's variable with that name, or 0 if it has none. It is kept
+            until `uninstall()`, and must keep the module loaded.
+        wait: waits for the framework's current stream. From now on it is called before and after each kernel.
+        """
+        if not self._device_tables:
+            self._device_tables = DeviceTables(self._framework, self.guard(wait))
+            self._whole_undo.callback(self._device_tables.close)
+        self._device_tables.add(address_of)
 
     def when_imported(self, module: str, attach: Callable[[ModuleType], object]) -> None:
         """Call `attach(module)` once the program has imported it. For parts of a framework that are slow to

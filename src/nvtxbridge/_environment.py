@@ -80,5 +80,19 @@ def for_python(environ: Mapping[str, str]) -> dict[str, str]:
     return _prepended(environ, "PYTHONPATH", folder) | _isolated.variables()
 
 
+def for_line_tables() -> dict[str, str]:
+    """Has the frameworks that compile at run time keep their kernels' source lines. The connectors read the first."""
+    return {"NVTXBRIDGE_LINE_TABLES": "1", "TRITON_DISABLE_LINE_INFO": "0"}
+
+
+def include_folder() -> str:
+    from nvtxbridge import _constants  # the build installs both, which an editable install keeps apart from this file
+
+    folder = Path(_constants.__file__).with_name("include")
+    if not (folder / "nvtxbridge/device.h").exists():
+        raise Error(f"{folder} lacks nvtxbridge/device.h; install nvtxbridge again")
+    return str(folder)
+
+
 def new_run_id() -> str:
     return f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}"

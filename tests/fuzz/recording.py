@@ -1,9 +1,11 @@
 """Mutates a recording and reads it in every way. Anything but nvtxbridge.Error is a finding.
 
 Coverage-guided, with atheris installed: `python tests/fuzz/recording.py -max_total_time=600 CORPUS`.
+Recordings in that folder become seeds too.
 """
 
 import io
+import random
 import struct
 import sys
 import tempfile
@@ -45,6 +47,17 @@ def compact_seed(recording=FIXTURE):
     return data[:16] + struct.pack("<QQ", 296, 296 + len(chunks)) + data[32:296] + chunks
 
 
+def count_readable_mutants(original, tries):
+    chance, readable = random.Random(1), 0
+    used = [index for index in range(8, len(original)) if any(original[index - 4 : index + 4])]
+    for _ in range(tries):
+        data = bytearray(original)
+        for index in chance.sample(used, chance.randint(1, 4)):
+            data[index] = chance.choice([0, 1, 2, 0x7F, 0x80, 0xFF, chance.randrange(256)])
+        readable += read_in_every_way(bytes(data))
+    return readable
+
+
 if __name__ == "__main__":
     import gc
     import types
@@ -52,7 +65,8 @@ if __name__ == "__main__":
     import atheris
 
     assert read_in_every_way(compact_seed())
-    Path(sys.argv[-1], "seed").write_bytes(compact_seed())
+    for recording in [FIXTURE, *Path(sys.argv[-1]).glob("*.nvtxrec")]:
+        Path(sys.argv[-1], f"{recording.stem}.seed").write_bytes(compact_seed(recording))
     for found in gc.get_objects():
         if type(found) is types.FunctionType and (found.__module__ or "").startswith("nvtxbridge.report"):
             atheris.instrument_func(found)

@@ -52,3 +52,68 @@ int cuProfilerStop(void) {
         pthread_join(thread, NULL);
     return say("cuProfilerStop");
 }
+
+/* For device regions. The GPU's memory is the host's, and a copy that would end a capture aborts. */
+enum { RELAXED = 2 };
+static _Thread_local int capture_mode;
+static char context;
+
+int cuCtxGetCurrent(void **current) {
+    *current = is_set("FAKE_CUDA_NO_CONTEXT") ? NULL : &context;
+    return 0;
+}
+
+int cuCtxGetId(void *of, unsigned long long *id) {
+    *id = (uintptr_t)of;
+    return 0;
+}
+
+int cuCtxGetDevice(int *device) {
+    return *device = 0;
+}
+
+int cuDeviceGetAttribute(int *kilohertz) {
+    *kilohertz = 2000000;
+    return 0;
+}
+
+int cuDeviceGetCount(int *count) {
+    *count = 1;
+    return 0;
+}
+
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *is_active) {
+    *flags = 0;
+    *is_active = device == 0 && !is_set("FAKE_CUDA_NO_CONTEXT");
+    return 0;
+}
+
+int cuDevicePrimaryCtxRetain(void **primary) {
+    return cuCtxGetCurrent(primary);
+}
+
+int cuDevicePrimaryCtxRelease_v2(void) {
+    return 0;
+}
+
+int cuCtxPushCurrent_v2(void) {
+    return 0;
+}
+
+int cuCtxPopCurrent_v2(void **popped) {
+    return cuCtxGetCurrent(popped);
+}
+
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+    int earlier = capture_mode;
+    capture_mode = *mode;
+    *mode = earlier;
+    return 0;
+}
+
+int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t bytes) {
+    if (is_set("FAKE_CUDA_CAPTURING") || capture_mode != RELAXED)
+        abort();
+    memcpy(to, from, bytes);
+    return is_set("FAKE_CUDA_FAILED");
+}

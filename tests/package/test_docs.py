@@ -37,7 +37,7 @@ def run_page(page, mark, heat):
             done = run(sys.executable, script(code, "example.py"), env={"PYTHONPATH": "examples/connector_plugin"})
         else:
             done = run("bash", "-ec", for_a_shared_machine(code))
-        assert not re.search("nvtxbridge: (?!more with|Host times only)", done.stderr), done.stderr
+        assert not re.search("nvtxbridge: (?!more with|Host times only|the trace has only)", done.stderr), done.stderr
 
 
 @pytest.mark.parametrize("page", pages_with(""))

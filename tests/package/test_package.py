@@ -59,6 +59,8 @@ def assert_does_the_main_job(programs, kokkos_34):
     assert re.search(r"mine +region +1 .* app.py:2", done.stderr)
     assert "<title>" in run(programs / "nvtxbridge", "report", "nvtxbridge-out", "--format=html").stdout
     assert run(programs / "nvtxbridge", "path").stdout.startswith(str(programs.parent))
+    include = Path(run(programs / "nvtxbridge", "path", "--include").stdout.strip())
+    assert include.is_relative_to(programs.parent) and (include / "nvtxbridge/device.h").exists()
 
 
 def test_a_wheel_from_the_sdist(wheel, kokkos_34):
@@ -157,11 +159,12 @@ def test_without_a_compiler_the_package_still_installs(sdist):
     assert "step" in run(programs / "nvtxbridge", "report", ROOT / "tests/data/version1.nvtxrec").stdout
 
 
-def test_cmake_installs_the_library_alone():
+def test_cmake_installs_the_library_and_the_header_alone():
     cmake("-S", ROOT, "-B", "build", f"-DPython_EXECUTABLE={sys.executable}")
     cmake("--build", "build", "--parallel", 2)
     cmake("--install", "build", "--prefix", "prefix")
-    assert [file.name for file in Path("prefix").rglob("*") if file.is_file()] == ["libnvtxbridge.so"]
+    assert {file.name for file in Path("prefix").rglob("*") if file.is_file()} == {"libnvtxbridge.so", "device.h"}
+    assert Path("prefix/include/nvtxbridge/device.h").exists()
 
 
 def test_the_library_needs_only_libc_and_exports_only_its_api():
@@ -171,7 +174,8 @@ def test_the_library_needs_only_libc_and_exports_only_its_api():
     exported = [line.split()[-1] for line in run("nm", "-D", "--defined-only", library).stdout.splitlines()]
     declared = re.findall(r"(nvtxbridge_\w+)\(", (ROOT / "c/nvtxbridge.h").read_text())
     callbacks = [name for name in exported if name.startswith("kokkosp_")]
-    assert len(callbacks) == 28 and set(exported) == {*declared, *callbacks, "xptiTraceInit", "xptiTraceFinish"}
+    others = ["xptiTraceInit", "xptiTraceFinish", "nvtxbridge_device_v1"]
+    assert len(callbacks) == 28 and set(exported) == {*declared, *callbacks, *others}
 
 
 def test_version():

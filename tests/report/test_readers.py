@@ -1,13 +1,12 @@
 import contextlib
 import io
 import os
-import random
 import shutil
 import sqlite3
 from pathlib import Path
 
 import pytest
-from fuzz.recording import compact_seed, read_in_every_way
+from fuzz.recording import compact_seed, count_readable_mutants
 
 from nvtxbridge.report import load, write
 from nvtxbridge.report.writers import FORMATS
@@ -220,19 +219,12 @@ def test_an_absurd_number_of_ranks_is_not_spelled_out():
 
 @pytest.mark.parametrize("writer", ["the first release", "this one"])
 def test_a_short_seeded_fuzz_of_the_recording_reader(plain_host, writer):
-    original, chance = compact_seed(), random.Random(1)
+    original = compact_seed()
     if writer == "this one":
         steps = [("new", "Host", "a", 1, 8), ("push", "r"), ("repeat", "k", 4), ("pop",), ("pop",), ("repeat", "k", 2)]
         played = plain_host.play(*steps, ("finalize",), env={"NVTXBRIDGE_EVENTS": "all", **scripted_clock()})
         original = compact_seed(next(played.folder.iterdir()))
-    used = [index for index in range(8, len(original)) if any(original[index - 4 : index + 4])]
-    readable = 0
-    for _ in range(600):
-        data = bytearray(original)
-        for index in chance.sample(used, chance.randint(1, 4)):
-            data[index] = chance.choice([0, 1, 2, 0x7F, 0x80, 0xFF, chance.randrange(256)])
-        readable += read_in_every_way(bytes(data))
-    assert 100 < readable < 600
+    assert 100 < count_readable_mutants(original, 600) < 600
 
 
 def test_a_truncated_export_gives_way_to_its_report(nsys, plain_host):

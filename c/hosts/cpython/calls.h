@@ -89,6 +89,9 @@ bool nb_enter(nb_call *call);
 PyObject *nb_leave(nb_call *call, PyObject *result);
 PyObject *nb_is_inside(PyObject *module, PyObject *group);
 
+bool nb_start_device_tables(void);
+PyObject *nb_add_device_table(PyObject *module, PyObject *arguments);
+
 /* What a name function returned for an object. */
 typedef struct {
     nvtxbridge_label *label;

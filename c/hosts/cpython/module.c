@@ -183,6 +183,7 @@ static PyMethodDef functions[] = {
     {"wrap_slot", nb_wrap_slot, METH_VARARGS, NULL},
     {"skip_folder", nb_skip_folder, METH_O, NULL},
     {"set_rename", set_rename, METH_O, NULL},
+    {"add_device_table", nb_add_device_table, METH_VARARGS, NULL},
     {0},
 };
 
@@ -192,9 +193,10 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "nvtxbridge._c
 PyMODINIT_FUNC PyInit__calls(void) { // NOLINT(bugprone-reserved-identifier)
     nb_listening = nvtxbridge_listening();
     PyObject *module = PyModule_Create(&definition);
-    if (module && (PyModule_AddType(module, &nb_annotation_type) < 0 ||
-                   PyModule_AddType(module, &nb_wrapper_type) < 0 ||
-                   PyModule_AddType(module, &nb_region_type) < 0 || !nb_start_finding_sites()))
+    if (module &&
+        (PyModule_AddType(module, &nb_annotation_type) < 0 ||
+         PyModule_AddType(module, &nb_wrapper_type) < 0 || PyModule_AddType(module, &nb_region_type) < 0 ||
+         !nb_start_finding_sites() || !nb_start_device_tables()))
         Py_CLEAR(module);
 #ifdef Py_GIL_DISABLED
     if (module)

@@ -1,5 +1,6 @@
 #include "sinks/nvtx/nvtx.h"
 #include "sinks/ledger.h"
+#include "sinks/nvtx/facts.h"
 #include "sinks/nvtx/format.h"
 #include <nvtx3/nvToolsExtCounters.h>
 #include <stdio.h>
@@ -67,8 +68,7 @@ static void name_category(uint32_t category, const char *name) {
 
 static nvtxDomainHandle_t domain_handle(void);
 
-/* Leaves a fact in the profiler's report as a registered string, which shows on no timeline. */
-static void leave_fact(const char *topic, const char *key, const char *value) {
+void nb_leave_fact(const char *topic, const char *key, const char *value) {
     static char fact[FACT_BYTES];
     if (!current_domain)
         return;
@@ -86,7 +86,7 @@ static void describe_run(void) {
         name_category(NB_CATEGORY_RANK, text);
     const char *run = nb_getenv("NVTXBRIDGE_RUN");
     if (run || job.id[0])
-        leave_fact("run", "id", run ? run : job.id);
+        nb_leave_fact("run", "id", run ? run : job.id);
 }
 
 /* Created at first use: a tool argument may still choose another, and ncu favours the first one created. */
@@ -141,9 +141,9 @@ static void describe_kernel(const nb_name *name) {
     char every[16];
     (void)snprintf(every, sizeof every, "%u", name->every);
     if (name->every > 1)
-        leave_fact("run", "sampled", every);
+        nb_leave_fact("run", "sampled", every);
     if (name->synced)
-        leave_fact("run", "synced", "yes");
+        nb_leave_fact("run", "synced", "yes");
 }
 
 void nb_nvtx_prepare(const nb_name *name, nb_nvtx_name *own) {
@@ -168,7 +168,7 @@ void nb_nvtx_prepare(const nb_name *name, nb_nvtx_name *own) {
     if (!own->attributes.message.registered) /* a tool that does not register strings */
         own->attributes = with_details(own->attributes, &(nb_details){.text = name->text});
     if (name->text != name->label)
-        leave_fact("label", name->text, name->label);
+        nb_leave_fact("label", name->text, name->label);
     if (nb_is_kernel(name->style.kind))
         describe_kernel(name);
 }
@@ -232,7 +232,7 @@ void nb_nvtx_sample(nb_nvtx_thread *thread, const nb_name *name, const nb_nvtx_n
 }
 
 void nb_nvtx_metadata(const char *key, const char *value) {
-    leave_fact("metadata", key, value);
+    nb_leave_fact("metadata", key, value);
 }
 
 void nb_nvtx_allocate(const nb_owner *owner, int64_t bytes) {
@@ -261,7 +261,7 @@ static void leave_ledger(bool is_closed) {
                        owner->site ? owner->site->id : 0, (unsigned long long)own->times,
                        (unsigned long long)own->again, (unsigned long long)nb_held_at_peak(space, own),
                        is_closed ? (unsigned long long)own->held : 0, owner->space->text);
-        leave_fact("memory", key, owner->text);
+        nb_leave_fact("memory", key, owner->text);
     }
     last_owner = 0;
 }
@@ -275,7 +275,7 @@ static void leave_tally(const struct tally *tally, bool is_final) {
     (void)snprintf(key, sizeof key, "%d %d %d %llu %d", getpid(), (int)(tally - tallies),
                    tally->note->severity, tally->note->counted ? (unsigned long long)tally->count : 0,
                    is_final);
-    leave_fact("loss", key, tally->note->text);
+    nb_leave_fact("loss", key, tally->note->text);
 }
 
 /* A registered string cannot be changed, and the capture may end before the process does. So the count is
@@ -300,12 +300,14 @@ void nb_nvtx_forget_thread(nb_nvtx_thread *thread) {
 
 void nb_nvtx_after_fork(void) {
     memset(tallies, 0, sizeof tallies);
+    nb_forget_device_facts();
     last_owner = 0;
 }
 
 void nb_nvtx_finish(nb_nvtx_thread *thread) {
     (void)thread;
     leave_ledger(false);
+    nb_leave_device_regions();
     for (const struct tally *tally = tallies; tally < tallies + NB_NOTES && tally->note; tally++)
         if (tally->note->counted)
             leave_tally(tally, true);

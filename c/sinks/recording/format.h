@@ -51,6 +51,8 @@ enum {
     NB_HISTOGRAM_CHUNK = 6,
     NB_GAP_CHUNK = 7,
     NB_OWNER_CHUNK = 8,
+    NB_DEVICE_REGION_CHUNK = 9,
+    NB_DEVICE_PASS_CHUNK = 10,
     NB_CHUNK_TYPES
 };
 
@@ -137,6 +139,27 @@ typedef struct {
     uint32_t site;
     uint32_t length;
 } nb_owner_record;
+
+/* Followed by the region's text, unterminated, and padding to eight bytes. */
+typedef struct {
+    uint64_t count;
+    uint64_t cycles;
+    uint32_t id;
+    uint32_t parent;
+    uint32_t every;
+    uint32_t length;
+} nb_device_region_record;
+
+typedef struct {
+    uint64_t start_ns;
+    uint64_t duration_ns;
+    uint64_t cycles;
+    uint64_t launch;
+    uint32_t region;
+    uint32_t grid;
+    uint32_t block;
+    uint32_t warp;
+} nb_device_pass_record;
 
 /* In `node`: the thread of the events that follow, or more about the event before. */
 enum { NB_THREAD_RECORD = 0, NB_DURATION_RECORD = 1, NB_VALUE_RECORD = 2, NB_FIRST_NODE = 16 };

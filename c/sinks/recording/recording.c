@@ -19,6 +19,7 @@ static void let_go(nb_recording *recording) {
     free(recording->shared_histograms.slots);
     free(recording->notes.slots);
     free(recording->owners.slots);
+    free(recording->device_regions.slots);
     free(recording->folder_as_given);
     free(recording);
 }

@@ -3,8 +3,8 @@
 #ifndef NB_RECORDING_H
 #define NB_RECORDING_H
 #include "base/clock.h"
+#include "base/map.h"
 #include "sinks/recording/format.h"
-#include "sinks/recording/map.h"
 #include "sinks/sink.h"
 #include <string.h>
 

@@ -24,6 +24,7 @@ struct nb_recording {
     nb_map shared_histograms;
     nb_map notes;
     nb_map owners;
+    nb_map device_regions;
     const nb_recorder *first_recorder;
     bool has_site[1 + NB_SITES];
     const nb_name *first_kernel;

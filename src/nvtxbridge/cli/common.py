@@ -101,7 +101,8 @@ def print_table(report: Report, *paths: Path) -> None:
     with contextlib.suppress(OSError):
         print(file=sys.stderr)
         write(fold(report)[0], sys.stderr, "table", top=TABLE_ROWS)
-    warn(f"more with: nvtxbridge report {shlex.join(map(str, paths))}")
+    split = f" --by {report.by}" * (report.by != "name")
+    warn(f"more with: nvtxbridge report {shlex.join(map(str, paths))}{split}")
 
 
 @contextlib.contextmanager

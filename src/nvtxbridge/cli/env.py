@@ -10,7 +10,10 @@ from nvtxbridge.cli import common, print_bytes, print_library_path, settings
 
 
 def add_parser(verbs: common.Verbs) -> None:
-    common.add_verb(verbs, "path", lambda options: print_library_path(), "print the path of libnvtxbridge.so")
+    parser = common.add_verb(verbs, "path", print_path, "print the path of libnvtxbridge.so")
+    parser.add_argument(
+        "--include", action="store_true", help="print the folder that holds nvtxbridge/device.h instead"
+    )
     parser = common.add_verb(verbs, "env", run, 'print the lines that turn the bridge on: eval "$(nvtxbridge env)"')
     parser.add_argument(
         "--old-kokkos",
@@ -18,6 +21,13 @@ def add_parser(verbs: common.Verbs) -> None:
         help="also set KOKKOS_PROFILE_LIBRARY, for Kokkos before 3.7; later ones abort if the two ever differ",
     )
     settings.add_flags(parser)
+
+
+def print_path(options: argparse.Namespace) -> int:
+    if not options.include:
+        return print_library_path()
+    print_bytes(_environment.include_folder())
+    return 0
 
 
 def run(options: argparse.Namespace) -> int:

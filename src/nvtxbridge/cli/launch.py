@@ -8,7 +8,7 @@ import re
 import shlex
 from pathlib import Path
 
-from nvtxbridge import _native
+from nvtxbridge import _environment, _native
 from nvtxbridge._messages import Error, warn
 from nvtxbridge.cli import child, common, profiling, repeating, results, settings, sites
 from nvtxbridge.nsight import commands, discovery, macros
@@ -43,7 +43,7 @@ def add_parser(verbs: common.Verbs) -> None:
         parser.epilog = (
             f"Other options go to {profiler.name}. After an unusual one without =, put -- before the program."
         )
-        parser.set_defaults(profiler=profiler, repeat=1, kernel=None, skip=None, count=None)
+        parser.set_defaults(profiler=profiler, repeat=1, kernel=None, skip=None, count=None, inside=False)
         add = parser.add_argument
         spellings = ["-o", "--output", *["--export"] * (profiler is NCU)]
         add(*spellings, metavar="FILE", help=f"the report (default: a new file in {common.DEFAULT_FOLDER})")
@@ -61,6 +61,7 @@ def add_parser(verbs: common.Verbs) -> None:
             add("--kernel", metavar="NAME", type=_name, help="profile only this kernel, or the launches from FILE:LINE")
             add("--skip", metavar="N", type=common.at_least(0), help="leave out the first N matching launches")
             add("--count", metavar="N", type=common.at_least(1), help="profile at most N launches")
+            add("--inside", action="store_true", help="also show each kernel's costliest source lines and its regions")
         else:
             repeating.add_option(parser)
         add(
@@ -146,7 +147,7 @@ def _request(options: argparse.Namespace) -> commands.Request:
     request = commands.Request(
         options.profiler_options, region=options.region, kernel=options.kernel, skip=options.skip, count=options.count
     )
-    request.line = sites.as_line(options.kernel)
+    request.line, request.inside = sites.as_line(options.kernel), options.inside
     # These two are the launcher's own, but nsys's command file may hold them too.
     options.output = options.output or request.value("-o", "--output")
     request.force = options.force_overwrite
@@ -185,6 +186,8 @@ def run(options: argparse.Namespace) -> int:
     repeats = repeating.suffixes(options.repeat, job)
     whole = _report_path(options, job, run_id, "")
     changes = {} if _native.missing else _variables(options, request)
+    if changes and request.inside:
+        changes |= _environment.for_line_tables()
     if changes and request.line:
         if not sites.are_on(options):
             raise Error(f"--kernel {options.kernel} needs the `sites` setting, which is off")
@@ -219,7 +222,7 @@ def run(options: argparse.Namespace) -> int:
     status = repeating.run(len(repeats), once)
     try:
         if made and not job:
-            results.show(made, options.command, changes)
+            results.show(made, options.command, changes, request.inside)
         elif made and profiler is NSYS and sites.are_on(options):
             sites.save_for_rank(made, made[0].with_suffix(""))
         if made and options.open and (not job or job.rank == first_rank):

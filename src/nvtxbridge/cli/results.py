@@ -10,13 +10,13 @@ from nvtxbridge.cli import common, diagnosis, sites
 from nvtxbridge.nsight import commands, discovery
 
 
-def show(reports: Sequence[Path], command: Sequence[str], changes: Mapping[str, str]) -> None:
+def show(reports: Sequence[Path], command: Sequence[str], changes: Mapping[str, str], by_line: bool) -> None:
     first = reports[0]
     if first.suffix in commands.NCU.suffixes and not importlib.util.find_spec("ncu_report"):
         warn(f"wrote {first}. For its table here: pip install ncu-report")
         return
-    report = sites.read_and_save(reports, None, first.with_suffix(""))
-    if not report.all_rows:
+    report = common.read(reports, by="line") if by_line else sites.read_and_save(reports, None, first.with_suffix(""))
+    if not (report.all_rows or report.measured_regions):
         warn(f"{first} has no range of the bridge. {diagnosis.cause(command, changes)}")
         return
     common.print_table(report, *reports)

@@ -24,7 +24,7 @@ def _own_options(profiler: Profiler | None) -> tuple[set[str], set[str], set[str
     if profiler:
         with_value |= {"--region", "--ranks", "--kernel", "--skip", "--count", *["--export"] * (profiler is NCU)}
         with_boolean |= {"-f", "--force-overwrite"}
-        switches |= {"--dry-run", "--open"}
+        switches |= {"--dry-run", "--open", *["--inside"] * (profiler is NCU)}
     return with_value, with_boolean, switches
 
 

@@ -14,6 +14,7 @@ from nvtxbridge._messages import Error
 BOOLEANS = ("false", "true", "off", "on", "no", "yes", "0", "1")  # in pairs: false, then true
 # With XLA's ranges in a report, nsys 2025.3 fails to import it, and leaves ranges missing and names wrong.
 _XLA_DOMAIN = "TSL"
+SOURCE_SECTION = "SourceCounters"
 
 
 class Profiler(NamedTuple):
@@ -80,6 +81,7 @@ class Request:
     skip: int | None = None
     count: int | None = None
     force: bool = False
+    inside: bool = False
 
     @functools.cached_property
     def _from_file(self) -> list[str]:
@@ -199,6 +201,13 @@ def _ncu_filter_as_shown(request: Request, name: str) -> str:
     return f"regex:{domain}{outer}^{wanted}$]"  # ncu 2026.1 would also match a part of a name
 
 
+def _looking_inside(request: Request) -> list[str]:
+    """Naming a section turns ncu's default set off."""
+    arguments = [] if request.has("--set", "--section", "--metrics") else ["--set", "basic"]
+    arguments += ["--section", SOURCE_SECTION] * (not any(word.endswith(SOURCE_SECTION) for word in request.options))
+    return arguments + ["--import-source", "yes"] * (not request.has("--import-source"))
+
+
 def ncu_arguments(request: Request, output: str) -> list[str]:
     arguments = [] if request.has("--nvtx") else ["--nvtx"]
     if not request.has("--print-nvtx-rename"):
@@ -217,6 +226,7 @@ def ncu_arguments(request: Request, output: str) -> list[str]:
             if request.has(short, f"--launch-{own}"):
                 raise Error(f"--{own} sets ncu's --launch-{own}, so it cannot go with that or {short}")
             arguments += [f"--launch-{own}", str(number)]
+    arguments += _looking_inside(request) if request.inside else []
     return [*arguments, *_without_trace(request.options), "--export", output, *["--force-overwrite"] * request.force]
 
 

@@ -16,7 +16,18 @@ from typing import Any, Literal, NamedTuple
 
 from nvtxbridge import _environment, _install, _native
 from nvtxbridge._messages import Error
-from nvtxbridge.nsight import commands, discovery, export, failures, helper, interpreters, macros, probe, programs
+from nvtxbridge.nsight import (
+    commands,
+    discovery,
+    export,
+    failures,
+    helper,
+    interpreters,
+    macros,
+    probe,
+    programs,
+    toolkit,
+)
 from nvtxbridge.nsight.discovery import Install, version_key
 
 _TIMEOUT = 120.0
@@ -153,6 +164,25 @@ def _kernel_through_ncu(ncu: Install) -> str | None:
     return f"The system is at fault, not your program: {failures.explain_ncu(outcome.output) or outcome.last_line}"
 
 
+def _source_counters(ncu: Install | None) -> Part:
+    name, needed_by = "counters by instruction", "ncu --inside"
+    if not ncu:
+        return Part(name, "skipped", needed_by)
+    outcome = helper.run([ncu.path, "--list-sections"], _TIMEOUT)
+    fault = f"This ncu lacks the section {commands.SOURCE_SECTION}: {outcome.last_line}"
+    return _judged(name, needed_by, "", None if commands.SOURCE_SECTION in outcome.output else fault)
+
+
+def _device_regions(gpu: dict[str, Any]) -> Part:
+    try:
+        _environment.include_folder()
+        fault = _native.missing
+    except Error as error:
+        fault = str(error)
+    where = "on the GPU and the host" if "gpu" in gpu else "on the host"
+    return _judged("nvtxbridge/device.h", "device regions", "" if fault else where, fault)
+
+
 def _optional(name: str, needed_by: str, version: str | None, remedy: str) -> Part:
     return Part(
         name, "ok" if version else "missing", needed_by, version or "", "" if version else remedy, optional=True
@@ -167,25 +197,20 @@ def _program_version(*candidates: str | None) -> str | None:
     return None
 
 
-def _from_pathfinder(expression: str) -> str | None:
-    """In another process, since cuda-pathfinder loads the libraries that it finds."""
-    outcome = helper.run([sys.executable, "-c", f"import cuda.pathfinder as p; print({expression} or '')"], _TIMEOUT)
-    return outcome.last_line if outcome.status == 0 and outcome.output.strip() else None
-
-
 def _toolkit_version() -> str | None:
-    headers = _from_pathfinder("p.find_nvidia_header_directory('cudart')")
+    headers = toolkit.from_pathfinder("p.find_nvidia_header_directory('cudart')")
     number = re.search(r"#define CUDART_VERSION\s+(\d+)", _read(f"{headers}/cuda_runtime_api.h")) if headers else None
     return f"{int(number[1]) // 1000}.{int(number[1]) % 1000 // 10}" if number else None
 
 
 def _build_parts() -> Iterator[Part]:
     building = "building programs"
-    toolkit = "Install the CUDA toolkit, or set CUDA_HOME"
-    yield _optional("CUDA toolkit", building, _toolkit_version(), toolkit)
-    nvcc = shutil.which("nvcc") or _from_pathfinder("p.find_nvidia_binary_utility('nvcc')")
-    yield _optional("nvcc", building, _program_version(nvcc), toolkit)
-    cupti = _from_pathfinder("p.load_nvidia_dynamic_lib('cupti').abs_path")
+    remedy = "Install the CUDA toolkit, or set CUDA_HOME"
+    yield _optional("CUDA toolkit", building, _toolkit_version(), remedy)
+    yield _optional("nvcc", building, _program_version(toolkit.find("nvcc")), remedy)
+    disassembler = _program_version(toolkit.find("nvdisasm"))
+    yield _optional("nvdisasm", "inlined code in ncu --inside", disassembler, remedy)
+    cupti = toolkit.from_pathfinder("p.load_nvidia_dynamic_lib('cupti').abs_path")
     yield _optional("CUPTI", "other profilers", cupti and Path(cupti).resolve().name, "Nsight brings its own")
     roots = [os.environ[name] for name in ("NVBIT_PATH", "NVBIT_HOME", "NVBIT_ROOT") if os.environ.get(name)]
     header = "".join(_read(f"{root}/{folder}/nvbit.h") for root in roots for folder in (".", "core", "include"))
@@ -267,6 +292,8 @@ def _system_parts() -> Iterator[Part]:
         yield _judged("a kernel through ncu", "nvtxbridge ncu", "", _kernel_through_ncu(ncu))
     else:
         yield Part("a kernel through ncu", "skipped", "nvtxbridge ncu")
+    yield _source_counters(ncu)
+    yield _device_regions(gpu)
     yield from _build_parts()
     yield _report_part()
 

@@ -26,9 +26,9 @@ def sort_of(file: Path) -> str | None:
     with file.open("rb") as opened:
         start = opened.read(32)
     if start.startswith(_ZSTD):
-        from nvtxbridge.report.readers import ncu
+        from nvtxbridge.report.readers import ncu_file
 
-        return "ncu" if ncu.is_compressed_report(file) else None
+        return "ncu" if ncu_file.is_compressed_report(file) else None
     return next((sort for magic, sort in _SORTS.items() if start.startswith(magic)), None)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from nvtxbridge._kinds import KERNEL_KINDS
-from nvtxbridge.report.model import memory
+from nvtxbridge.report.model import inside, memory
 from nvtxbridge.report.model import notes as says
 from nvtxbridge.report.model.keys import OUTSIDE, UNNAMED, Key
 from nvtxbridge.report.model.paths import MergedPath
@@ -26,6 +26,7 @@ class Builder:
         self._names = Names()
         self._counters: dict[str, Counter] = {}
         self._memory: dict[str, Memory] = {}
+        self._device_regions: list[inside.DeviceRegion] = []
         self._gaps: list[Gap] = []
         self._longest_ns = -1
         self._metadata: dict[str, str] = {}
@@ -46,6 +47,8 @@ class Builder:
         for space in process.memory:
             space, known = space._replace(rank=source.rank), self._memory.get(space.space)
             self._memory[space.space] = memory.merged(known, space) if known else space
+        if process.device_regions:
+            self._device_regions = inside.summed([*self._device_regions, *process.device_regions], lambda key: key)
         self._names.labels.update(process.labels)
         self._names.frameworks.update(process.frameworks)
         for key, metrics in process.weighted_metrics.items():
@@ -116,6 +119,7 @@ class Builder:
             counters=self._counters,
             metadata=self._metadata,
             memory=list(self._memory.values()),
+            measured_regions=self._device_regions,
             gaps=self._gaps,
             repeats=[builder.finish() for _, builder in sorted(self._repeats.items())],
             by=self._by,
@@ -126,6 +130,7 @@ class Builder:
         )
         report = renamed(report, families(report) if families else {})
         report.notes += says.on_graphs(self._sources, report.device_ns)
+        report.notes += says.on_device_regions(self._device_regions)
         if not report.has_gpu_times and any(row.kind in KERNEL_KINDS for row in report.rows):
             report.notes += says.on_launch_times(self._sources)
         return report

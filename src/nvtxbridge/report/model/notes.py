@@ -3,6 +3,7 @@
 import collections
 from collections.abc import Iterator
 
+from nvtxbridge.report.model.inside import DeviceRegion
 from nvtxbridge.report.model.process import Source
 from nvtxbridge.report.model.units import duration, percent
 
@@ -62,3 +63,16 @@ def on_graphs(sources: list[Source], device_ns: int) -> Iterator[str]:
             f"{duration(in_graphs)} of the GPU's time ({percent(in_graphs / device_ns)}) is in CUDA graphs "
             f"whose nodes were not traced. To look inside them, profile with {remedy}."
         )
+
+
+def on_device_regions(regions: list[DeviceRegion]) -> Iterator[str]:
+    samples = {region.every for region in regions}
+    if on_gpu := sorted(samples - {0}):
+        blocks = "every block" if on_gpu == [1] else f"one block in {' or '.join(map(str, on_gpu))}"
+        yield (
+            f"A device region's count and cycles add up the warps of {blocks}. A warp's cycles include the time "
+            "in which other warps ran, so their share is not the region's share of the work. "
+            "`nvtxbridge ncu --inside` gives that."
+        )
+    if 0 in samples:
+        yield "On the host, a device region's cycles are ticks of the clock, added up over all threads."

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+from nvtxbridge.report.model.inside import Counters, DeviceRegion, Pass
 from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, TRANSFER, Key, Site
 from nvtxbridge.report.model.measures import Totals
 
@@ -141,6 +142,10 @@ class Source:
     since_found: int | None = None
     """When read with a `Since`: how many ranges of that name it has. With too few, nothing of it is counted."""
     timeline: Callable[[], Iterator["Batch"]] = field(default=lambda: iter(()), repr=False)
+    passes: Callable[[], list[Pass]] | None = field(default=None, repr=False)
+    """Reads the ways of a few warps through the device regions."""
+    counters: Callable[[], Counters] | None = field(default=None, repr=False)
+    """Reads what Nsight Compute counted for each instruction."""
 
 
 @dataclass
@@ -153,6 +158,7 @@ class Process:
     weighted_metrics: dict[Key, dict[str, tuple[float, int]]] = field(default_factory=dict)
     counters: dict[str, Counter] = field(default_factory=dict)
     memory: list[Memory] = field(default_factory=list)
+    device_regions: list[DeviceRegion] = field(default_factory=list)
     gaps: Iterable[Gap] = ()
     """Read at most once, and only for the slowest process."""
     metadata: dict[str, str] = field(default_factory=dict)

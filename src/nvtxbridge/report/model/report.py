@@ -5,9 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge._messages import Error
+from nvtxbridge.report.model import inside
 from nvtxbridge.report.model.balance import Balance
-from nvtxbridge.report.model.keys import OUTSIDE, Key
+from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, Key
 from nvtxbridge.report.model.measures import Row, Totals, merged
 from nvtxbridge.report.model.paths import MergedPath
 from nvtxbridge.report.model.process import Counter, Gap, Memory, Source
@@ -77,6 +79,7 @@ class Report:
     from_bridge: bool = field(default=True, repr=False)
     paths: list[MergedPath] = field(default_factory=list, repr=False)
     names: Names = field(default_factory=Names, repr=False)
+    measured_regions: list[inside.DeviceRegion] = field(default_factory=list, repr=False)
 
     def __getitem__(self, name: str | tuple[str, str]) -> Row:
         """The row with this name, or this name and kind. Raises KeyError if there is none, or more than one."""
@@ -165,6 +168,38 @@ class Report:
         everything = self.device_ns
         outside = sum(path.totals.device_ns for path in self.paths if path.key == OUTSIDE and path.parent < 0)
         return 1 - outside / everything if everything else None
+
+    @functools.cached_property
+    def _kernel_ranks(self) -> dict[Key, int]:
+        rows = sorted((row for row in self.all_rows if row.kind in (*KERNEL_KINDS, SYMBOL)), key=lambda r: -r.cost_ns)
+        return {key: rank for rank, key in enumerate(dict.fromkeys(row.key for row in rows))}
+
+    def _kernel_rank(self, kernel: Key) -> int:
+        return self._kernel_ranks.get(kernel, len(self._kernel_ranks))
+
+    @functools.cached_property
+    def instruction_counters(self) -> inside.Counters:
+        """Nsight Compute's reports are read again for these, which can take a while."""
+        parts = [source.counters() for source in self.sources if source.counters]
+        folded = self.names.folded
+        costs = [entry._replace(kernel=folded.get(entry.kernel, entry.kernel)) for p in parts for entry in p.costs]
+        return inside.Counters(costs, list(dict.fromkeys(note for part in parts for note in part.notes)))
+
+    @functools.cached_property
+    def kernel_lines(self) -> list[inside.KernelLine]:
+        """From Nsight Compute: the source lines inside each kernel, the costliest kernel's first."""
+        return sorted(inside.by_line(self.instruction_counters.costs), key=lambda line: self._kernel_rank(line.kernel))
+
+    @functools.cached_property
+    def device_regions(self) -> list[inside.DeviceRegion]:
+        """The named regions inside each kernel, the costliest kernel's first."""
+
+        @functools.cache
+        def shown_as(kernel: Key) -> Key:
+            return inside.matching_kernel(self.names.folded.get(kernel, kernel), self._kernel_ranks)
+
+        regions = inside.summed(self.measured_regions, shown_as) + inside.by_region(self.instruction_counters.costs)
+        return inside.in_tree_order(sorted(regions, key=lambda region: self._kernel_rank(region.kernel)))
 
     @functools.cached_property
     def tree(self) -> Node:

@@ -1,12 +1,9 @@
 """Nsight Compute's reports, through NVIDIA's ncu-report package."""
 
-import contextlib
+import functools
 import math
 import os
 import re
-import shutil
-import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,97 +12,14 @@ from nvtxbridge._messages import Error, decode
 from nvtxbridge.report.model.histogram import Histogram, bucket_of
 from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, Key
 from nvtxbridge.report.model.process import CallPath, Process, Since, Source, Totals, roll_up_gpu_time
-from nvtxbridge.report.readers import categories, naming
+from nvtxbridge.report.readers import categories, naming, ncu_file, ncu_instructions
 
-MAGIC, COMPRESSED_MAGIC = b"NVR\0", b"\x28\xb5\x2f\xfd"
 _DURATION = "gpu__time_duration.sum"
 _METRICS = {
     "compute_percent": "sm__throughput.avg.pct_of_peak_sustained_elapsed",
     "memory_percent": "gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed",
     "occupancy_percent": "sm__warps_active.avg.pct_of_peak_sustained_active",
 }
-
-
-def _zstd() -> Any:
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
-    return zstd
-
-
-def is_compressed_report(file: Path) -> bool:
-    """An .ncu-repz is a report in a zstd stream. One that cannot be opened is known by its suffix."""
-    zstd = _zstd()
-    with contextlib.suppress(zstd.ZstdError, EOFError), zstd.open(file) as opened:
-        return bool(opened.read(len(MAGIC)) == MAGIC)
-    return file.suffix == ".ncu-repz"
-
-
-@contextlib.contextmanager
-def _uncompressed(file: Path) -> Iterator[Path]:
-    """ncu-report goes by the suffix, and reads a wrongly named or cut-off .ncu-repz as empty."""
-    with file.open("rb") as opened:
-        is_compressed = opened.read(4) == COMPRESSED_MAGIC
-    if not is_compressed and file.suffix != ".ncu-repz":
-        yield file
-        return
-    zstd = _zstd()
-    with tempfile.TemporaryDirectory(prefix="nvtxbridge-", ignore_cleanup_errors=True) as folder:
-        plain = Path(folder, "report.ncu-rep")
-        try:
-            with (zstd.open if is_compressed else open)(file, "rb") as source, plain.open("wb") as target:
-                shutil.copyfileobj(source, target)
-        except (zstd.ZstdError, EOFError) as error:
-            raise Error(f"{file} is cut off or damaged: {error}") from error
-        yield plain
-
-
-def _load(file: Path, shown_as: Path) -> list[Any]:
-    if not _is_whole(file):
-        raise Error(f"{shown_as} is cut off")
-    try:
-        import ncu_report
-    except ImportError as error:
-        raise Error(f"reading {shown_as} needs NVIDIA's ncu-report package: pip install ncu-report") from error
-    try:
-        return [action for stream in ncu_report.load_report(str(file)) for action in stream]
-    except Exception as error:
-        raise Error(f"{shown_as} is cut off, damaged or newer than the ncu-report package: {error}") from error
-
-
-def _is_whole(file: Path) -> bool:
-    """ncu-report reads a cut-off file as far as it goes, in silence. A block's header tells its payload's size."""
-    size = file.stat().st_size
-    with file.open("rb") as opened:
-        opened.seek(4)
-        offset = 8 + int.from_bytes(opened.read(4), "little")
-        while offset < size:
-            opened.seek(offset)
-            header_size = int.from_bytes(opened.read(4), "little")
-            offset += 4 + header_size + _payload_size(opened.read(min(header_size, size)))
-    return offset == size
-
-
-def _payload_size(header: bytes) -> int:
-    """Field 5 of a protocol buffer whose fields are all varints or length-delimited."""
-    data = iter(header)
-
-    def varint() -> int:
-        value = 0
-        for shift, byte in enumerate(data):
-            value |= (byte & 0x7F) << 7 * shift
-            if byte < 0x80:
-                break
-        return value
-
-    while tag := varint():
-        value = varint()
-        if tag == 5 << 3:
-            return value
-        if tag & 7 == 2:
-            bytes(byte for _, byte in zip(range(value), data, strict=False))
-    return 0
 
 
 def _metric(action: Any, name: str) -> float | None:
@@ -180,8 +94,8 @@ def _add_metrics(process: Process, key: Key, launch: _Launch) -> None:
 
 
 def read(file: Path, since: Since | None = None) -> Iterator[Process]:
-    with _uncompressed(file) as plain:
-        launches = list(map(_launch, _load(plain, file)))
+    with ncu_file.uncompressed(file) as plain:
+        launches = list(map(_launch, ncu_file.actions(plain, file)))
     from_bridge = any(entry.category for launch in launches for entry in launch.ranges)
     process = Process(Source(file=str(file), format="ncu", knows_wall_time=False), from_bridge=from_bridge)
     if rank := re.search(r"\.rank(\d{1,7})\.ncu-repz?$", file.name):  # as the launcher names them
@@ -190,6 +104,10 @@ def read(file: Path, since: Since | None = None) -> Iterator[Process]:
     chains = [(launch, _keys(launch, names, process)) for launch in launches]
     if since:
         chains = _from(since, chains, process.source)
+    kernels = {
+        index: keys[-1] for index, (launch, keys) in enumerate(chains, len(launches) - len(chains)) if launch.symbol
+    }
+    process.source.counters = functools.partial(ncu_instructions.read, file.absolute(), kernels)
     places: dict[tuple[int, Key], int] = {}
     for order, (launch, keys) in enumerate(chains):
         place, spread = -1, Histogram({bucket_of(launch.duration): 1})

@@ -11,7 +11,7 @@ from typing import Any
 from nvtxbridge._messages import decode
 from nvtxbridge.report.model.process import Counter, Process, Since, Source
 from nvtxbridge.report.model.timeline import Batch
-from nvtxbridge.report.readers import categories, losses, memory, nsys_tables
+from nvtxbridge.report.readers import categories, device_regions, losses, memory, nsys_tables
 from nvtxbridge.report.readers.gpu_work import THREAD_MASK
 from nvtxbridge.report.readers.nsys_process import Analysis
 from nvtxbridge.report.readers.nsys_profile import Profile
@@ -78,6 +78,16 @@ def _describe(profile: Profile, number: int, file: Path) -> Process:
     return process
 
 
+def _add_device_regions(process: Process, profile: Profile, since: Since | None) -> None:
+    source = process.source
+    regions, is_final = device_regions.from_facts(profile.notes["device"], source.pid)
+    device_regions.add_to(process, regions, since)
+    if not is_final or (regions and profile.began_late):
+        process.notes.append("the counts of device regions are for another part of the run than nsys collected.")
+    if regions and not since and not profile.began_late:  # a pass knows its launch only by its number
+        source.passes = functools.partial(device_regions.passes_from_facts, regions, profile.notes["pass"], source.pid)
+
+
 def _read(file: Path, is_export: bool, since: Since | None) -> Iterator[Process]:
     given = _Input(file, is_export, since)
     profile = given.load()
@@ -85,15 +95,16 @@ def _read(file: Path, is_export: bool, since: Since | None) -> Iterator[Process]
         process = _describe(profile, number, file)
         process.source.timeline = functools.partial(given.timeline, number)
         Analysis(profile, number, process, since).add_up()
+        _add_device_regions(process, profile, since)
         yield process
-    # A loss must be told even if nothing else is left of its process.
-    silent = {
-        number & THREAD_MASK: number for number in (*losses.by_pid(profile.notes["loss"]), *profile.bridge_processes())
-    }
+    # Losses and device regions must be told even if nothing else is left of their process.
+    told = (*losses.by_pid(profile.notes["loss"]), *device_regions.pids(profile.notes["device"]))
+    silent = {number & THREAD_MASK: number for number in (*told, *profile.bridge_processes())}
     for number in profile.processes:
         silent.pop(number & THREAD_MASK, None)
     for number in sorted(silent.values()) or [0] * (not profile.processes):
-        if (process := _describe(profile, number, file)).losses:
+        _add_device_regions(process := _describe(profile, number, file), profile, since)
+        if process.losses or process.device_regions:
             yield process
 
 

@@ -30,7 +30,7 @@ _FRAMEWORK_MODULE = re.compile(
     r"lib(nvtxbridge|(trilinos_)?kokkos(core|containers|algorithms|kernels|simd)|kp_\w+|sycl|ur_\w+|xptifw"
     r"|stdc\+\+|c\+\+|c|pthread|gomp|i?omp5?|tbb)[.-]"
 )
-_FRAMEWORK_SOURCE = re.compile(
+FRAMEWORK_SOURCE = re.compile(
     r"/Kokkos(Exp|Blas\d?|Batched|Sparse|Graph|Kernels|Lapack|ODE)?_[^/]*\.[ch]pp$"
     r"|/include/(c\+\+|sycl|CL|desul|oneapi)/|/tmpxft_[^/]*$|/nvcc_internal_\w+$"
 )
@@ -101,7 +101,7 @@ def _is_framework_module(module: str) -> bool:
 
 
 def _is_framework(frame: Site) -> bool:
-    return bool(_FRAMEWORK_SOURCE.search(frame.file) if frame.line else _FRAMEWORK_FUNCTION.match(frame.function))
+    return bool(FRAMEWORK_SOURCE.search(frame.file) if frame.line else _FRAMEWORK_FUNCTION.match(frame.function))
 
 
 def _readable(function: str) -> str:

@@ -2,9 +2,10 @@ import json
 from typing import Any, TextIO
 
 from nvtxbridge.report.analysis import findings
+from nvtxbridge.report.model.inside import DeviceRegion, KernelLine
 from nvtxbridge.report.model.process import Allocations, Memory
 from nvtxbridge.report.model.report import Report, Row
-from nvtxbridge.report.writers import rows
+from nvtxbridge.report.writers import inside, rows
 
 VERSION = 1
 
@@ -44,6 +45,28 @@ def _where_recorded(report: Report) -> dict[str, Any]:
     return {field: value for field, value in found.items() if value is not None}
 
 
+def _device_region(region: DeviceRegion) -> dict[str, Any]:
+    fields = {"kernel": region.kernel.name, "name": region.name, "inside": list(region.path[:-1])}
+    fields |= {field: getattr(region, field) for field in ("count", "cycles", "share")}
+    extras = ("instruction_share", "stall_share") if region.count is None else ("every",)
+    return fields | {field: getattr(region, field) for field in extras} | (region.site._asdict() if region.site else {})
+
+
+def _kernel_line(line: KernelLine) -> dict[str, Any]:
+    fields = line._asdict() | {"kernel": line.kernel.name, "file": line.site.file, "line": line.site.line}
+    del fields["site"]
+    return fields
+
+
+def _inside_kernels(report: Report, selection: dict[str, Any]) -> dict[str, Any]:
+    choice = (selection.get("filter"), selection.get("kinds"))
+    found = {
+        "device_regions": list(map(_device_region, inside.selected(report.device_regions, *choice))),
+        "kernel_lines": list(map(_kernel_line, inside.selected(report.kernel_lines, *choice))),
+    }
+    return {field: value for field, value in found.items() if value}
+
+
 def document(report: Report, **selection: Any) -> dict[str, Any]:
     overall = report.kernel_balance
     return {
@@ -54,12 +77,13 @@ def document(report: Report, **selection: Any) -> dict[str, Any]:
         "counters": [{"name": name, **counter._asdict()} for name, counter in report.counters.items()],
         "named_share": report.named_share,
         **_where_recorded(report),
+        **_inside_kernels(report, selection),
         "ranks": report.ranks,
         "missing_ranks": report.missing_ranks,
         "slowest_rank": overall.slowest_rank if overall else None,
         "metadata": report.metadata,
         "findings": [finding._asdict() for finding in findings.find(report)],
-        "notes": report.notes,
+        "notes": [*report.notes, *report.instruction_counters.notes],
         "losses": report.losses,
     }
 

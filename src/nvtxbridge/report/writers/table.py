@@ -10,7 +10,7 @@ from nvtxbridge.report.model.keys import UNNAMED
 from nvtxbridge.report.model.report import Report, Row
 from nvtxbridge.report.model.summary import by_cost
 from nvtxbridge.report.model.units import duration
-from nvtxbridge.report.writers import columns, rows, summary
+from nvtxbridge.report.writers import columns, inside, rows, summary
 from nvtxbridge.report.writers.columns import Column
 from nvtxbridge.report.writers.text import GAP, Screen, width_of
 
@@ -117,13 +117,14 @@ def write(
     if chosen:
         titles = [names[row.name] for row in chosen]
         _print(screen, "name", titles, _figures(report, chosen, sort), _remarks(chosen), everyone)
-    else:
+    elif report.all_rows or not report.measured_regions:
         screen.sentences(["No range matches." if report.all_rows else "No ranges."])
     if hidden := every[len(chosen) :]:
         screen.sentences([_rest(hidden, report)], "dim")
     _print_balance(screen, every, names, len(chosen) if sort == "imbalance" else _BALANCE_ROWS, everyone)
+    notes = inside.write(screen, report, names, top, filter, kinds)
     screen.paragraph(list(summary.found(report, names)))
-    screen.paragraph([*summary.closing(report), *_hints(chosen, dropped, len(every) < len(matches))], "dim")
+    screen.paragraph([*summary.closing(report), *notes, *_hints(chosen, dropped, len(every) < len(matches))], "dim")
 
 
 def as_html(report: Report) -> str:

@@ -44,8 +44,14 @@ class Screen:
     def blank_line(self) -> None:
         self._out.write("\n")
 
-    def table(self, headings: Sequence[str], columns: Sequence[Sequence[str]], left: Iterable[int] = (0, 1)) -> None:
-        """The first column has the names, and the second their kinds. Those not in `left` are aligned to the right."""
+    def table(
+        self,
+        headings: Sequence[str],
+        columns: Sequence[Sequence[str]],
+        left: Iterable[int] = (0, 1),
+        has_kinds: bool = True,
+    ) -> None:
+        """The first column has the names, and the second any kinds. Those not in `left` are aligned to the right."""
         cells = [[heading, *column] for heading, column in zip(headings, columns, strict=True)]
         texts = {index % len(cells) for index in left}
         for index, column in enumerate(cells):
@@ -62,7 +68,7 @@ class Screen:
             room = self.width - others if self.width and index == 0 else _WIDEST_PADDED
             width = max((width for width in widths if width <= room), default=0)
             cells[index] = [cell + " " * (width - own) for cell, own in zip(column, widths, strict=True)]
-        if self.is_terminal:
+        if self.is_terminal and has_kinds:
             cells[1][1:] = (self._styled(kind, _KIND_STYLES.get(kind.strip(), "green")) for kind in cells[1][1:])
         heading, *lines = (GAP.join(line).rstrip() for line in zip(*cells, strict=True))
         self._out.write("\n".join([self._styled(heading, "bold"), *lines, ""]))

@@ -15,6 +15,7 @@ from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.timeline import DeviceWork, Ranges, Samples
 from nvtxbridge.report.model.units import duration as spelled
 from nvtxbridge.report.writers.chrome import Foreign, microseconds, title
+from nvtxbridge.report.writers.passes import Placer
 
 _TOO_LONG = 100
 
@@ -46,13 +47,30 @@ class _ProcessWriter:
                 "tid": 0,
             }
             yield json.dumps(marker | {"ts": (source.timeline_end_ns + self._shift) / 1000})
+        placer = Placer(source.passes() if source.passes else [])
         for batch in source.timeline():
             if isinstance(batch, Samples):
                 yield from self._samples(batch)
                 continue
             if self._at is not None:
                 self._note_first_start(batch)
+            placer.add(batch)
             yield from self._ranges(batch) if isinstance(batch, Ranges) else self._device_work(batch)
+        yield from self._passes(placer)
+
+    def _passes(self, placer: Placer) -> Iterator[str]:
+        for each, is_placed in placer.placed():
+            region = each.region
+            runner = f"block {each.block} warp {each.warp}" if region.every else f"host thread {each.warp}"
+            track = f"inside kernels: {runner}" if is_placed else f"inside kernels, at an unknown time: {runner}"
+            if track not in self._tracks:
+                yield self._new_track(track, track)
+            details = {"kernel": region.kernel.name, "cycles": each.cycles, **_place([region.site], 0)}
+            yield (
+                f'{{"name":{json.dumps(region.name)},"cat":"device region","pid":{self._pid},'
+                f'"tid":{self._tracks[track]},"ts":{microseconds(each.start_ns + self._shift)},"ph":"X",'
+                f'"dur":{microseconds(each.duration_ns)},"args":{json.dumps(details)}}}'
+            )
 
     def _note_first_start(self, batch: Ranges | DeviceWork) -> None:
         matches = np.isin(batch.key, [index for index, key in enumerate(batch.keys) if key.name == self._at])

@@ -2,9 +2,10 @@ from collections.abc import Collection
 from typing import TextIO
 
 from nvtxbridge import _display
+from nvtxbridge.report.model.inside import DeviceRegion
 from nvtxbridge.report.model.report import Node, Report
 from nvtxbridge.report.model.units import duration, percent
-from nvtxbridge.report.writers import rows, summary
+from nvtxbridge.report.writers import inside, rows, summary
 from nvtxbridge.report.writers.text import GAP, Screen
 
 _DEEPEST_INDENT = 20
@@ -37,6 +38,29 @@ def _figures(report: Report, nodes: list[Node]) -> dict[str, list[str]]:
     return found | {"share": [percent(part / whole if whole else None) for part in parts]}
 
 
+def _add_regions(columns: dict[str, list[str]], nodes: list[tuple[int, Node]], regions: list[DeviceRegion]) -> None:
+    """A kernel's regions go under the first of its nodes, though they are those of all its launches."""
+    places = {node.key: (index + 1, depth) for index, (depth, node) in reversed(list(enumerate(nodes)))}
+    blocks = []
+    for kernel, own in inside.by_kernel(regions).items():
+        place, depth = places.get(kernel, (len(nodes), 0))
+        block = {
+            "name": ["  " * (depth + len(region.path)) + region.name for region in own],
+            "kind": ["inside"] * len(own),
+        }
+        block |= {heading: cells for heading, cells in inside.figures(own).items() if heading != "share"}
+        block["of kernel"] = [percent(region.share) for region in own]
+        if kernel not in places:
+            title = {"name": kernel.name, "kind": kernel.kind}
+            block = {name: [title.get(name, ""), *cells] for name, cells in block.items()}
+        blocks.append((place, kernel not in places, block))
+    for place, _, block in sorted(blocks, key=lambda entry: entry[:2])[::-1]:
+        for heading in block:
+            columns.setdefault(heading, [""] * len(columns["name"]))
+        for heading, cells in columns.items():
+            cells[place:place] = block.get(heading, [""] * len(block["name"]))
+
+
 def write(
     report: Report,
     out: TextIO,
@@ -65,6 +89,9 @@ def write(
             )
             for index in own:
                 titles[index] = indent + short[titles[index].removeprefix(indent)]
-    screen.table(["name", *figures], [titles, *figures.values()])
+    columns = {"name": titles, **figures}
+    if report.measured_regions:
+        _add_regions(columns, nodes, inside.selected(report.device_regions, filter, kinds))
+    screen.table(list(columns), list(columns.values()))
     screen.paragraph(list(summary.found(report, names)))
     screen.paragraph([*summary.closing(report), *summary.on_dropped(dropped)], "dim")

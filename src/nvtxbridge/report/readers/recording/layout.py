@@ -46,6 +46,7 @@ class Record:
 _HEADER, _CHUNK, _TEXT = map(Record, ("file_header", "chunk", "text_record"))
 NODE, EVENT, HISTOGRAM, GAP = map(Record, ("node", "event_record", "histogram_record", "gap_record"))
 NOTE, OWNER = Record("note_record"), Record("owner_record")
+DEVICE_REGION, DEVICE_PASS = Record("device_region_record"), Record("device_pass_record")
 
 
 class File:

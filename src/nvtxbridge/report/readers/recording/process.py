@@ -12,8 +12,9 @@ from typing import TYPE_CHECKING
 from nvtxbridge import _constants as c
 from nvtxbridge._messages import decode
 from nvtxbridge.report.model.histogram import rounded_tick
+from nvtxbridge.report.model.inside import DeviceRegion, Pass
 from nvtxbridge.report.model.process import Allocations, CallPath, Counter, Key, Memory, Process, Since, Source
-from nvtxbridge.report.readers import losses, memory
+from nvtxbridge.report.readers import device_regions, losses, memory
 from nvtxbridge.report.readers.losses import Note
 from nvtxbridge.report.readers.recording import layout, wall_time
 from nvtxbridge.report.readers.recording.totals import Sum
@@ -101,6 +102,19 @@ def _memory(file: layout.File, tree: Tree) -> list[Memory]:
     return memory.spaces(entries)
 
 
+def _device_regions(file: layout.File) -> dict[int, DeviceRegion]:
+    return device_regions.by_id(
+        device_regions.Stored(found.id, found.parent, found.every, found.count, found.cycles, text)
+        for found, text in file.with_text(c.DEVICE_REGION_CHUNK, layout.DEVICE_REGION)
+    )
+
+
+def _passes(path: Path) -> list[Pass]:
+    with layout.opened(path) as file:
+        stored = layout.DEVICE_PASS.all_in(file.table(c.DEVICE_PASS_CHUNK, layout.DEVICE_PASS))
+        return device_regions.passes(_device_regions(file), stored)
+
+
 def _notes_on_ending(file: layout.File, still_open: list[Key]) -> Iterator[Note]:
     names = list(dict.fromkeys(key.name for key in still_open))
     uncounted = f"Ranges that were open are not counted: {', '.join(names[:3])}{', ...' * (len(names) > 3)}."
@@ -149,6 +163,9 @@ class Reader:
                 process.labels, process.frameworks = tree.labels, tree.frameworks
             still_open = list(itertools.compress(tree.keys, layout.NODE.column(nodes, "open_since")))
             losses.add_to(process, _notes(file, tree, still_open))
+            device_regions.add_to(process, _device_regions(file), self._since)
+            if process.device_regions and not self._since:
+                source.passes = functools.partial(_passes, path.absolute())
             wall_time.measure(file, tree, nodes, process)
             # The tree cannot tell what ran inside a start/end range, or when all threads were outside their ranges.
             lacks_times = source.elapsed and source.elapsed.unmarked_ns is None and not still_open

@@ -1,4 +1,4 @@
-/* A hash map from a non-zero key to a record in the file. One thread owns each map. */
+/* A hash map from a non-zero key to a record. It takes no lock. */
 #ifndef NB_MAP_H
 #define NB_MAP_H
 #include "base/base.h"

@@ -1,0 +1,39 @@
+"""Programs with device regions, and what reports say of them."""
+
+import json
+import os
+
+from nvtxbridge import _environment
+from support import cli, need_path, need_program, run
+
+ON = "-DNVTXBRIDGE_DEVICE=1"
+INCLUDE = f"-I{_environment.include_folder()}"
+
+
+def cuda_program(name):
+    return need_path("NVTXBRIDGE_TEST_CUDA") / "bin" / name
+
+
+def built_for_this_gpu(source, *flags):
+    program = f"./{source.stem}{len(os.listdir())}"
+    run(need_program("nvcc"), "-arch=native", INCLUDE, *flags, source, "-o", program)
+    return program
+
+
+def nvcc(*arguments):
+    return run(cuda_program("nvcc"), "-arch=sm_90", "-Werror=all-warnings", INCLUDE, *arguments)
+
+
+def regions(report, field="count"):
+    """{"kernel > outer > inner": the field}"""
+    return {" > ".join((entry.kernel.name, *entry.path)): getattr(entry, field) for entry in report.device_regions}
+
+
+def passes_and_spans(path):
+    events = json.loads(cli("report", path, "--format", "trace").stdout)["traceEvents"]
+    spans = [event for event in events if event["ph"] == "X"]
+    return [e for e in spans if e["cat"] == "device region"], [e for e in spans if e["cat"] != "device region"]
+
+
+def is_within(inner, outer):
+    return outer["ts"] - 1e-6 <= inner["ts"] and inner["ts"] + inner["dur"] <= outer["ts"] + outer["dur"] + 1e-6
