@@ -1,5 +1,6 @@
 import pytest
 
+from support.browser import browser  # noqa: F401
 from support.native import Host, kernel, scripted_clock
 
 MARKUP = "</script><img src=x onerror=alert(1)>[red]&amp;@STYLE@"

@@ -24,6 +24,7 @@ def add_parser(verbs: common.Verbs) -> None:
     add("--by", choices=SPLITS, default="name", help="one row per name, or per name and line, rank, process or thread")
     selection.add_options(parser)
     add("--full-names", action="store_const", const=True, help="show whole C++ names")
+    add("--no-source", dest="source", action="store_const", const=False, help="leave source text out of the page")
     add("--merge", metavar="FILE", help="with --format trace: lay this Chrome-format trace into the timeline")
     add("--at", metavar="KERNEL", help="with --merge: at this kernel's first launch")
     add("--merge-unit", metavar="UNIT", help="with --merge: ns, us, ms or s, if that trace's times are not in us")
@@ -35,9 +36,9 @@ def run(options: argparse.Namespace) -> int:
     given = {name: value for name in sorted(every_option) if (value := getattr(options, name)) is not None}
     for name in given:
         if name not in FORMATS[chosen]:
-            flag = {"kinds": "kind"}.get(name, name).replace("_", "-")
+            flag = {"kinds": "kind", "source": "no-source"}.get(name, name).replace("_", "-")
             raise Error(f"--{flag} does not apply to --format {chosen}")
-    if options.by != "name" and chosen in ("tree", "trace"):
+    if options.by != "name" and chosen in ("tree", "html", "trace"):
         raise Error(f"--by does not apply to --format {chosen}")
     if options.output and inputs.is_profile(options.output):
         raise Error(f"{options.output} is a profile, and is not overwritten; choose another -o")

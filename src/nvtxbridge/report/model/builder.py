@@ -51,6 +51,7 @@ class Builder:
             self._device_regions = inside.summed([*self._device_regions, *process.device_regions], lambda key: key)
         self._names.labels.update(process.labels)
         self._names.frameworks.update(process.frameworks)
+        self._names.domains.update(process.domains)
         for key, metrics in process.weighted_metrics.items():
             self._names.add_metrics(key, metrics)
         for name, new in process.counters.items():

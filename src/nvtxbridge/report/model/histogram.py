@@ -50,14 +50,19 @@ class Histogram:
         result._counts = dict(sums)
         return result
 
-    def percentile(self, percent: int) -> float | None:
-        """The least duration, in ns, that this part of the calls does not exceed."""
+    def buckets(self) -> list[tuple[float, int]]:
+        """Each one's middle in ns, and its count. The shortest come first."""
         buckets = [
             (middle_of(bucket) * ns_per_tick, count)
             for ns_per_tick, counts in self._counts.items()
             for bucket, count in counts.items()
         ]
         buckets.sort()
+        return buckets
+
+    def percentile(self, percent: int) -> float | None:
+        """The least duration, in ns, that this part of the calls does not exceed."""
+        buckets = self.buckets()
         left = percent * sum([count for _, count in buckets])
         for ns, count in buckets:
             left -= 100 * count

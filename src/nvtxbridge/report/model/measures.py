@@ -88,38 +88,47 @@ class Totals:
     )
     gpu_count: int | None = stored(sum, "count", title="GPU runs", columns="gpu:2:runs?", inclusive=True)
     """How often it ran on the GPU: the calls that launched work, and the replays of a graph that captured one."""
-    gpu_ns: int | None = stored(sum, "ns", title="GPU", columns="gpu:3:gpu ncu:2:gpu", sort="gpu", inclusive=True)
+    gpu_ns: int | None = stored(
+        sum, "ns", title="GPU kernels", columns="gpu:3:gpu ncu:2:gpu", sort="gpu", inclusive=True
+    )
     """Kernels and graphs launched in the range, or in a range inside it."""
     gpu_mean_ns = derived(
-        lambda t: _mean(t.gpu_ns or None, t.gpu_count), "ns", title="GPU/call", columns="gpu:6:gpu/call? ncu:4:mean"
+        lambda t: _mean(t.gpu_ns or None, t.gpu_count),
+        "ns",
+        title="GPU kernel mean",
+        columns="gpu:6:gpu/call? ncu:4:mean",
     )
     gpu_copy_ns: int | None = stored(sum, "ns", title="GPU copies", columns="gpu:4:copies", inclusive=True)
     """As gpu_ns, for copies and fills."""
     gpu_self_ns: int | None = stored(sum, "ns")
     """Kernels and graphs for which this is the innermost range."""
     total_ns: int | None = stored(
-        sum, "ns", title="Host total", columns="plain:2:total host:2:total gpu:10:host", sort="total", always=True
+        sum, "ns", title="Host time", columns="plain:2:total host:2:total gpu:10:host", sort="total", always=True
     )
-    self_ns: int | None = stored(sum, "ns", title="Self", columns="plain:3:self host:4:self?", sort="self", always=True)
+    self_ns: int | None = stored(
+        sum, "ns", title="Host self", columns="plain:3:self host:4:self?", sort="self", always=True
+    )
     mean_ns = derived(
-        lambda t: _mean(t.total_ns, t.count), "ns", title="Mean", columns="plain:4:mean", sort="mean", always=True
+        lambda t: _mean(t.total_ns, t.count), "ns", title="Host mean", columns="plain:4:mean", sort="mean", always=True
     )
-    min_ns: int | None = stored(min, "ns", title="Min", columns="plain:5:min?", sort="min", always=True)
-    max_ns: int | None = stored(max, "ns", title="Max", columns="plain:6:max?", sort="max", always=True)
+    min_ns: int | None = stored(min, "ns", title="Host min", columns="plain:5:min?", sort="min", always=True)
+    max_ns: int | None = stored(max, "ns", title="Host max", columns="plain:6:max?", sort="max", always=True)
     bytes: int = stored(sum, "bytes", 0, title="Copied", always=True)
 
     first: tuple[int, int] | None = stored(min)
     """The earliest call: its start in ns since 1970, and its duration."""
     durations: Histogram | None = stored(Histogram.merged)
-    first_ns = derived(lambda t: t.first and t.first[1], "ns", title="First", columns="host:5:first?")
-    p50_ns = derived(lambda t: _percentile(t, 50), "ns", title="p50", columns="host:6:p50?")
-    p99_ns = derived(lambda t: _percentile(t, 99), "ns", title="p99", columns="host:7:p99?")
+    first_ns = derived(lambda t: t.first and t.first[1], "ns", title="Host first", columns="host:5:first?")
+    p50_ns = derived(lambda t: _percentile(t, 50), "ns", title="Host p50", columns="host:6:p50?")
+    p99_ns = derived(lambda t: _percentile(t, 99), "ns", title="Host p99", columns="host:7:p99?")
     gpu_first: tuple[int, int] | None = stored(min, inclusive=True)
     gpu_durations: Histogram | None = stored(Histogram.merged, inclusive=True)
     """Of each run's kernel time, as gpu_count counts runs."""
-    gpu_first_ns = derived(lambda t: t.gpu_first and t.gpu_first[1], "ns", title="GPU first", columns="gpu:7:first?")
-    gpu_p50_ns = derived(lambda t: _gpu_percentile(t, 50), "ns", title="GPU p50", columns="gpu:8:p50?")
-    gpu_p99_ns = derived(lambda t: _gpu_percentile(t, 99), "ns", title="GPU p99", columns="gpu:9:p99?")
+    gpu_first_ns = derived(
+        lambda t: t.gpu_first and t.gpu_first[1], "ns", title="GPU kernel first", columns="gpu:7:first?"
+    )
+    gpu_p50_ns = derived(lambda t: _gpu_percentile(t, 50), "ns", title="GPU kernel p50", columns="gpu:8:p50?")
+    gpu_p99_ns = derived(lambda t: _gpu_percentile(t, 99), "ns", title="GPU kernel p99", columns="gpu:9:p99?")
     stalls: Stalls | None = stored(Stalls.merged)
 
     def add(self, other: "Totals") -> None:
@@ -189,7 +198,9 @@ class Row(Totals):
     rank_min_ns = derived(_of_balance("min_ns"), "ns", columns="ranks:2:min?")
     rank_mean_ns = derived(_of_balance("mean_ns"), "ns", columns="ranks:3:mean")
     rank_max_ns = derived(_of_balance("max_ns"), "ns", columns="ranks:4:max")
-    rank_lost_ns = derived(_of_balance("lost_ns"), "ns", title="Lost", columns="ranks:5:lost", sort="imbalance")
+    rank_lost_ns = derived(
+        _of_balance("lost_ns"), "ns", title="Lost to imbalance", columns="ranks:5:lost", sort="imbalance"
+    )
     imbalance = derived(_of_balance("imbalance"), "share", title="Imbalance", columns="ranks:6:imbalance?")
     slowest_rank = derived(_of_balance("slowest_rank"), "rank", title="Slowest rank", columns="ranks:7:slowest")
 

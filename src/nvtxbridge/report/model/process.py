@@ -154,6 +154,7 @@ class Process:
     paths: list[CallPath] = field(default_factory=list)
     labels: dict[Key, bytes] = field(default_factory=dict)
     frameworks: dict[Key, str] = field(default_factory=dict)
+    domains: dict[Key, str] = field(default_factory=dict)
     # Percentages from Nsight Compute, each multiplied by its kernel's duration.
     weighted_metrics: dict[Key, dict[str, tuple[float, int]]] = field(default_factory=dict)
     counters: dict[str, Counter] = field(default_factory=dict)

@@ -41,6 +41,8 @@ class Names:
     weighted_metrics: dict[Key, dict[str, tuple[float, int]]] = field(default_factory=dict)
     folded: dict[Key, Key] = field(default_factory=dict)
     """The name under which each member of a numbered family is shown."""
+    domains: dict[Key, str] = field(default_factory=dict)
+    """The NVTX domain of each range that the bridge did not make."""
 
     def add_metrics(self, key: Key, metrics: dict[str, tuple[float, int]]) -> None:
         sums = self.weighted_metrics.setdefault(key, {})

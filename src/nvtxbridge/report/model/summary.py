@@ -19,8 +19,8 @@ _RECURSIVE = ": it runs inside itself, so its host total counts each level again
 
 
 class _Summary:
-    def __init__(self, report: Report) -> None:
-        self._report, self._paths = report, report.paths
+    def __init__(self, report: Report, split_unnamed: bool = True) -> None:
+        self._report, self._paths, self._split_kinds = report, report.paths, UNNAMED if split_unnamed else ()
         folded = report.names.folded
         self._keys = [folded.get(path.key, path.key) for path in report.paths]
         self._nested: set[int] = set()  # paths inside a range of their own row
@@ -34,7 +34,8 @@ class _Summary:
                 yield index
 
     def _part(self, path: MergedPath) -> Any:
-        return path.site if self._report.by == "line" else path.part
+        by = self._report.by
+        return None if by == "name" else path.site if by == "line" else path.part
 
     def _whole_ns(self, part: Any) -> int:
         """A row of one rank or process is a share of that one's wall time."""
@@ -55,7 +56,7 @@ class _Summary:
         groups: dict[tuple[Key, str | None, Any], list[int]] = {}
         for index, (path, key) in enumerate(zip(self._paths, self._keys, strict=True)):
             if path.totals.count or path.totals.device_ns or path.totals.gpu_count:
-                around = self._keys[path.parent] if key.kind in UNNAMED and path.parent >= 0 else OUTSIDE
+                around = self._keys[path.parent] if key.kind in self._split_kinds and path.parent >= 0 else OUTSIDE
                 groups.setdefault((key, None if around == OUTSIDE else around.name, self._part(path)), []).append(index)
         for (key, inside, part), members in groups.items():
             if len(members) > 1:
@@ -146,12 +147,19 @@ def _summarize(report: Report) -> Report:
     )
 
 
+def regrouped(report: Report, by: str) -> list[Row]:
+    """A row for each name, or each name and line, whatever range is around a kernel. Costliest first."""
+    if report.by == by and not (report.kernels or report.transfers):
+        return report.rows
+    return sorted(_Summary(dataclasses.replace(report, by=by), split_unnamed=False).rows(), key=by_cost)
+
+
 def renamed(report: Report, folded: dict[Key, Key]) -> Report:
     """The report with its rows made anew, and those of these keys merged under new ones."""
     if not folded:
         return _summarize(report)
     old = report.names
-    names = Names(old.labels, dict(old.frameworks), {}, old.folded | folded)
+    names = Names(old.labels, dict(old.frameworks), {}, old.folded | folded, old.domains)
     for key, family in folded.items():
         if key in old.frameworks:
             names.frameworks.setdefault(family, old.frameworks[key])

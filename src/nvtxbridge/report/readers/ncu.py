@@ -76,6 +76,7 @@ def _keys(launch: _Launch, names: dict[naming.Symbol, naming.Named], process: Pr
             keys[-1] = keys[-1]._replace(kind="kernel")
         for key, (text, _, domain) in zip(keys, launch.ranges, strict=True):
             process.frameworks.setdefault(key, domain)
+            process.domains.setdefault(key, domain or "default")
             if decode(text) != key.name:
                 process.labels[key] = text
     keys = keys or [OUTSIDE]

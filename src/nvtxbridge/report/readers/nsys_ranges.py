@@ -65,6 +65,7 @@ class ProcessRanges:
         else:
             key = Key(naming.shortened(style.text), {MARK: "mark", START_END: "section"}.get(style.type, "region"))
             self._result.frameworks.setdefault(key, self._domain_name(style.domain))
+            self._result.domains.setdefault(key, self._domain_name(style.domain) or "default")
             label = style.text
         if decode(label) != key.name:
             self._result.labels[key] = label

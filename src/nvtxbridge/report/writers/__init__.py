@@ -13,7 +13,7 @@ FORMATS = {  # each with the options that it takes
     "tree": ("filter", "kinds", "full_names"),
     "json": _SELECTION,
     "csv": _SELECTION,
-    "html": (),
+    "html": ("source",),
     "trace": ("merge", "at", "merge_unit"),
 }
 
@@ -22,13 +22,13 @@ def write(report: "Report", out: TextIO, format: str = "table", **options: Any) 
     """Write a report as table, tree, json, csv, html or trace.
 
     table, json and csv take `sort` and `top`; those and tree take `filter` and `kinds`, a set of kinds' names;
-    table and tree take `full_names`; trace takes `merge`, `at` and `merge_unit`. They mean what the command line's
-    flags mean.
+    table and tree take `full_names`; html takes `source`; trace takes `merge`, `at` and `merge_unit`. They mean what
+    the command line's flags mean.
     """
     if format not in FORMATS:
         raise ValueError(f"unknown format {format!r}; use one of {', '.join(FORMATS)}")
     if stray := [name for name in options if name not in FORMATS[format]]:
-        raise TypeError(f"the {format} format takes no {stray[0]!r}; it takes {', '.join(FORMATS[format]) or 'none'}")
+        raise TypeError(f"the {format} format takes no {stray[0]!r}; it takes {', '.join(FORMATS[format])}")
     importlib.import_module(f"{__name__}.{format}").write(report, out, **options)
 
 

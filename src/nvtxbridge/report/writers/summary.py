@@ -20,12 +20,17 @@ def place(site: Site) -> str:
     return f"{file}:{site.line}" if site.line else f"{site.function}()" if site.function else file
 
 
-def _host_line(report: Report) -> str:
-    times, whole = wall_time.breakdown(report), report.whole_ns
+def host_shares(report: Report) -> dict[str, int]:
+    """The host's time by what it was spent on, in the words of the first line."""
+    times = wall_time.breakdown(report)
     words = {"kernels": "launches" if report.has_gpu_times else "kernels"}
     shares = {words.get(activity, activity): ns for activity, ns in times.activities.items() if ns}
     shares |= {"between them inside regions" if shares else "regions": times.between_ns} if times.between_ns else {}
-    shares |= {_OUTSIDE: times.unmarked_ns} if times.unmarked_ns is not None else {}
+    return shares | ({_OUTSIDE: times.unmarked_ns} if times.unmarked_ns is not None else {})
+
+
+def _host_line(report: Report) -> str:
+    shares, whole = host_shares(report), report.whole_ns
     listed = ", ".join(
         f"{what} {percent(ns / whole)}" for what, ns in shares.items() if ns >= _LEAST_SHOWN * whole or what == _OUTSIDE
     )
@@ -35,7 +40,7 @@ def _host_line(report: Report) -> str:
     line += f"{', on the host' * report.has_gpu_times}: {listed}." if listed else "."
     if sum(shares.values()) > 1.005 * whole:
         line += " Threads overlap, so that is more than 100%."
-    if times.unmarked_ns is None:
+    if _OUTSIDE not in shares:
         line += " The time outside any range is unknown: ranges overlap, and the timeline is too long or not whole."
     return line
 
@@ -63,7 +68,7 @@ def found(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[st
         yield f"{finding.code}: {(shown or {}).get(finding.name, finding.name)}{where}. {finding.text}"
 
 
-def _ranks(report: Report) -> Iterator[str]:
+def on_ranks(report: Report) -> Iterator[str]:
     if not (balance := report.kernel_balance):
         return
     slowest, counts = balance.slowest_rank, ranks.kernel_counts(report.all_rows)
@@ -90,7 +95,7 @@ def _listed(labels: list[Allocations], figure: Callable[[Allocations], int], spe
     return ", ".join([*(f"{entry.label} {spell(figure(entry))}" for entry in chosen[:_MOST_LISTED]), *more])
 
 
-def _memory(memory: Memory) -> str:
+def on_memory(memory: Memory) -> str:
     rank = "" if memory.rank is None else f" on rank {memory.rank}"
     line = f"Memory in {memory.space} peaked at {size(memory.peak_bytes)}{rank}"
     holders = _listed(memory.labels, lambda entry: entry.at_peak_bytes, size)
@@ -102,16 +107,21 @@ def _memory(memory: Memory) -> str:
     return line
 
 
-def closing(report: Report) -> Iterator[str]:
+def on_coverage(report: Report) -> Iterator[str]:
     if report.named_share is not None:
         yield f"{percent(report.named_share)} of the GPU's time is inside a range."
-    yield from _ranks(report)
-    yield from map(_memory, report.memory)
+
+
+def on_counters(report: Report) -> Iterator[str]:
     for name, counter in report.counters.items():
         if not any(name == f"memory {space.space}" and counter.max <= space.peak_bytes for space in report.memory):
             peak = size(counter.max) if name.startswith("memory ") else f"{counter.max:g}"
             yield f"{name}: at most {peak} in {counter.samples} samples."
-    yield from report.notes
+
+
+def closing(report: Report) -> list[str]:
+    memory = map(on_memory, report.memory)
+    return [*on_coverage(report), *on_ranks(report), *memory, *on_counters(report), *report.notes]
 
 
 def on_dropped(parts: list[str]) -> Iterator[str]:

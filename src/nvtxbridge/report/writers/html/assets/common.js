@@ -1,0 +1,138 @@
+"use strict";
+const byId = (id) => document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+
+// Every name reaches the page through here, as text.
+function element(tag, parent, text = "", className = "") {
+  const made = document.createElement(tag);
+  made.textContent = text;
+  if (className) made.className = className;
+  parent?.append(made);
+  return made;
+}
+
+function button(parent, text, onClick, className) {
+  const made = element("button", parent, text, className);
+  made.addEventListener("click", onClick);
+  return made;
+}
+
+function scaled(value, units) {
+  let unit = 0;
+  for (; Math.abs(value) >= 999.5 && unit < units.length - 1; unit++) value /= 1000;
+  return `${unit && Math.abs(value) < 999.5 ? value.toPrecision(3) : Math.round(value)} ${units[unit]}`;
+}
+const duration = (ns) => (ns ? scaled(ns, ["ns", "\u00b5s", "ms", "s"]) : "0");
+const size = (bytes) => scaled(bytes, ["B", "kB", "MB", "GB", "TB"]);
+const percent = (share) => `${(100 * share).toFixed(1)}%`;
+const numeral = new Intl.NumberFormat("en").format;
+const counted = (count, noun, plural = `${noun}s`) => `${numeral(count)} ${count === 1 ? noun : plural}`;
+const largest = (values) => values.reduce((most, value) => Math.max(most, value), 0);
+const sum = (values) => values.reduce((total, value) => total + value, 0);
+const orBlank = (format) => (value) => (value == null ? "" : format(value));
+const spellings = {
+  ns: duration,
+  bytes: (bytes) => (bytes ? size(bytes) : ""),
+  count: numeral,
+  share: percent,
+  percent: (value) => percent(value / 100),
+};
+
+const figures = data.figures.map((figure) => ({ ...figure, format: orBlank(spellings[figure.unit] ?? String) }));
+const gpuTime = figures.find(({ field }) => field === "device_ns");
+const mainFigure = gpuTime ?? figures.find(({ field }) => field === "total_ns") ?? figures[0];
+const clockTitles = { gpu: "GPU time", host: "Host time" };
+const mainTitle = gpuTime ? clockTitles.gpu : clockTitles.host;
+
+const families = { section: "region", mark: "none", "gpu copy": "copy", function: "kernel" };
+for (const kind of data.kernel_kinds) families[kind] = "kernel";
+const colourOf = (family) => `var(--${family}, var(--none))`;
+
+const names = data.names.map(([name, shown, kind, where, ncu], place) => {
+  const details = data.details[place];
+  const family = families[kind] ?? kind;
+  const full = details?.full ?? name;
+  shown ??= name;
+  const searched = (full === name && shown === name ? name : `${name}\n${shown}\n${full}`).toLowerCase();
+  return { ...details, place, name, shown, full, kind, family, where, ncu, searched, matches: true, nodes: [], sites: [] };
+});
+
+const root = { depth: 0, children: [] };
+const nodes = [];
+{
+  const open = [root];
+  for (const [depth, place, count, host, gpu, kernels] of data.tree) {
+    const node = { entry: names[place], count, host, gpu, kernels, depth: depth + 1, parent: open[depth], children: [] };
+    for (const list of [node.parent.children, node.entry.nodes, nodes]) list.push(node);
+    open[depth + 1] = node;
+  }
+  for (const clock of ["host", "gpu", "kernels"]) root[clock] = sum(root.children.map((node) => node[clock]));
+}
+
+// The parts of the page tell each other of "filter", "choose", "zoom" and "line".
+const events = new EventTarget();
+const announce = (type, detail) => events.dispatchEvent(new CustomEvent(type, { detail }));
+const listen = (type, listener) => events.addEventListener(type, (event) => listener(event.detail));
+
+function nameButton(parent, entry, text = entry.shown) {
+  const made = button(parent, "", () => announce("choose", entry), "name");
+  for (const piece of text.split(/(?<=::|[<.])/)) made.append(piece, element("wbr"));
+  return made;
+}
+
+// Each row has a text or a function that fills its first cell, the share that its bar shows, and the other cells.
+function drawList(parent, headings, rows) {
+  const table = element("table", parent);
+  if (headings) {
+    const line = table.createTHead().insertRow();
+    headings.forEach((heading) => element("th", line, heading));
+  }
+  const body = table.createTBody();
+  for (const [first, share, ...cells] of rows) {
+    const line = body.insertRow();
+    const cell = line.insertCell();
+    if (typeof first === "function") first(cell);
+    else element("code", cell, first);
+    cell.style.setProperty("--share", percent(share || 0));
+    cells.forEach((text) => element("td", line, text));
+  }
+  return table;
+}
+
+// Makes a group of buttons one stop for Tab. `neighbour` gives the one to which a key moves.
+function moveByKeys(container, neighbour) {
+  container.addEventListener("focusin", ({ target }) => {
+    container.querySelector("[tabindex='0']")?.setAttribute("tabindex", "-1");
+    target.tabIndex = 0;
+  });
+  container.addEventListener("keydown", (event) => {
+    const next = event.altKey || event.metaKey ? null : neighbour(event.target, event.key);
+    if (next) {
+      event.preventDefault();
+      next.focus();
+    }
+  });
+}
+
+function moveByRows(container) {
+  const stops = () => [...container.querySelectorAll("button")];
+  moveByKeys(container, (from, key) => stops()[stops().indexOf(from) + { ArrowDown: 1, ArrowUp: -1 }[key]]);
+  return () => stops().forEach((stop, index) => (stop.tabIndex = index ? -1 : 0));
+}
+
+let isFiltered = false;
+{
+  for (const family of new Set(names.map((entry) => entry.family).sort())) {
+    element("option", byId("kind"), family === "none" ? "other" : family).value = family;
+  }
+  function filter() {
+    const wanted = byId("search").value.trim().toLowerCase();
+    const family = byId("kind").value;
+    isFiltered = Boolean(wanted || family);
+    for (const entry of names) entry.matches = (!family || entry.family === family) && entry.searched.includes(wanted);
+    announce("filter");
+  }
+  byId("search").addEventListener("input", filter);
+  byId("kind").addEventListener("change", filter);
+  addEventListener("pageshow", filter); // a browser may have restored both fields
+}

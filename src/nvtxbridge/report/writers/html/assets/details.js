@@ -1,0 +1,211 @@
+// The panel that shows everything about one name.
+const isPanelBeside = () => getComputedStyle(byId("details")).position === "sticky";
+{
+  const FIRST_ROWS = 8;
+  const panel = byId("details");
+  let opener = null;
+
+  function part(title) {
+    element("h3", panel, title);
+    return element("div", panel);
+  }
+
+  // Draws the first few of `items`, and more of them on demand.
+  function drawSome(parent, items, draw, count = FIRST_ROWS) {
+    parent.replaceChildren();
+    draw(items.slice(0, count));
+    if (items.length <= count) return;
+    const more = () => {
+      drawSome(parent, items, draw, 4 * count);
+      (parent.querySelector(".more") ?? panel).focus({ preventScroll: true });
+    };
+    button(parent, `Show more (${numeral(items.length - count)} left)`, more, "link more");
+  }
+
+  function drawCopyable(title, text) {
+    const line = part(title);
+    line.className = "heading";
+    const code = element("code", line, text);
+    const copy = button(line, "Copy", async () => {
+      getSelection().selectAllChildren(code);
+      try {
+        await navigator.clipboard.writeText(text);
+        copy.textContent = "Copied";
+      } catch {
+        copy.textContent = "Press Ctrl-C"; // as on a page that came over plain HTTP
+      }
+    });
+    copy.ariaLabel = `Copy: ${title}`;
+  }
+
+  function drawFigures({ place }) {
+    const list = element("dl", panel);
+    for (const { title, values, format } of figures) {
+      if (!format(values[place])) continue;
+      const pair = element("div", list);
+      element("dt", pair, title);
+      element("dd", pair, format(values[place]));
+    }
+  }
+
+  function drawSites({ sites }) {
+    const parent = part("Source lines");
+    drawSome(parent, sites, (some) => {
+      for (const site of some) {
+        const { file, line, within, count, ns } = site;
+        const heading = element("p", parent);
+        if (file.costs[line]) button(heading, `${file.name}:${line}`, () => announce("line", site), "link");
+        else element("code", heading, line ? `${file.name}:${line}` : file.name);
+        const facts = [within && `in ${within}`, counted(count, "call"), `${mainTitle} ${duration(ns)}`];
+        element("span", heading, ` ${facts.filter(Boolean).join(", ")}`, "muted");
+        const near = [line - 1, line, line + 1].filter((number) => line && number in file.text);
+        const indent = Math.min(...near.map((number) => file.text[number].search(/\S/)).filter((at) => at >= 0));
+        const table = element("table", element("div", parent, "", "scroll"), "", "listing");
+        for (const number of near) {
+          const row = element("tr", table, "", number === line ? "site" : "");
+          element("td", row, number, "number");
+          element("td", row, file.text[number].slice(indent), "code");
+        }
+      }
+    });
+  }
+
+  const clockOf = (some) => (some.some((node) => node.gpu) ? "gpu" : "host");
+
+  function drawNodes(title, all, drawFirst) {
+    const clock = clockOf(all);
+    const parent = part(title);
+    const sorted = [...all].sort((a, b) => b[clock] - a[clock]);
+    const cells = (node) => [(cell) => drawFirst(cell, node), node[clock] / sorted[0][clock], numeral(node.count), duration(node[clock])];
+    drawSome(parent, sorted, (some) => drawList(parent, ["", "Count", clockTitles[clock]], some.map(cells)));
+  }
+
+  function drawCaller(cell, node) {
+    const chain = [];
+    for (let above = node.parent; above.entry; above = above.parent) chain.unshift(above.entry.shown);
+    const text = chain.join(" \u203a ") || "(the top level)";
+    if (node.gpu || node.host) button(cell, text, () => announce("zoom", node), "name").title = "Show it in the flame graph";
+    else element("code", cell, text);
+  }
+
+  // What runs inside a deeper call of the same name is in that call's time already.
+  function innerRanges(entry) {
+    const sums = new Map();
+    const isNested = ({ parent }) => parent.entry && (parent.entry === entry || isNested(parent));
+    for (const child of entry.nodes.filter((node) => !isNested(node)).flatMap((node) => node.children)) {
+      const total = sums.get(child.entry) ?? { entry: child.entry, count: 0, host: 0, gpu: 0 };
+      for (const figure of ["count", "host", "gpu"]) total[figure] += child[figure];
+      sums.set(child.entry, total);
+    }
+    return [...sums.values()];
+  }
+
+  function drawKernelLines({ inside }) {
+    const parent = part("Lines inside the kernel");
+    const cells = ([where, text, instructions, stalls, reason]) => [
+      (cell) => {
+        element("code", cell, text);
+        element("p", cell, reason ? `${where}, mostly waits for ${reason}` : where, "muted");
+      },
+      stalls,
+      ...[instructions, stalls].map(orBlank(percent)),
+    ];
+    drawSome(parent, inside, (some) => drawList(parent, ["", "Instructions", "Stalls"], some.map(cells)));
+  }
+
+  function drawRegions({ regions }) {
+    const columns = [["Count", numeral], ["Cycles", numeral], ["Share", percent], ["Instructions", percent], ["Stalls", percent]]
+      .map(([title, format], index) => ({ title, format: orBlank(format), index }))
+      .filter(({ index }) => regions.some((region) => region[2 + index] !== null));
+    const rows = regions.map(([depth, name, ...values]) => [
+      "\u00a0\u00a0".repeat(depth) + name,
+      values[2] ?? values[3],
+      ...columns.map(({ format, index }) => format(values[index])),
+    ]);
+    drawList(part("Regions inside the kernel"), ["", ...columns.map(({ title }) => title)], rows);
+  }
+
+  function drawSpread(parent, clock, { steps, first, counts }) {
+    const edge = (index) => duration(2 ** ((first + index) / steps));
+    const ticks = [...counts.keys()].filter((index) => index % Math.ceil(counts.length / 4) === 0);
+    drawChart(parent, {
+      title: clock === "gpu" ? "Runs by their GPU kernels' time" : "Calls by their host time",
+      values: counts,
+      format: (count) => numeral(Math.round(count)),
+      describe: (index) => `${edge(index)} to ${edge(index + 1)}: ${counted(counts[index], clock === "gpu" ? "run" : "call")}`,
+      ticks: ticks.filter((index) => index < 0.85 * counts.length).map((index) => [index / counts.length, edge(index)]),
+      colour: clock === "gpu" ? "kernel" : "region",
+    });
+  }
+
+  function drawCourse(parent, clock, cells) {
+    const bins = Array.from({ length: data.over_time.bins }, () => [0, 0, 0]);
+    for (const [index, ...cell] of cells) bins[index] = cell;
+    drawOverTime(parent, {
+      title: clock === "gpu" ? "Mean GPU time of a kernel or copy" : "Mean host time of a call",
+      values: bins.map(([, mean]) => mean),
+      format: duration,
+      describe(index) {
+        const [count, mean, longest] = bins[index];
+        return count === 1 ? `one, of ${duration(mean)}` : `${numeral(count)}, mean ${duration(mean)}, longest ${duration(longest)}`;
+      },
+      colour: clock === "gpu" ? "kernel" : "region",
+    });
+  }
+
+  function drawCharts(title, byClock, draw) {
+    const clocks = Object.keys(clockTitles).filter(byClock);
+    const parent = clocks.length && part(title);
+    clocks.forEach((clock) => draw(parent, clock, byClock(clock)));
+  }
+
+  function draw(entry) {
+    panel.replaceChildren();
+    const heading = element("div", panel, "", "heading");
+    element("h2", heading, entry.shown);
+    button(heading, "Close", close);
+    element("p", panel, entry.kind === entry.family || entry.family === "none" ? entry.kind : `${entry.family} (${entry.kind})`, "muted");
+    for (const { place, code, text } of data.findings) if (place === entry.place) element("p", panel, `${code}: ${text}`);
+    drawFigures(entry);
+    if (entry.sites.length) drawSites(entry);
+    if (entry.inside) drawKernelLines(entry);
+    if (entry.regions) drawRegions(entry);
+    if (entry.nodes.length) drawNodes("Callers", entry.nodes, drawCaller);
+    const inner = innerRanges(entry);
+    if (inner.length) drawNodes("Inside it", inner, (cell, node) => nameButton(cell, node.entry));
+    drawCharts("Distribution", (clock) => entry.spread?.[clock], drawSpread);
+    const course = (clock) => data.over_time.durations[clock][entry.place];
+    drawCharts("Over the run", (clock) => sum(course(clock)?.map(([, count]) => count) ?? []) > 1 && course(clock), drawCourse);
+    if (entry.place >= data.charted) element("p", panel, `Only the ${numeral(data.charted)} costliest names have charts.`, "muted");
+    if (entry.ranks) drawRanks(part("Ranks"), entry.ranks);
+    drawCopyable("Full name", entry.full);
+    if (entry.ncu) drawCopyable("Study it with Nsight Compute", `nvtxbridge ncu ${entry.ncu} -- PROGRAM`);
+    if (entry.ncu) element("p", panel, "Put your program and its arguments in place of PROGRAM.", "muted");
+  }
+
+  function close() {
+    const hadFocus = panel.contains(document.activeElement);
+    announce("choose", null);
+    if (hadFocus) (opener?.isConnected ? opener : byId("search")).focus({ preventScroll: true });
+  }
+
+  listen("choose", (entry) => {
+    const from = document.activeElement;
+    if (!panel.contains(from)) opener = from;
+    panel.hidden = !entry;
+    document.body.classList.toggle("has-details", Boolean(entry));
+    if (!entry) return;
+    draw(entry);
+    panel.scrollTop = 0;
+    // The flame graph keeps the focus, to go on zooming.
+    if (from !== document.body && !byId("flame").contains(from)) panel.focus({ preventScroll: true });
+  });
+  panel.addEventListener("keydown", (event) => {
+    if (event.key !== "Escape") return;
+    event.preventDefault();
+    if (isPanelBeside() && opener?.isConnected && opener !== document.body) opener.focus();
+    else close();
+  });
+  const first = data.costliest.find(({ place }) => place !== null);
+  if (names.length && isPanelBeside()) announce("choose", names[first?.place ?? 0]);
+}

@@ -1,0 +1,159 @@
+{
+  const ROW_HEIGHT = 24;
+  const NARROWEST = 8; // in pixels; narrower boxes are gathered in one
+  const GROUPS = 10;
+  const flame = byId("flame");
+  const clock = () => byId("clock").value;
+  for (const [value, title] of Object.entries(clockTitles)) {
+    if (root[value]) element("option", byId("clock"), title).value = value;
+  }
+  for (const family of new Set(names.map((entry) => entry.family))) {
+    if (family !== "none") element("span", byId("legend"), family).style.background = colourOf(family);
+  }
+  byId("flame-section").hidden = !root.host && !root.gpu;
+
+  let zoomed = root;
+  let chosen = null;
+  let boxes = [];
+  const visited = [root];
+
+  // A group stands in its members' row, and they take its place once it is zoomed.
+  function group(members, parent) {
+    if (members.length === 1) return members[0];
+    const made = { members, parent, depth: members[0].depth, children: [] };
+    for (const figure of ["host", "gpu", "kernels"]) made[figure] = sum(members.map((node) => node[figure]));
+    return made;
+  }
+
+  function shownBelow(node, pixels) {
+    const key = clock();
+    const all = (node.members ?? node.children).filter((child) => child[key] > 0).sort((a, b) => b[key] - a[key]);
+    const shown = all.filter((child) => pixels * child[key] >= NARROWEST * node[key]);
+    // Zooming into one group of all would show nothing new.
+    const least = node.members && !shown.length ? node[key] / GROUPS : Infinity;
+    let [members, total] = [[], 0];
+    for (const child of all.slice(shown.length)) {
+      members.push(child);
+      total += child[key];
+      if (total >= least || child === all.at(-1)) {
+        shown.push(group(members, node));
+        [members, total] = [[], 0];
+      }
+    }
+    return shown;
+  }
+
+  function layOut(node, left, width, row, pixels) {
+    const box = { node, left, width, row, below: [] };
+    boxes.push(box);
+    if ((node.members && node !== zoomed) || width * pixels < NARROWEST) return box;
+    for (const child of shownBelow(node, width * pixels)) {
+      const share = (width * child[clock()]) / node[clock()];
+      box.below.push(Object.assign(layOut(child, left, share, row + 1, pixels), { above: box }));
+      left += share;
+    }
+    return box;
+  }
+
+  const matchesIn = (node) => (node.members ? sum(node.members.map(matchesIn)) : node.matches);
+  const titleOf = (node) => (node.members ? `${numeral(node.members.length)} others` : (node.entry?.shown ?? "all"));
+
+  function describe(node) {
+    const ns = node[clock()];
+    const parts = [`${clockTitles[clock()]} ${duration(ns)}`, `${percent(ns / root[clock()])} of this graph`];
+    if (clock() === "gpu" && node.kernels < ns) {
+      parts.push(`GPU kernels ${duration(node.kernels)}`, `GPU copies ${duration(ns - node.kernels)}`);
+    }
+    if (node.count) parts.push(counted(node.count, "call"));
+    if (isFiltered && node.members) parts.push(counted(matchesIn(node), "match", "matches"));
+    return `${node.entry?.name ?? titleOf(node)}: ${parts.join(", ")}`;
+  }
+
+  function drawBox(box, label) {
+    const { node, left, width, row, below, isAbove } = box;
+    const made = button(flame, label, () => {
+      zoomTo(node, true);
+      if (node.entry) announce("choose", node.entry);
+    });
+    Object.assign(made, { box, tabIndex: node === zoomed ? 0 : -1, ariaLabel: titleOf(node) });
+    Object.assign(made.style, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${row * ROW_HEIGHT}px` });
+    made.style.setProperty("--colour", colourOf(node.entry?.family ?? "none"));
+    made.onfocus = made.onmouseenter = () => (byId("hint").textContent = describe(node));
+    made.classList.toggle("chosen", node.entry === chosen);
+    box.button = made;
+    if (!isFiltered) return;
+    const isFound = Boolean(node.entry?.matches);
+    const isHiding = !isAbove && matchesIn(node) > isFound + sum(below.map((child) => matchesIn(child.node)));
+    made.classList.toggle("found", isFound);
+    made.classList.toggle("holds", isHiding && !isFound);
+    made.classList.toggle("faded", !isAbove && !matchesIn(node));
+  }
+
+  function draw() {
+    if (!clock()) return;
+    const hadFocus = flame.contains(document.activeElement);
+    const pixels = flame.clientWidth;
+    const probe = element("span", flame, "0".repeat(100));
+    const characterWidth = probe.offsetWidth / 100;
+    const above = [];
+    for (let node = zoomed.parent; node; node = node.parent) above.unshift(node);
+    boxes = above.map((node, row) => ({ node, left: 0, width: 1, row, isAbove: true }));
+    const top = layOut(zoomed, 0, 1, above.length, pixels);
+    above.forEach((_, row) => Object.assign(boxes[row], { below: [boxes[row + 1]] }).below[0].above = boxes[row]);
+    const fitted = labelsAmong(boxes.map(({ node }) => titleOf(node)));
+    flame.replaceChildren();
+    for (const box of boxes) {
+      const room = Math.floor((box.width * pixels - 6) / characterWidth);
+      const title = titleOf(box.node);
+      drawBox(box, box.node.members && title.length > room ? "others".repeat(room >= 6) : fitted(title, room));
+    }
+    flame.style.height = `${(largest(boxes.map(({ row }) => row)) + 1) * ROW_HEIGHT}px`;
+    byId("reset").disabled = zoomed === root;
+    if (hadFocus) top.button.focus({ preventScroll: true });
+  }
+
+  function zoomTo(node, takesFocus) {
+    if (node !== zoomed) history.pushState(visited.push(node) - 1, "");
+    zoomed = node;
+    draw();
+    if (takesFocus) boxes.find((box) => box.node === node).button.focus({ preventScroll: true });
+  }
+
+  // A node may have no time on the present clock.
+  function reach(node) {
+    if (!node[clock()]) byId("clock").value = node.gpu ? "gpu" : "host";
+    return node[clock()] ? node : root;
+  }
+
+  moveByKeys(flame, ({ box }, key) => {
+    const row = boxes.filter((other) => other.row === box.row);
+    const [before, after] = [-1, 1].map((step) => row[row.indexOf(box) + step]);
+    return { ArrowUp: box.above, ArrowDown: box.below[0], ArrowLeft: before, ArrowRight: after }[key]?.button;
+  });
+  addEventListener("keydown", ({ key, target, defaultPrevented }) => {
+    if (key === "Escape" && !defaultPrevented && zoomed.parent && !target.matches("input, select")) zoomTo(zoomed.parent);
+  });
+  addEventListener("popstate", ({ state }) => {
+    zoomed = reach(visited[state] ?? root);
+    draw();
+  });
+  byId("reset").addEventListener("click", () => zoomTo(root, true));
+  byId("clock").addEventListener("change", () => zoomTo(zoomed[clock()] && !zoomed.members ? zoomed : root));
+  listen("zoom", (node) => {
+    zoomTo(reach(node), true);
+    byId("flame-section").scrollIntoView();
+  });
+  listen("choose", (entry) => {
+    chosen = entry;
+    boxes.forEach((box) => box.button.classList.toggle("chosen", box.node.entry === chosen));
+  });
+  listen("filter", () => {
+    for (const node of [root, ...nodes]) node.matches = Number(node.entry?.matches ?? 0);
+    for (let index = nodes.length - 1; index >= 0; index--) nodes[index].parent.matches += nodes[index].matches;
+    draw();
+  });
+  let drawnWidth = 0;
+  new ResizeObserver(() => {
+    if (drawnWidth !== (drawnWidth = flame.clientWidth)) requestAnimationFrame(draw);
+  }).observe(flame);
+}

@@ -1,0 +1,42 @@
+"""The options with which `nvtxbridge ncu` studies one name, quoted for a shell."""
+
+import re
+import shlex
+from collections.abc import Iterator
+
+from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge.report.model.inside import BY_FUNCTION
+from nvtxbridge.report.model.keys import SYMBOL
+from nvtxbridge.report.model.report import Report, Row
+
+_LAUNCHES_OF_A_REGION = 20
+
+
+def _option(name: str, value: str) -> str:
+    if not value.isprintable():  # a terminal would act on it when it is pasted
+        escaped = "".join(f"\\x{byte:02x}" for byte in value.encode(errors="backslashreplace"))
+        return f"--{name}=$'{escaped}'"
+    return f"--{name}{'=' if value.startswith('-') else ' '}{shlex.quote(value)}"
+
+
+def _by_symbol(name: str) -> str:
+    """No range names it, so ncu must find it by a word of its own symbol."""
+    words = [word for word in re.findall(r"[A-Za-z_]\w*", re.split(r"[<(~]", name)[0]) if word != "lambda"]
+    is_known = words and not name.startswith("lambda at ")
+    return f"--kernel-name-base demangled --kernel-name regex:{words[-1]} --count 1 --inside" if is_known else ""
+
+
+def ncu_options(report: Report, rows: list[Row]) -> Iterator[str]:
+    """Empty for a name that ncu cannot choose."""
+    members = {family: member for member, family in reversed(report.names.folded.items())}
+    for row in rows:
+        key = members.get(row.key, row.key)
+        domain = f"{_option('domain', report.names.domains[key])} " if key in report.names.domains else ""
+        if row.kind in (SYMBOL, BY_FUNCTION):
+            yield _by_symbol(row.name)
+        elif row.kind in KERNEL_KINDS:
+            yield f"{domain}{_option('kernel', key.name)} --count 1 --inside"
+        elif row.kind == "region":
+            yield f"{domain}{_option('region', key.name)} --count {_LAUNCHES_OF_A_REGION}"
+        else:
+            yield ""

@@ -1,0 +1,167 @@
+"""The page's data. Its parts refer to a name by its place in `names`."""
+
+import collections
+import math
+import operator
+import os
+from typing import Any
+
+from nvtxbridge import _display
+from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge._messages import printable
+from nvtxbridge.report.analysis import findings, housekeeping
+from nvtxbridge.report.model.histogram import Histogram
+from nvtxbridge.report.model.keys import SYMBOL, Key
+from nvtxbridge.report.model.measures import MEASURES, Row
+from nvtxbridge.report.model.process import Memory
+from nvtxbridge.report.model.report import Report
+from nvtxbridge.report.model.summary import by_cost, regrouped
+from nvtxbridge.report.writers import columns, summary
+from nvtxbridge.report.writers.html import commands, over_time, source_text
+
+_FIRST, _CLOCKS = ("count", "share"), {"GPU": 1, "Host": 2}
+_COSTLIEST = 8
+_MOST_CHARTED = 2000
+_MOST_BARS = 32
+_MOST_HOLDERS = 10
+
+
+def _title(report: Report) -> str:
+    programs = ", ".join(sorted({source.program or os.path.basename(source.file) for source in report.sources})[:3])
+    outermost = [path.site.file for path in report.paths if path.site and path.site.function == "<module>"]
+    return f"{programs} {os.path.basename(outermost[0])}" if outermost and programs.startswith("python") else programs
+
+
+def _rows(report: Report) -> list[Row]:
+    """One for each name. Those that are only in the tree, or only hold device regions, have no figures."""
+    rows = {row.key: row for row in regrouped(report, "name")}
+    others = [*(node.key for _, node in report.walk()), *(region.kernel for region in report.device_regions)]
+    return [*rows.values(), *(Row(name=key.name, kind=key.kind) for key in dict.fromkeys(others) if key not in rows)]
+
+
+def _figures(report: Report, rows: list[Row]) -> list[dict[str, Any]]:
+    declared = [(field, measure.title, measure.unit) for field, measure in MEASURES.items() if measure.title]
+    found = []
+    for field, title, unit in [("device_ns", "GPU time", "ns")] * report.has_gpu_times + declared:
+        values = list(map(operator.attrgetter(field), rows))
+        if any(values) or field in ("count", "device_ns") or (unit == "rank" and 0 in values):
+            found.append({"field": field, "title": title, "unit": unit, "values": values})
+    return sorted(
+        found, key=lambda figure: _CLOCKS.get(figure["title"].split()[0], 0 if figure["field"] in _FIRST else 3)
+    )
+
+
+def _distribution(durations: Histogram | None) -> dict[str, Any] | None:
+    """Bar number n begins at 2 ** (n / steps) ns."""
+    buckets = [(math.log2(max(ns, 1)), count) for ns, count in (durations.buckets() if durations else ()) if count]
+    if sum(count for _, count in buckets) < 2:
+        return None
+    steps = 8.0
+    while (buckets[-1][0] - buckets[0][0]) * steps >= _MOST_BARS - 1:
+        steps /= 2
+    bars: dict[int, int] = collections.Counter()
+    for power, count in buckets:
+        bars[math.floor(power * steps)] += count
+    return {"steps": steps, "first": min(bars), "counts": [bars[bar] for bar in range(min(bars), max(bars) + 1)]}
+
+
+def _costliest(rows: list[Row], places: dict[Key, int]) -> list[dict[str, Any]]:
+    """Kokkos' housekeeping comes last, as one row that has no place among the names."""
+    kernels = housekeeping.grouped([row for row in rows if row.kind in (*KERNEL_KINDS, SYMBOL) and row.cost_ns])
+    chosen = sorted(sorted(kernels, key=by_cost)[:_COSTLIEST], key=lambda row: row.key not in places)
+    return [{"place": places.get(row.key), "name": row.name, "ns": row.cost_ns, "share": row.share} for row in chosen]
+
+
+def _findings(report: Report, rows: list[Row]) -> list[dict[str, Any]]:
+    places = {row.name: place for place, row in reversed(list(enumerate(rows)))}
+    return [
+        finding._asdict()
+        | {"place": places.get(finding.name), "name": printable(finding.name), "text": printable(finding.text)}
+        for finding in findings.find(report)
+    ]
+
+
+def _memory(memory: Memory) -> dict[str, Any]:
+    holders = [entry for entry in memory.labels if entry.at_peak_bytes][:_MOST_HOLDERS]
+    return {
+        "text": printable(summary.on_memory(memory)),
+        "peak": memory.peak_bytes,
+        "holders": [
+            [printable(entry.label), entry.at_peak_bytes, entry.site and printable(summary.place(entry.site))]
+            for entry in holders
+        ],
+    }
+
+
+def _tree(report: Report, places: dict[Key, int]) -> list[list[int]]:
+    """Depth first."""
+    return [
+        [depth, places[node.key], node.count or node.gpu_count or 0, node.extent_ns, node.device_ns, node.gpu_ns or 0]
+        for depth, node in report.walk()
+    ]
+
+
+def _details(report: Report, rows: list[Row], places: dict[Key, int], with_source: bool) -> dict[int, dict[str, Any]]:
+    """What only some names have."""
+    details: dict[int, dict[str, Any]] = collections.defaultdict(dict)
+    for place, row in enumerate(rows):
+        if (full_name := row.full_name) != row.name:
+            details[place]["full"] = printable(full_name)
+        if row.balance and row.rank_max_ns:
+            details[place]["ranks"] = {"clock": row.balance.clock, "values": list(row.balance.by_rank.values())}
+        if place < _MOST_CHARTED:
+            spreads = {"host": _distribution(row.durations), "gpu": _distribution(row.gpu_durations)}
+            details[place]["spread"] = {clock: spread for clock, spread in spreads.items() if spread}
+    for region in report.device_regions:
+        figures = (region.count, region.cycles, region.share, region.instruction_share, region.stall_share)
+        entry = [len(region.path) - 1, printable(region.name), *figures]
+        details[places[region.kernel]].setdefault("regions", []).append(entry)
+    for line in report.kernel_lines:
+        where = printable(summary.place(line.site)) if line.site.file else "(no line)"
+        entry = [where, printable(line.text) * with_source, line.instruction_share, line.stall_share, line.stall_reason]
+        details[places[line.kernel]].setdefault("inside", []).append(entry)
+    return details
+
+
+def of(report: Report, with_source: bool) -> dict[str, Any]:
+    rows = _rows(report)
+    places = {row.key: place for place, row in enumerate(rows)}
+    shown, dropped = _display.shown(row.name for row in rows)
+    notes = [*summary.on_coverage(report), *report.notes, *report.instruction_counters.notes]
+    balance = report.kernel_balance
+    return {
+        "title": printable(_title(report)),
+        "processes": len(report.sources),
+        "opening": list(map(printable, summary.opening(report, shown))),
+        "shares": summary.host_shares(report) if report.wall_ns and report.whole_ns else {},
+        "losses": list(map(printable, report.losses)),
+        "notes": [printable(note) for note in (*notes, *summary.on_dropped(dropped)) if note not in report.losses],
+        "findings": _findings(report, rows),
+        "costliest": _costliest(rows, places),
+        "kernel_kinds": [*KERNEL_KINDS, SYMBOL],
+        "names": [
+            [
+                printable(row.name),
+                printable(shown[row.name]) if shown[row.name] != row.name else None,
+                row.kind,
+                printable(columns.remark(row)),
+                options,
+            ]
+            for row, options in zip(rows, commands.ncu_options(report, rows), strict=True)
+        ],
+        "figures": _figures(report, rows),
+        "details": _details(report, rows, places, with_source),
+        "charted": _MOST_CHARTED,
+        "tree": _tree(report, places),
+        "source": source_text.of(report, rows, places, with_source),
+        "ranks": report.ranks,
+        "balance": balance
+        and {
+            "text": printable(" ".join(summary.on_ranks(report))),
+            "clock": balance.clock,
+            "values": list(balance.by_rank.values()),
+        },
+        "memory": list(map(_memory, report.memory)),
+        "counters": list(map(printable, summary.on_counters(report))),
+        "over_time": over_time.of(report, dict(list(places.items())[:_MOST_CHARTED])),
+    }

@@ -1,0 +1,163 @@
+"""Durations, copies and counters over the run. Time 0 is the begin of the first range, and work may come before it."""
+
+import collections
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nvtxbridge._messages import printable
+from nvtxbridge.report.model.keys import SYMBOL, TRANSFER, Key
+from nvtxbridge.report.model.report import Report
+from nvtxbridge.report.model.timeline import DeviceWork, Integers, Ranges, Samples
+
+_MOST_BINS = 64
+_MOST_PENDING = 1 << 18
+_FURTHEST_NS = 1 << 60
+Reals = NDArray[np.float64]
+
+
+class _Cells(NamedTuple):
+    """Each stands for the values of one series in one bin."""
+
+    series: Integers
+    time: Integers  # of the last value
+    last: Reals
+    number: Reals
+    total: Reals
+    peak: Reals
+
+
+class _Bins:
+    """Many series in the same few bins, whose width doubles as the times spread. Memory does not grow with events."""
+
+    def __init__(self) -> None:
+        self.series: dict[Hashable, int] = {}
+        self._shift, self._earliest, self._latest = 0, 0, 0
+        self._parts: list[_Cells] = []
+        self._pending = 0
+
+    @property
+    def width(self) -> int:
+        return 1 << self._shift
+
+    @property
+    def numbers(self) -> range:
+        return range(self._earliest >> self._shift, (self._latest >> self._shift) + 1)
+
+    def add(self, names: Sequence[Hashable], which: Integers, time: Integers, value: NDArray[Any]) -> None:
+        """`which` gives each value's series, as an index into `names`. A name of None drops its values."""
+        known = [-1 if name is None else self.series.setdefault(name, len(self.series)) for name in names]
+        series = np.array(known, np.int64)[which]
+        kept = series >= 0
+        if not kept.any():
+            return
+        time, real = np.clip(time[kept], -_FURTHEST_NS, _FURTHEST_NS), value[kept].astype(np.float64)
+        self._earliest, self._latest = min(self._earliest, int(time.min())), max(self._latest, int(time.max()))
+        while len(self.numbers) > _MOST_BINS:
+            self._shift += 1
+        self._parts.append(_Cells(series[kept], time, real, np.ones(len(real)), real, real))
+        self._pending += len(real)
+        if self._pending > _MOST_PENDING:
+            self._merge()
+
+    def _merge(self) -> None:
+        old = _Cells._make(map(np.concatenate, zip(*self._parts, strict=True)))
+        places, cell = np.unique(
+            old.series * _MOST_BINS + (old.time >> self._shift) - self.numbers[0], return_inverse=True
+        )
+        time, last, peak = np.full(len(places), -_FURTHEST_NS), np.zeros(len(places)), np.full(len(places), -np.inf)
+        np.maximum.at(time, cell, old.time)
+        np.maximum.at(peak, cell, old.peak)
+        is_last = old.time == time[cell]
+        last[cell[is_last]] = old.last[is_last]
+        sums = (np.bincount(cell, values).astype(np.float64) for values in (old.number, old.total))
+        self._parts, self._pending = [_Cells(places // _MOST_BINS, time, last, next(sums), next(sums), peak)], 0
+
+    def cells(self) -> Iterator[tuple[Any, int, float, float, float, float]]:
+        """Each one's series, bin (from 0), last value, number, total and peak. A series' bins come in order."""
+        if self._parts:
+            self._merge()
+            names, first = list(self.series), self.numbers[0]
+            for series, time, *figures in zip(*(column.tolist() for column in self._parts[0]), strict=True):
+                yield names[series], (time >> self._shift) - first, *figures
+
+
+class _Collector:
+    def __init__(self, places: Mapping[Key, int], folded: Mapping[Key, Key]) -> None:
+        self.bins, self._places, self._folded = _Bins(), places, folded
+
+    def _add_durations(
+        self, clock: str, keys: Mapping[int, Key], which: Integers, start: Integers, ns: Integers
+    ) -> None:
+        present, index = np.unique(which, return_inverse=True)
+        named = (keys.get(number) for number in present.tolist())
+        places = (key and self._places.get(self._folded.get(key, key)) for key in named)
+        self.bins.add([None if place is None else (clock, place) for place in places], index, start, ns)
+
+    def _add_alike(self, name: Hashable, time: Integers, value: NDArray[Any]) -> None:
+        self.bins.add([name], np.zeros(len(time), np.int64), time, value)
+
+    def add(self, batch: Ranges | DeviceWork | Samples, process: int, shift: int) -> None:
+        if isinstance(batch, Samples):
+            self._add_alike(("counter", batch.name, process), batch.time + shift, batch.value)
+            return
+        start = batch.start + shift
+        keys = {number: batch.keys[number] for number in np.unique(batch.key).tolist()}
+        if isinstance(batch, Ranges):
+            self._add_durations("host", keys, batch.key, start, batch.duration)
+            self._add_alike(("copies", "Kokkos deep copies"), start[batch.bytes > 0], batch.bytes[batch.bytes > 0])
+            return
+        # What a region launches directly is only a part of its work, and has a name of its own.
+        launchers = {number: key for number, key in keys.items() if key.kind not in ("region", "section", "none")}
+        self._add_durations("gpu", launchers, batch.key, start, batch.duration)
+        kind, unnamed = SYMBOL if batch.category == "kernel" else TRANSFER, ~np.isin(batch.key, list(launchers))
+        symbols = {number: Key(name, kind) for number, name in batch.names.items()}
+        self._add_durations("gpu", symbols, batch.symbol[unnamed], start[unnamed], batch.duration[unnamed])
+        for symbol in np.unique(batch.symbol).tolist() if batch.category == "copy" else ():
+            chosen = batch.symbol == symbol
+            self._add_alike(("copies", batch.symbols.get(symbol, "copy")), start[chosen], batch.bytes[chosen])
+
+
+def _levels(cells: list[tuple[int, float, float]], count: int) -> Reals:
+    """Each bin's peak, which may be the value that the bin before left behind."""
+    levels = np.full(count, np.nan)
+    for number, last, peak in cells:
+        levels[number], levels[number + 1 :] = np.fmax(levels[number], peak), last
+    return levels
+
+
+def of(report: Report, places: Mapping[Key, int]) -> dict[str, Any]:
+    """Copies are summed over the processes; of a counter, the highest process's level is shown."""
+    sources = [source for source in report.sources if source.format != "ncu"]
+    origin = min((source.origin_ns + source.idle_ns for source in sources), default=0)
+    collector = _Collector(places, report.names.folded)
+    for process, source in enumerate(sources):
+        for batch in source.timeline():
+            collector.add(batch, process, min(max(source.origin_ns - origin, -_FURTHEST_NS), _FURTHEST_NS))
+    bins, count = collector.bins, len(collector.bins.numbers)
+    durations: dict[str, dict[int, list[list[int]]]] = {"host": {}, "gpu": {}}
+    copies: dict[str, list[float]] = collections.defaultdict(lambda: [0] * count)
+    samples = collections.defaultdict(list)
+    for (sort, name, *process_of), number, last, calls, total, peak in bins.cells():
+        if sort == "copies":
+            copies[printable(name)][number] = total
+        elif sort == "counter":
+            samples[(name, *process_of)].append((number, last, peak))
+        else:
+            durations[sort].setdefault(name, []).append([number, round(calls), round(total / calls), round(peak)])
+    highest: dict[str, Reals] = {}
+    for (name, _), cells in samples.items():
+        highest[name] = np.fmax(_levels(cells, count), highest.get(name, np.nan))
+    cuts = [source.origin_ns - origin + source.timeline_end_ns for source in sources if source.timeline_end_ns]
+    return {
+        "cut_ns": min(cuts, default=None),
+        "peaks": {printable(name): counter.max for name, counter in report.counters.items()},
+        "start_ns": bins.numbers[0] * bins.width,
+        "bin_ns": bins.width,
+        "bins": count,
+        "durations": durations,
+        "copies": copies,
+        "counters": {printable(name): np.nan_to_num(values).tolist() for name, values in highest.items()},
+    }

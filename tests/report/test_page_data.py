@@ -1,0 +1,69 @@
+"""The figures behind the page's charts and its source view."""
+
+import json
+import os
+import re
+import sys
+
+import pytest
+
+from nvtxbridge.report import load
+from nvtxbridge.report.writers.html import over_time
+from support import DATA, assert_one_line, cli, script
+
+
+def page_data(*arguments):
+    page = cli("report", *arguments, "--format=html").stdout
+    return json.loads(re.search(r'<script id="data".*?>(.*?)</script>', page)[1])
+
+
+@pytest.mark.parametrize("pending", [10, 10**6])
+def test_the_charts_add_up_to_the_table(pending, monkeypatch):
+    monkeypatch.setattr(over_time, "_MOST_PENDING", pending)
+    report = load(DATA / "cuda_libraries.sqlite", DATA / "peclet.sqlite")
+    rows = [row for row in report.all_rows if row.kind in ("for", "reduce")]
+    rows += [row for row in report.kernels if sum(other.key == row.key for other in report.kernels) == 1]
+    durations = over_time.of(report, {row.key: place for place, row in enumerate(rows)})["durations"]
+    for place, row in enumerate(rows):
+        for clock, total in (("host", row.total_ns), ("gpu", row.device_ns)):
+            cells = durations[clock].get(place, [])
+            calls = sum(cell[1] for cell in cells)
+            assert sum(count * mean for _, count, mean, _ in cells) == pytest.approx(total or 0, abs=calls), row.name
+
+
+APP = """
+    import time, nvtxbridge
+
+    def nested(depth):
+        with nvtxbridge.region(f"level {'abc'[depth]}"):  # é
+            time.sleep(0.001) if depth == 2 else nested(depth + 1)
+
+    nested(0)
+    secret = "far from any site"
+"""
+
+
+def test_a_line_counts_once_and_only_the_lines_near_it_are_embedded():
+    cli("record", "-o", "out", sys.executable, script(APP))
+    (file,) = page_data("out")["source"]["files"]
+    assert file["costs"] == {"5": [load("out")["level a"].total_ns, 0]} and list(file["text"]) == list("2345678")
+
+
+@pytest.mark.parametrize("saved", ["\ufeff{}", "crlf", "\x0c{}"])
+def test_source_as_other_tools_save_it(saved):
+    app = script(APP)
+    text = app.read_text()
+    app.write_bytes((text.replace("\n", "\r\n") if saved == "crlf" else saved.format(text)).encode())
+    cli("record", "-o", "out", sys.executable, app)
+    assert page_data("out")["source"]["files"][0]["text"]["5"] == text.split("\n")[4]
+
+
+def test_a_file_that_has_changed_shows_no_text():
+    cli("record", "-o", "out", sys.executable, app := script(APP))
+    os.utime(app, ns=(0, load("out").sources[0].origin_ns + 10**9))
+    assert page_data("out")["source"]["files"][0]["text"] == {}
+
+
+def test_options_that_do_not_apply():
+    assert_one_line(cli("report", DATA / "cupy.sqlite", "--no-source", status=2), "--no-source does not apply")
+    assert_one_line(cli("report", DATA / "cupy.sqlite", "--by=rank", "--format=html", status=2), "--by does not apply")
