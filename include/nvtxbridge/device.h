@@ -28,7 +28,12 @@ enum {
     NVTXBRIDGE_DEVICE_PARENT_MASK = 0xFFFF
 };
 
-enum { NVTXBRIDGE_DEVICE_TOO_MANY, NVTXBRIDGE_DEVICE_TOO_DEEP, NVTXBRIDGE_DEVICE_LIMITS };
+enum {
+    NVTXBRIDGE_DEVICE_TOO_MANY,
+    NVTXBRIDGE_DEVICE_TOO_DEEP,
+    NVTXBRIDGE_DEVICE_MOVED,
+    NVTXBRIDGE_DEVICE_LIMITS
+};
 
 /* One region inside one parent. Nodes are numbered from 1. */
 typedef struct {
@@ -162,6 +167,8 @@ template <class Gpu> class warp_region {
         u64 end = Gpu::cycle();
         nvtxbridge_device_table &table = Gpu::table();
         table.innermost[thread_] = static_cast<unsigned short>(outer_and_node_);
+        if (thread_ != Gpu::place() % NVTXBRIDGE_DEVICE_THREADS)
+            table.totals.reached[NVTXBRIDGE_DEVICE_MOVED] = 1;
         if (unsigned node = outer_and_node_ >> 16U) {
             Gpu::add(&table.totals.nodes[node - 1].count, u64(1));
             Gpu::add(&table.totals.nodes[node - 1].cycles, end - start_);

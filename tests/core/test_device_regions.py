@@ -86,6 +86,29 @@ def test_a_reset_before_the_exit_is_told():
     assert regions(report) == {} and has_note(report, "cudaDeviceReset")
 
 
+def test_a_new_context_after_a_reset_is_told():
+    assert has_note(play("nothing")[1], "cudaDeviceReset")
+
+
+def test_the_exit_does_not_wait_for_a_kernel_that_never_ends():
+    _, report = play("plain", FAKE_CUDA_BUSY=1)
+    assert "two_loops > light" in regions(report) and has_note(report, "still running at exit")
+
+
+def test_a_warp_that_was_moved_is_told():
+    assert has_note(play("moved")[1], "moved a warp")
+
+
+def test_kernels_of_two_threads_do_not_get_each_others_regions():
+    _, report = play("overlap")
+    assert {path.split(" > ")[0] for path in regions(report)} == {"two_loops", "helper"}
+    assert has_note(report, "several threads")
+
+
+def test_a_library_can_be_loaded_while_a_table_is_looked_up():
+    assert regions(play("loading")[1]) == {"kernel > helper": 1}
+
+
 def test_a_failed_copy_is_told():
     _, report = play("loops", FAKE_CUDA_FAILED=1)
     assert regions(report) == {} and has_note(report, "could not be read")

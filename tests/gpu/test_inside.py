@@ -70,4 +70,5 @@ def test_the_launcher_turns_line_tables_on(under_ncu):
     for module in ("cupy", "numba_cuda", "triton"):
         need_module(module)
     _, report = under_ncu("--inside", "--set", "basic", sys.executable, EXAMPLES / "three_frameworks.py")
-    assert len({line.kernel for line in report.kernel_lines if line.text}) >= 3
+    with_text = {line.kernel.name for line in report.kernel_lines if line.text}
+    assert {"smooth", "clamp", "cupy_sqrt"} <= with_text

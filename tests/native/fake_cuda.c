@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { INVALID_CONTEXT = 201, STREAM_CAPTURE_IMPLICIT = 906 };
+enum { INVALID_CONTEXT = 201, NOT_READY = 600, STREAM_CAPTURE_IMPLICIT = 906, OWN_STREAM = 0x5150 };
 
 static int is_set(const char *variable) {
     const char *value = getenv(variable);
@@ -29,8 +29,7 @@ int cuCtxSynchronize(void) {
 }
 
 int cuStreamSynchronize(uintptr_t stream) {
-    (void)stream;
-    return say("cuStreamSynchronize");
+    return stream == OWN_STREAM ? 0 : say("cuStreamSynchronize");
 }
 
 int cuProfilerStart(void) {
@@ -53,7 +52,7 @@ int cuProfilerStop(void) {
     return say("cuProfilerStop");
 }
 
-/* For device regions. The GPU's memory is the host's, and a copy that would end a capture aborts. */
+/* For device regions. The GPU's memory is the host's, and a copy that could end a capture aborts. */
 enum { RELAXED = 2 };
 static _Thread_local int capture_mode;
 static char context;
@@ -111,8 +110,21 @@ int cuThreadExchangeStreamCaptureMode(int *mode) {
     return 0;
 }
 
-int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t bytes) {
-    if (is_set("FAKE_CUDA_CAPTURING") || capture_mode != RELAXED)
+int cuStreamCreate(uintptr_t *stream, unsigned is_non_blocking) {
+    *stream = is_non_blocking ? OWN_STREAM : OWN_STREAM + 1;
+    return 0;
+}
+
+int cuStreamDestroy_v2(void) {
+    return 0;
+}
+
+int cuStreamQuery(void) {
+    return is_set("FAKE_CUDA_BUSY") ? NOT_READY : 0;
+}
+
+int cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t bytes, uintptr_t stream) {
+    if (stream != OWN_STREAM || capture_mode != RELAXED)
         abort();
     memcpy(to, from, bytes);
     return is_set("FAKE_CUDA_FAILED");

@@ -163,6 +163,23 @@ void named(const std::string &name) {
             exit(0);
         }
         wait(nullptr);
+    } else if (name == "moved") {
+        launch("moved", 1, 1, [] {
+            NVTXBRIDGE_DEVICE_REGION("preempted");
+            this_multiprocessor++;
+        });
+    } else if (name == "overlap") {
+        launch("first", 1, 1, [] {
+            two_loops();
+            std::thread([] { launch("second", 1, 1, helper); }).join();
+        });
+    } else if (name == "loading") {
+        // As under the loader's lock, which a module's first look-up needs.
+        const nvtxbridge_device::registration slow([]() -> void * {
+            std::thread([] { nvtxbridge_device::registration([]() -> void * { return nullptr; }); }).join();
+            return &gpu_memory;
+        });
+        launch("kernel", 1, 1, helper);
     } else if (name == "soak") {
         for (int i = 0; i < 200000; i++) {
             launch(i % 2 ? "odd" : "even", 1, 1, [] {

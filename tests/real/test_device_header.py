@@ -170,7 +170,7 @@ def test_cupy_compiles_it_with_lines_and_its_table_is_read(plain_host, monkeypat
         """,
         env={"CUPY_CACHE_DIR": "cache", "NVTXBRIDGE_LINE_TABLES": 1, "CUDA_VISIBLE_DEVICES": ""},
     )
-    assert done.stdout.split() == ["compiles", *["waits", "cuStreamSynchronize"] * 2, "True"], done.stderr
+    assert done.stdout.split() == ["compiles", "waits", "waits", "True"], done.stderr
     (saved,) = Path("cache").absolute().glob("????????.cu")
     monkeypatch.setattr(toolkit, "find", lambda name: str(cuda_program(name)))
     (chains,) = inlining.disassemble(Path("module.cubin").read_bytes()).values()

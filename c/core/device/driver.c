@@ -1,8 +1,11 @@
 #include "core/device/driver.h"
 #include "core/cuda.h"
 #include <dlfcn.h>
+#include <unistd.h>
 
-enum { CAPTURE_MODE_RELAXED = 2, ATTRIBUTE_CLOCK_RATE = 13 };
+enum { CAPTURE_MODE_RELAXED = 2, ATTRIBUTE_CLOCK_RATE = 13, STREAM_NON_BLOCKING = 1, ERROR_NOT_READY = 600 };
+
+static uintptr_t own_stream;
 
 static struct {
     int (*current_context)(void **context);
@@ -14,7 +17,9 @@ static struct {
     int (*release_primary)(int device);
     int (*push_context)(void *context);
     int (*pop_context)(void **context);
-    int (*synchronize)(void);
+    int (*create_stream)(uintptr_t *stream, unsigned flags);
+    int (*destroy_stream)(uintptr_t stream);
+    int (*query_stream)(uintptr_t stream);
     int (*exchange_capture_mode)(int *mode);
     int (*is_capturing)(uintptr_t stream, int *status);
     int (*copy)(void *to, uintptr_t from, size_t bytes, uintptr_t stream);
@@ -36,7 +41,9 @@ bool nb_find_driver(void) {
         {&cuda.release_primary, "cuDevicePrimaryCtxRelease_v2"},
         {&cuda.push_context, "cuCtxPushCurrent_v2"},
         {&cuda.pop_context, "cuCtxPopCurrent_v2"},
-        {&cuda.synchronize, "cuCtxSynchronize"},
+        {&cuda.create_stream, "cuStreamCreate"},
+        {&cuda.destroy_stream, "cuStreamDestroy_v2"},
+        {&cuda.query_stream, "cuStreamQuery"},
         {&cuda.exchange_capture_mode, "cuThreadExchangeStreamCaptureMode"},
         {&cuda.is_capturing, "cuStreamIsCapturing"},
         {&cuda.copy, "cuMemcpyDtoHAsync_v2"},
@@ -84,7 +91,6 @@ uint32_t nb_context_kilohertz(void) {
 static int run_in(void *context, void (*work)(void)) {
     if (cuda.push_context(context) != CUDA_SUCCESS)
         return 0;
-    cuda.synchronize();
     work();
     cuda.pop_context(&context);
     return 1;
@@ -126,7 +132,31 @@ bool nb_would_end_capture(void) {
     return cuda.is_capturing(STREAM_LEGACY, &status) == CUDA_ERROR_STREAM_CAPTURE_IMPLICIT;
 }
 
+void nb_wait_for_blocking_streams(void) {
+    if (!nb_would_end_capture())
+        cuda.synchronize_stream(STREAM_LEGACY);
+}
+
+bool nb_wait_briefly(void) {
+    for (int milliseconds = 0; milliseconds < 2000 && !nb_would_end_capture(); milliseconds++) {
+        if (cuda.query_stream(STREAM_LEGACY) != ERROR_NOT_READY)
+            return true;
+        usleep(1000);
+    }
+    return false;
+}
+
+bool nb_open_own_stream(void) {
+    return cuda.create_stream(&own_stream, STREAM_NON_BLOCKING) == CUDA_SUCCESS;
+}
+
+void nb_close_own_stream(void) {
+    if (own_stream)
+        cuda.destroy_stream(own_stream);
+    own_stream = 0;
+}
+
 bool nb_copy_from_gpu(void *to, uintptr_t from, size_t bytes) {
-    return cuda.copy(to, from, bytes, STREAM_LEGACY) == CUDA_SUCCESS &&
-           cuda.synchronize_stream(STREAM_LEGACY) == CUDA_SUCCESS;
+    return cuda.copy(to, from, bytes, own_stream) == CUDA_SUCCESS &&
+           cuda.synchronize_stream(own_stream) == CUDA_SUCCESS;
 }

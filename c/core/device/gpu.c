@@ -5,124 +5,159 @@
 #include "core/notes.h"
 #include "core/state.h"
 #include "sinks/sinks.h"
+#include <dlfcn.h>
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
+#include <string.h>
 
-/* Either the header has registered it, for any context, or a connector has, for one. */
+/* The header registers a module with `locate`, for any context. Each table that this gives is a further
+ * entry, with an `origin`. A connector registers a table at once.
+ *
+ * Entries are added and removed under the loader's lock, which `locate` may need. So this list has no lock of
+ * its own, and nothing in it is freed. */
 typedef struct module {
     nvtxbridge_device_locator locate;
+    const char *library;
+    const struct module *origin;
     uintptr_t address;
     uint64_t context;
     uint16_t framework;
+    atomic_bool is_removed;
     struct module *older;
 } module;
 
 /* With relocatable device code, several modules have the same table. */
 typedef struct reading {
     const module *first_module;
-    uintptr_t address;
-    uint64_t context;
     uint64_t round;
     nb_gpu_table *table;
     struct reading *older;
 } reading;
 
-static pthread_mutex_t modules_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
-static module *newest_module;
-static reading *newest_reading;
-static atomic_uint compiled_modules;
 typedef void (*wait_function)(uint16_t framework);
-static _Atomic wait_function waits[NB_FRAMEWORKS];
 
-static void add(module wanted) {
+static _Atomic(module *) newest_module;
+static atomic_uint compiled_modules;
+static _Atomic wait_function waits[NB_FRAMEWORKS];
+static pthread_mutex_t readings_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+static reading *newest_reading;
+static atomic_bool has_seen_regions;
+
+static bool is_loaded(const module *entry) {
+    return !entry->is_removed && !(entry->origin && entry->origin->is_removed);
+}
+
+static void add(const module *wanted) {
     module *added = malloc(sizeof *added);
     if (!added)
         return;
-    pthread_mutex_lock(&modules_lock);
-    *added = wanted;
+    memcpy(added, wanted, sizeof *added);
+    compiled_modules += added->locate != NULL;
     added->older = newest_module;
-    newest_module = added;
-    compiled_modules += wanted.locate != NULL;
-    pthread_mutex_unlock(&modules_lock);
-}
-
-static void drop_readings(const module *removed) {
-    for (reading **link = &newest_reading; *link;) {
-        reading *found = *link;
-        if (found->first_module == removed) {
-            *link = found->older;
-            nb_free_gpu_table(found->table);
-            free(found);
-        } else {
-            link = &found->older;
-        }
-    }
+    while (!atomic_compare_exchange_weak(&newest_module, &added->older, added))
+        ;
 }
 
 static void remove_all(nvtxbridge_device_locator locate, uint16_t framework) {
-    pthread_mutex_lock(&modules_lock);
-    for (module **link = &newest_module; *link;) {
-        module *found = *link;
-        if (found->locate == locate && found->framework == framework) {
-            *link = found->older;
+    for (module *each = newest_module; each; each = each->older)
+        if (each->locate == locate && each->framework == framework && !each->origin &&
+            !atomic_exchange(&each->is_removed, true))
             compiled_modules -= locate != NULL;
-            drop_readings(found);
-            free(found);
-        } else {
-            link = &found->older;
-        }
-    }
-    pthread_mutex_unlock(&modules_lock);
 }
 
 void nb_add_gpu_module(nvtxbridge_device_locator locate) {
-    add((module){.locate = locate});
+    Dl_info place = {0};
+    dladdr(*(void **)&locate, &place);
+    add(&(module){.locate = locate, .library = place.dli_fname ? strdup(place.dli_fname) : NULL});
 }
 
 void nb_remove_gpu_module(nvtxbridge_device_locator locate) {
     remove_all(locate, 0);
 }
 
-static reading *reading_of(const module *owner, uintptr_t address, uint64_t context) {
-    for (reading *known = newest_reading; known; known = known->older)
-        if (known->address == address && known->context == context)
+static bool is_located(const module *origin, uint64_t context) {
+    for (const module *each = newest_module; each != origin; each = each->older)
+        if (each->origin == origin && each->context == context)
+            return true;
+    return false;
+}
+
+static void locate_tables(uint64_t context) {
+    for (const module *each = newest_module; each; each = each->older) {
+        if (!each->locate || each->is_removed || is_located(each, context))
+            continue;
+        /* The handle keeps the library's code in place during the call. The program itself gives none. */
+        void *handle = each->library ? dlopen(each->library, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+        if (!each->is_removed)
+            add(&(module){.origin = each, .address = (uintptr_t)each->locate(), .context = context});
+        if (handle)
+            dlclose(handle);
+        else
+            (void)dlerror();
+    }
+}
+
+static reading *reading_of(const module *owner) {
+    for (reading **link = &newest_reading; *link;) {
+        reading *known = *link;
+        if (!is_loaded(known->first_module)) {
+            *link = known->older;
+            nb_free_gpu_table(known->table);
+            free(known);
+        } else if (known->first_module->address == owner->address &&
+                   known->first_module->context == owner->context) {
             return known;
+        } else {
+            link = &known->older;
+        }
+    }
     reading *added = malloc(sizeof *added);
     nb_gpu_table *table = added ? nb_new_gpu_table() : NULL;
     if (!table) {
         free(added);
         return NULL;
     }
-    *added = (reading){owner, address, context, 0, table, newest_reading};
+    *added = (reading){owner, 0, table, newest_reading};
     return newest_reading = added;
 }
 
 static void read_modules(nb_kernel *kernel) {
     static uint64_t round;
     uint64_t context = nb_context_id();
-    pthread_mutex_lock(&modules_lock);
-    round++;
-    for (const module *each = newest_module; context && each; each = each->older) {
-        if (!each->locate && each->context != context)
-            continue;
-        uintptr_t address = each->locate ? (uintptr_t)each->locate() : each->address;
-        reading *known = address ? reading_of(each, address, context) : NULL;
-        if (!known || (known->round != round && !nb_read_gpu_table(known->table, address, kernel)))
-            nb_remark("some device regions could not be read from the GPU, as after a kernel has failed.");
-        else
-            known->round = round;
+    locate_tables(context);
+    pthread_mutex_lock(&readings_lock);
+    if (kernel && nb_others_run_kernels()) {
+        nb_remark("several threads ran kernels on a GPU at once. Their device regions are shown under the "
+                  "function that holds them, and not under the kernel's name.");
+        kernel = NULL;
     }
-    pthread_mutex_unlock(&modules_lock);
+    bool is_whole = nb_open_own_stream();
+    round++;
+    for (const module *each = is_whole ? newest_module : NULL; each; each = each->older) {
+        if (each->locate || each->context != context || !is_loaded(each))
+            continue;
+        reading *known = each->address ? reading_of(each) : NULL;
+        is_whole &=
+            known && (known->round == round || nb_read_gpu_table(known->table, each->address, kernel));
+        if (known) {
+            known->round = round;
+            has_seen_regions |= nb_gpu_table_has_regions(known->table);
+        }
+    }
+    nb_close_own_stream();
+    pthread_mutex_unlock(&readings_lock);
+    if (!is_whole)
+        nb_remark("some device regions could not be read from the GPU, as after a kernel has failed.");
 }
 
 static void note_waiting(void) {
     nb_lock();
     nb_sinks_note_waiting();
-    nb_remark(
-        "to read device regions, the bridge waited for each kernel and made small copies from the GPU. "
-        "Host times include that. It does not wait for a graph, or for a non-blocking stream of C++ code, "
-        "so their regions may count for another kernel.");
+    nb_remark("to read device regions, the bridge waited for each kernel and made small copies from the GPU. "
+              "Host times include that, and nsys counts the copies. It does not wait for a graph, or for a "
+              "non-blocking stream of C++ code, "
+              "so their regions may count for another kernel.");
     nb_unlock();
 }
 
@@ -134,6 +169,8 @@ void nb_read_gpu_regions(nb_kernel *kernel, uint16_t framework) {
         if (!nb_would_end_capture()) {
             if (wait) /* before the lock, since it may take Python's */
                 wait(framework);
+            if (compiled_modules)
+                nb_wait_for_blocking_streams();
             note_waiting();
             read_modules(kernel);
         }
@@ -144,6 +181,8 @@ void nb_read_gpu_regions(nb_kernel *kernel, uint16_t framework) {
 
 static void read_the_rest(void) {
     int mode = nb_relax_capture_mode();
+    if (!nb_wait_briefly())
+        nb_remark("kernels were still running at exit, so their device regions are not whole.");
     read_modules(NULL);
     nb_restore_capture_mode(mode);
 }
@@ -152,15 +191,19 @@ void nb_read_gpu_regions_at_exit(void) {
     if (!compiled_modules || !nb_find_driver())
         return;
     nvtxbridge_start();
-    if (NB_PEEK(nb_bridge.listening) && nb_in_each_context(read_the_rest) == 0)
+    int contexts = NB_PEEK(nb_bridge.listening) ? nb_in_each_context(read_the_rest) : -1;
+    if (contexts == 0)
         nb_remark(
             "CUDA had no context left at exit, as after cudaDeviceReset(). So device regions outside any "
             "kernel's range are missing.");
+    else if (contexts > 0 && !has_seen_regions)
+        nb_remark(
+            "the GPU had counted no device region. Either none ran, or cudaDeviceReset() has erased them.");
 }
 
 /* CUDA does not work in a forked child. */
 void nb_forget_gpu_modules(void) {
-    modules_lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
+    readings_lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
     newest_module = NULL;
     newest_reading = NULL;
     compiled_modules = 0;
@@ -171,7 +214,7 @@ void nb_forget_gpu_modules(void) {
 void nvtxbridge_add_device_table(uintptr_t address, uint16_t framework, void (*wait)(uint16_t framework)) {
     uint64_t context = nb_find_driver() ? nb_context_id() : 0;
     if (context) {
-        add((module){.address = address, .context = context, .framework = framework});
+        add(&(module){.address = address, .context = context, .framework = framework});
         waits[framework] = wait;
         nb_has_device_regions = true;
     }

@@ -13,7 +13,7 @@ extern int __cxa_thread_atexit_impl(void (*)(void *), void *, void *) __attribut
 atomic_bool nb_has_device_regions;
 _Atomic(nb_kernel *) nb_sole_kernel;
 
-static unsigned busy_threads;
+static atomic_uint busy_threads;
 static atomic_bool has_gpu_code;
 static atomic_bool has_read_at_exit;
 
@@ -22,6 +22,10 @@ static nb_kernel *innermost_kernel(const nb_thread *thread) {
         if (frame->descriptor && nb_is_kernel(frame->style.kind))
             return nb_kernel_of(&frame->descriptor->sinks.name);
     return NULL;
+}
+
+bool nb_others_run_kernels(void) {
+    return busy_threads > (nb_current_thread && nb_current_thread->device.kernel);
 }
 
 static void switch_kernel(nb_thread *thread, const nb_name *name, bool begins) {

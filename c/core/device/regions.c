@@ -92,6 +92,10 @@ void nb_note_short_trace(void) {
 void nb_note_device_limit(int limit) {
     if (limit == NVTXBRIDGE_DEVICE_TOO_DEEP)
         nb_remark("device regions nested deeper than %d are left out.", NVTXBRIDGE_DEVICE_DEPTH);
+    else if (limit == NVTXBRIDGE_DEVICE_MOVED)
+        nb_remark(
+            "the GPU moved a warp while it was in a device region, as it may when it is shared. Regions may "
+            "be under the wrong parent, and their cycles may be wrong.");
     else
         nb_remark("a source file has more than %d device regions, counting each once for each region around "
                   "it. Further ones are left out.",

@@ -53,5 +53,6 @@ void nb_forget_gpu_modules(void);
 
 /* kernels.c. The kernel that a thread without one of its own works for, unless several run at once. */
 NB_EXTERN _Atomic(nb_kernel *) nb_sole_kernel;
+bool nb_others_run_kernels(void);
 
 #endif

@@ -71,8 +71,8 @@ def on_device_regions(regions: list[DeviceRegion]) -> Iterator[str]:
         blocks = "every block" if on_gpu == [1] else f"one block in {' or '.join(map(str, on_gpu))}"
         yield (
             f"A device region's count and cycles add up the warps of {blocks}. A warp's cycles include the time "
-            "in which other warps ran, so their share is not the region's share of the work. "
-            "`nvtxbridge ncu --inside` gives that."
+            "in which other warps ran, and a load's delay counts where its value is used. So their share is not the "
+            "region's share of the work. `nvtxbridge ncu --inside` gives that."
         )
     if 0 in samples:
         yield "On the host, a device region's cycles are ticks of the clock, added up over all threads."
