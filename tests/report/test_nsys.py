@@ -249,6 +249,7 @@ PROGRAM = """
         with nvtxbridge.region(sys.argv[1]):
             pass
         if sys.argv[1] == "abrupt":
+            time.sleep(1)  # nsys keeps no trace at all of a process that leaves before its first flush
             os._exit(0)
     else:
         with nvtx.annotate("epoch", category=0xFFFFFFF0), phase("train"), nvtx.annotate("batch", domain="data"):
