@@ -1,5 +1,6 @@
-/* The two baselines. Plain forwarding hands each label to NVTX as text. With REGISTERED it is NVTX's floor:
- * the push and pop of a string that was registered beforehand, with no look-up at all. */
+/* The baselines. Plain forwarding hands each label to NVTX as text. With REGISTERED it is NVTX's floor:
+ * the push and pop of a string that was registered beforehand, with no look-up at all. With EMPTY it does
+ * nothing, and shows what Kokkos itself spends on having a tool. */
 #include "hosts/kokkos/abi.h"
 #include <nvtx3/nvToolsExt.h>
 
@@ -16,6 +17,9 @@ void kokkosp_init_library(int load_order, uint64_t version, uint32_t device_coun
 }
 #define PUSH(label) (void)(label), nvtxDomainRangePushEx(domain, &event)
 #define POP() nvtxDomainRangePop(domain)
+#elif defined(EMPTY)
+#define PUSH(label) (void)(label)
+#define POP() (void)0
 #else
 #define PUSH(label) nvtxRangePushA(label)
 #define POP() nvtxRangePop()
