@@ -100,6 +100,8 @@ def test_it_opens_with_the_answer(open_page):
     assert costliest[0] == page.text_content("#details h2") == "peclet::dem::solve_position_gs"
     assert "View initializations" in costliest[-1] and page.text_content("#opening").startswith("Wall time")
     assert page.locator("#costliest").bounding_box()["y"] < 400
+    page.get_by_role("button", name=costliest[-1]).click()
+    assert names(page)[0].startswith("Kokkos::View::initialization")
 
 
 def test_losses_and_findings_come_first(open_page):
@@ -151,7 +153,7 @@ def test_the_command_for_what_the_bridge_did_not_name(open_page, ncu):
     page = open_page(DATA / "cuda_libraries.sqlite")
     command = part(page, "Study it with Nsight Compute").locator("code").text_content()
     (word,) = re.findall(r"regex:(\w+)", run("bash", "-c", command.replace("-- PROGRAM", "--dry-run true")).stdout)
-    assert word in page.text_content("#details h2")
+    assert word in page.text_content("#details h2") and "also selects other kernels" in page.text_content("#details")
     page, report = open_page(DATA / "own_ranges.sqlite"), load(DATA / "own_ranges.sqlite")
     key, domain = next(entry for entry in report.names.domains.items() if entry[0].kind == "region")
     choose(page, key.name)
@@ -210,6 +212,20 @@ def test_gpu_time_means_the_same_everywhere(open_page):
     assert all(f"{what} {shown[what]}" in page.text_content("#hint") for what in ("GPU time", "GPU kernels"))
     assert page.locator("#table th").nth(1).text_content() == "GPU time"
     assert [line[1] for line in cells(page.locator("#table")) if line[0] == row.name] == [shown["GPU time"]]
+
+
+def test_replays_are_not_added_to_calls(open_page):
+    page = open_page(DATA / "cupy_graph.sqlite")
+    choose(page, "build")
+    assert cells(part(page, "Inside it"))[0][:3] == ["physics", "1", "20"]
+    assert "GPU runs" in page.text_content("#table thead") and "(outside any range)" not in names(page)
+
+
+def test_the_flame_graph_stays_in_view_above_a_phones_panel(open_page):
+    page = open_page(DATA / "peclet.sqlite", **PHONE)
+    box(page, "dem::solve::pos").evaluate("box => box.scrollIntoView({ block: 'end' })")
+    box(page, "dem::solve::pos").tap()
+    assert 0 < box(page, "dem::solve::pos").bounding_box()["y"] < page.locator("#details").bounding_box()["y"] - 48
 
 
 def test_the_filter_by_kind_has_the_legends_words(open_page):
@@ -334,7 +350,7 @@ def test_ranks_copies_and_memory(open_page, hostile):
     page = open_page(hostile)
     assert "rank 1" in page.text_content("#balance") and page.locator("#balance .bars div").count() == 2
     copies, memory = page.locator("#over-time figcaption").all_text_contents()
-    assert "deep copies: 1.60 kB" in copies and memory.endswith("4.10 kB")
+    assert "deep copies, under all names: 1.60 kB" in copies and memory.endswith("4.10 kB")
 
 
 @pytest.mark.parametrize(

@@ -67,3 +67,12 @@ def test_a_file_that_has_changed_shows_no_text():
 def test_options_that_do_not_apply():
     assert_one_line(cli("report", DATA / "cupy.sqlite", "--no-source", status=2), "--no-source does not apply")
     assert_one_line(cli("report", DATA / "cupy.sqlite", "--by=rank", "--format=html", status=2), "--by does not apply")
+
+
+@pytest.mark.parametrize(
+    "launcher", [["record"], ["nsys", "-s", "none", "--cpuctxsw=none"]], ids=lambda words: words[0]
+)
+def test_memory_that_was_held_before_from_is_in_the_chart(launcher, nsys, kokkos_34):
+    cli(*launcher, "-o", "out/", "--events", "all", kokkos_34 / "heat")
+    charts = page_data("out", "--from", "heat::Diffuse:15")["over_time"]
+    assert charts["counters"]["memory Host"][0] >= 2 * 8 * 65536 and charts["start_ns"] > 0

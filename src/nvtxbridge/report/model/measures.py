@@ -95,7 +95,7 @@ class Totals:
     gpu_mean_ns = derived(
         lambda t: _mean(t.gpu_ns or None, t.gpu_count),
         "ns",
-        title="GPU kernel mean",
+        title="GPU kernels per run",
         columns="gpu:6:gpu/call? ncu:4:mean",
     )
     gpu_copy_ns: int | None = stored(sum, "ns", title="GPU copies", columns="gpu:4:copies", inclusive=True)

@@ -12,7 +12,7 @@ from nvtxbridge.report.readers.call_paths import PathTable
 from nvtxbridge.report.readers.durations import spreads
 from nvtxbridge.report.readers.nesting import Intervals
 
-EARLIEST, _LATEST = int(np.iinfo(np.int64).min), int(np.iinfo(np.int64).max)
+EARLIEST, LATEST = int(np.iinfo(np.int64).min), int(np.iinfo(np.int64).max)
 Nested = tuple[Intervals, Integers, Integers]
 """Ranges, with each one's parent and path."""
 
@@ -20,7 +20,7 @@ Nested = tuple[Intervals, Integers, Integers]
 def cutoff_at(since: Since, starts: Integers, result: Process) -> int:
     """Takes the starts of the ranges with that name."""
     result.source.since_found = len(starts)
-    return int(np.sort(starts)[since.number - 1]) if len(starts) >= since.number else _LATEST
+    return int(np.sort(starts)[since.number - 1]) if len(starts) >= since.number else LATEST
 
 
 def nested(ranges: Intervals, loose: Flags, place: Callable[[int, int], int]) -> Iterator[Nested]:

@@ -119,7 +119,10 @@ class Analysis:
         yield from self._device_batches()
         for samples in self._profile.samples.get(self._number, []):
             kept = samples.time >= self._cutoff
-            yield samples._replace(time=samples.time[kept], value=samples.value[kept])
+            if not kept.all() and self._cutoff != counting.LATEST:  # a counter keeps its earlier value
+                earlier = np.flatnonzero(~kept)[::-1]
+                kept[earlier[samples.time[earlier].argmax()]] = True
+            yield samples._replace(time=np.maximum(samples.time[kept], self._cutoff), value=samples.value[kept])
 
     def _host_batches(self, thread: ThreadRanges, renamed: dict[Key, Key]) -> Iterator[Ranges]:
         ranges = thread.ranges

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from nvtxbridge import _constants as c
 from nvtxbridge.report.model.process import Source
 from nvtxbridge.report.model.timeline import Batch, Integers, Ranges, Samples
+from nvtxbridge.report.readers import counting
 from nvtxbridge.report.readers.recording import layout
 from nvtxbridge.report.readers.recording.tree import Outline, Tree
 
@@ -68,10 +69,22 @@ def _batches(some: Events, tree: Tree) -> Iterator[Batch]:
             yield Ranges(thread, tree.keys, key, first, duration, copied.astype(np.int64), overlapping, tree.sites)
 
 
+def _pick(some: Events, rows: NDArray[np.bool_]) -> Events:
+    return Events(some.thread, some.node[rows], some.start[rows], some.end[rows], some.value[rows])
+
+
 def read(path: Path, source: Source, since_ns: int | None) -> Iterator[Batch]:
     with layout.opened(path) as file:
         tree = Tree(file, Outline.of(file, file.table(c.NODE_CHUNK, layout.NODE)), source)
+        held: dict[str, tuple[int, float]] = {}
         for some in events(file, tree):
-            kept = slice(None) if since_ns is None else some.start >= since_ns
-            thread, node, start, end, value = some
-            yield from _batches(Events(thread, node[kept], start[kept], end[kept], value[kept]), tree)
+            if since_ns is None:
+                yield from _batches(some, tree)
+                continue
+            yield from _batches(_pick(some, some.start >= since_ns), tree)
+            for batch in _batches(_pick(some, some.start < since_ns), tree) if since_ns != counting.LATEST else ():
+                if isinstance(batch, Samples):
+                    last = (int(batch.time[-1]), float(batch.value[-1]))
+                    held[batch.name] = max(last, held.get(batch.name, last))
+        for name, (_, value) in held.items():  # a counter keeps its earlier value
+            yield Samples(name, np.array([since_ns]), np.array([value]))

@@ -9,7 +9,7 @@ from nvtxbridge.report.model.inside import BY_FUNCTION
 from nvtxbridge.report.model.keys import SYMBOL
 from nvtxbridge.report.model.report import Report, Row
 
-_LAUNCHES_OF_A_REGION = 20
+_LAUNCHES_OF_SEVERAL = 20  # for a choice that may take in several kernels
 
 
 def _option(name: str, value: str) -> str:
@@ -22,8 +22,9 @@ def _option(name: str, value: str) -> str:
 def _by_symbol(name: str) -> str:
     """No range names it, so ncu must find it by a word of its own symbol."""
     words = [word for word in re.findall(r"[A-Za-z_]\w*", re.split(r"[<(~]", name)[0]) if word != "lambda"]
-    is_known = words and not name.startswith("lambda at ")
-    return f"--kernel-name-base demangled --kernel-name regex:{words[-1]} --count 1 --inside" if is_known else ""
+    if not words or name.startswith("lambda at "):
+        return ""
+    return f"--kernel-name-base demangled --kernel-name regex:{words[-1]} --count {_LAUNCHES_OF_SEVERAL} --inside"
 
 
 def ncu_options(report: Report, rows: list[Row]) -> Iterator[str]:
@@ -37,6 +38,6 @@ def ncu_options(report: Report, rows: list[Row]) -> Iterator[str]:
         elif row.kind in KERNEL_KINDS:
             yield f"{domain}{_option('kernel', key.name)} --count 1 --inside"
         elif row.kind == "region":
-            yield f"{domain}{_option('region', key.name)} --count {_LAUNCHES_OF_A_REGION}"
+            yield f"{domain}{_option('region', key.name)} --count {_LAUNCHES_OF_SEVERAL}"
         else:
             yield ""

@@ -11,7 +11,7 @@ from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge._messages import printable
 from nvtxbridge.report.analysis import findings, housekeeping
 from nvtxbridge.report.model.histogram import Histogram
-from nvtxbridge.report.model.keys import SYMBOL, Key
+from nvtxbridge.report.model.keys import SYMBOL, UNNAMED, Key
 from nvtxbridge.report.model.measures import MEASURES, Row
 from nvtxbridge.report.model.process import Memory
 from nvtxbridge.report.model.report import Report
@@ -19,7 +19,6 @@ from nvtxbridge.report.model.summary import by_cost, regrouped
 from nvtxbridge.report.writers import columns, summary
 from nvtxbridge.report.writers.html import commands, over_time, source_text
 
-_FIRST, _CLOCKS = ("count", "share"), {"GPU": 1, "Host": 2}
 _COSTLIEST = 8
 _MOST_CHARTED = 2000
 _MOST_BARS = 32
@@ -32,23 +31,32 @@ def _title(report: Report) -> str:
     return f"{programs} {os.path.basename(outermost[0])}" if outermost and programs.startswith("python") else programs
 
 
-def _rows(report: Report) -> list[Row]:
-    """One for each name. Those that are only in the tree, or only hold device regions, have no figures."""
-    rows = {row.key: row for row in regrouped(report, "name")}
-    others = [*(node.key for _, node in report.walk()), *(region.kernel for region in report.device_regions)]
-    return [*rows.values(), *(Row(name=key.name, kind=key.kind) for key in dict.fromkeys(others) if key not in rows)]
+def _without_figures(report: Report, rows: list[Row]) -> list[Row]:
+    """The names that are only in the tree, or only hold device regions."""
+    known = {row.key for row in rows}
+    keys = [*(node.key for _, node in report.walk()), *(region.kernel for region in report.device_regions)]
+    return [Row(name=key.name, kind=key.kind) for key in dict.fromkeys(keys) if key not in known]
+
+
+def _share_title(report: Report) -> str:
+    return "Of GPU time" if report.layout == "ncu" else "Of wall time"
 
 
 def _figures(report: Report, rows: list[Row]) -> list[dict[str, Any]]:
-    declared = [(field, measure.title, measure.unit) for field, measure in MEASURES.items() if measure.title]
+    """The count and the share come first, and then those of one clock together."""
+    titles = {"count": "Count", "share": _share_title(report)} | (
+        {"device_ns": "GPU time"} if report.has_gpu_times else {}
+    )
+    for clock in ("GPU", "Host", ""):
+        for field, measure in MEASURES.items():
+            if measure.title and measure.title.startswith(clock):
+                titles.setdefault(field, measure.title)
     found = []
-    for field, title, unit in [("device_ns", "GPU time", "ns")] * report.has_gpu_times + declared:
-        values = list(map(operator.attrgetter(field), rows))
+    for field, title in titles.items():
+        values, unit = list(map(operator.attrgetter(field), rows)), MEASURES[field].unit if field in MEASURES else "ns"
         if any(values) or field in ("count", "device_ns") or (unit == "rank" and 0 in values):
             found.append({"field": field, "title": title, "unit": unit, "values": values})
-    return sorted(
-        found, key=lambda figure: _CLOCKS.get(figure["title"].split()[0], 0 if figure["field"] in _FIRST else 3)
-    )
+    return found
 
 
 def _distribution(durations: Histogram | None) -> dict[str, Any] | None:
@@ -95,10 +103,12 @@ def _memory(memory: Memory) -> dict[str, Any]:
 
 def _tree(report: Report, places: dict[Key, int]) -> list[list[int]]:
     """Depth first."""
-    return [
-        [depth, places[node.key], node.count or node.gpu_count or 0, node.extent_ns, node.device_ns, node.gpu_ns or 0]
-        for depth, node in report.walk()
-    ]
+    found = []
+    for depth, node in report.walk():
+        runs = node.gpu_count or 0
+        count = runs or node.count if node.key.kind in UNNAMED else node.count
+        found.append([depth, places[node.key], count, runs, node.extent_ns, node.device_ns, node.gpu_ns or 0])
+    return found
 
 
 def _details(report: Report, rows: list[Row], places: dict[Key, int], with_source: bool) -> dict[int, dict[str, Any]]:
@@ -124,10 +134,13 @@ def _details(report: Report, rows: list[Row], places: dict[Key, int], with_sourc
 
 
 def of(report: Report, with_source: bool) -> dict[str, Any]:
-    rows = _rows(report)
+    with_figures = regrouped(report, "name")
+    rows = [*with_figures, *_without_figures(report, with_figures)]
     places = {row.key: place for place, row in enumerate(rows)}
     shown, dropped = _display.shown(row.name for row in rows)
     notes = [*summary.on_coverage(report), *report.notes, *report.instruction_counters.notes]
+    if any((row.share or 0) > 1.005 for row in rows):
+        notes.append("A name takes more than all of the wall time if it runs on several threads or streams at once.")
     balance = report.kernel_balance
     return {
         "title": printable(_title(report)),
@@ -150,6 +163,8 @@ def of(report: Report, with_source: bool) -> dict[str, Any]:
             for row, options in zip(rows, commands.ncu_options(report, rows), strict=True)
         ],
         "figures": _figures(report, rows),
+        "with_figures": len(with_figures),
+        "share_title": _share_title(report),
         "details": _details(report, rows, places, with_source),
         "charted": _MOST_CHARTED,
         "tree": _tree(report, places),

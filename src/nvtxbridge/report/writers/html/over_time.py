@@ -1,4 +1,4 @@
-"""Durations, copies and counters over the run. Time 0 is the begin of the first range, and work may come before it."""
+"""Durations, copies and counters over the run. Work that came before the first range has negative times."""
 
 import collections
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -34,7 +34,7 @@ class _Bins:
 
     def __init__(self) -> None:
         self.series: dict[Hashable, int] = {}
-        self._shift, self._earliest, self._latest = 0, 0, 0
+        self._shift, self._earliest, self._latest = 0, _FURTHEST_NS, -_FURTHEST_NS
         self._parts: list[_Cells] = []
         self._pending = 0
 
@@ -154,7 +154,8 @@ def of(report: Report, places: Mapping[Key, int]) -> dict[str, Any]:
     return {
         "cut_ns": min(cuts, default=None),
         "peaks": {printable(name): counter.max for name, counter in report.counters.items()},
-        "start_ns": bins.numbers[0] * bins.width,
+        "origin": "first range" if any(source.idle_ns for source in sources) else "start of the profile",
+        "start_ns": bins.numbers.start * bins.width if count else 0,
         "bin_ns": bins.width,
         "bins": count,
         "durations": durations,

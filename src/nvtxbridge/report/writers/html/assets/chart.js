@@ -55,13 +55,20 @@ function drawOverTime(parent, { describe, ...chart }) {
   const span = bins * width;
   const power = 10 ** Math.floor(Math.log10(span / 5));
   const step = [1, 2, 5, 10].map((factor) => factor * power).find((candidate) => span / candidate <= 5.5);
+  // One unit for the whole axis, with enough digits to tell two times apart.
+  const thousands = Math.min(Math.floor(Math.log10(Math.max(-start, start + span)) / 3), 3);
+  const moment = (ns, apart) => {
+    const digits = Math.max(Math.ceil(3 * thousands - Math.log10(apart) - 1e-9), 0);
+    return `${(ns / 1000 ** thousands).toFixed(digits)} ${TIME_UNITS[thousands]}`;
+  };
   const ticks = [];
   for (let at = Math.ceil(start / step) * step; at < start + 0.88 * span; at += step) {
-    ticks.push([(at - start) / span, duration(at).replace(/\.0+ |(\.\d*?)0+ /, "$1 ")]);
+    ticks.push([(at - start) / span, moment(at, step)]);
   }
-  const during = (index) => `${duration(start + index * width)} to ${duration(start + (index + 1) * width)}`;
+  const during = (index) => [index, index + 1].map((edge) => moment(start + edge * width, width)).join(" to ");
   drawChart(parent, { ...chart, ticks, describe: (index) => `From ${during(index)}: ${describe(index)}` });
-  if (cut !== null) element("p", parent.lastChild, `The timeline was cut at ${duration(cut)}.`, "muted");
+  const ending = cut === null ? "" : ` The timeline was cut at ${duration(cut)}.`;
+  element("p", parent.lastChild, `Times count from the ${data.over_time.origin}.${ending}`, "muted");
 }
 
 // With many ranks, a bar shows the slowest of several.

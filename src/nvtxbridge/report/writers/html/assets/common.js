@@ -22,7 +22,8 @@ function scaled(value, units) {
   for (; Math.abs(value) >= 999.5 && unit < units.length - 1; unit++) value /= 1000;
   return `${unit && Math.abs(value) < 999.5 ? value.toPrecision(3) : Math.round(value)} ${units[unit]}`;
 }
-const duration = (ns) => (ns ? scaled(ns, ["ns", "\u00b5s", "ms", "s"]) : "0");
+const TIME_UNITS = ["ns", "\u00b5s", "ms", "s"];
+const duration = (ns) => (ns ? scaled(ns, TIME_UNITS) : "0");
 const size = (bytes) => scaled(bytes, ["B", "kB", "MB", "GB", "TB"]);
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
 const numeral = new Intl.NumberFormat("en").format;
@@ -54,15 +55,16 @@ const names = data.names.map(([name, shown, kind, where, ncu], place) => {
   const full = details?.full ?? name;
   shown ??= name;
   const searched = (full === name && shown === name ? name : `${name}\n${shown}\n${full}`).toLowerCase();
-  return { ...details, place, name, shown, full, kind, family, where, ncu, searched, matches: true, nodes: [], sites: [] };
+  const hasFigures = place < data.with_figures;
+  return { ...details, hasFigures, place, name, shown, full, kind, family, where, ncu, searched, matches: true, nodes: [], sites: [] };
 });
 
 const root = { depth: 0, children: [] };
 const nodes = [];
 {
   const open = [root];
-  for (const [depth, place, count, host, gpu, kernels] of data.tree) {
-    const node = { entry: names[place], count, host, gpu, kernels, depth: depth + 1, parent: open[depth], children: [] };
+  for (const [depth, place, count, runs, host, gpu, kernels] of data.tree) {
+    const node = { entry: names[place], count, runs, host, gpu, kernels, depth: depth + 1, parent: open[depth], children: [] };
     for (const list of [node.parent.children, node.entry.nodes, nodes]) list.push(node);
     open[depth + 1] = node;
   }

@@ -56,7 +56,7 @@ const isPanelBeside = () => getComputedStyle(byId("details")).position === "stic
         const heading = element("p", parent);
         if (file.costs[line]) button(heading, `${file.name}:${line}`, () => announce("line", site), "link");
         else element("code", heading, line ? `${file.name}:${line}` : file.name);
-        const facts = [within && `in ${within}`, counted(count, "call"), `${mainTitle} ${duration(ns)}`];
+        const facts = [within && `in ${within}`, counted(count, "call"), `${duration(ns)} of ${gpuTime ? "GPU" : "host"} time`];
         element("span", heading, ` ${facts.filter(Boolean).join(", ")}`, "muted");
         const near = [line - 1, line, line + 1].filter((number) => line && number in file.text);
         const indent = Math.min(...near.map((number) => file.text[number].search(/\S/)).filter((at) => at >= 0));
@@ -76,8 +76,14 @@ const isPanelBeside = () => getComputedStyle(byId("details")).position === "stic
     const clock = clockOf(all);
     const parent = part(title);
     const sorted = [...all].sort((a, b) => b[clock] - a[clock]);
-    const cells = (node) => [(cell) => drawFirst(cell, node), node[clock] / sorted[0][clock], numeral(node.count), duration(node[clock])];
-    drawSome(parent, sorted, (some) => drawList(parent, ["", "Count", clockTitles[clock]], some.map(cells)));
+    const counts = all.some((node) => node.runs > node.count) ? { Count: "count", "GPU runs": "runs" } : { Count: "count" };
+    const cells = (node) => [
+      (cell) => drawFirst(cell, node),
+      node[clock] / sorted[0][clock],
+      ...Object.values(counts).map((figure) => numeral(node[figure])),
+      duration(node[clock]),
+    ];
+    drawSome(parent, sorted, (some) => drawList(parent, ["", ...Object.keys(counts), clockTitles[clock]], some.map(cells)));
   }
 
   function drawCaller(cell, node) {
@@ -93,8 +99,8 @@ const isPanelBeside = () => getComputedStyle(byId("details")).position === "stic
     const sums = new Map();
     const isNested = ({ parent }) => parent.entry && (parent.entry === entry || isNested(parent));
     for (const child of entry.nodes.filter((node) => !isNested(node)).flatMap((node) => node.children)) {
-      const total = sums.get(child.entry) ?? { entry: child.entry, count: 0, host: 0, gpu: 0 };
-      for (const figure of ["count", "host", "gpu"]) total[figure] += child[figure];
+      const total = sums.get(child.entry) ?? { entry: child.entry, count: 0, runs: 0, host: 0, gpu: 0 };
+      for (const figure of ["count", "runs", "host", "gpu"]) total[figure] += child[figure];
       sums.set(child.entry, total);
     }
     return [...sums.values()];
@@ -132,7 +138,7 @@ const isPanelBeside = () => getComputedStyle(byId("details")).position === "stic
       title: clock === "gpu" ? "Runs by their GPU kernels' time" : "Calls by their host time",
       values: counts,
       format: (count) => numeral(Math.round(count)),
-      describe: (index) => `${edge(index)} to ${edge(index + 1)}: ${counted(counts[index], clock === "gpu" ? "run" : "call")}`,
+      describe: (index) => `About ${duration(2 ** ((first + index + 0.5) / steps))}: ${counted(counts[index], clock === "gpu" ? "run" : "call")}`,
       ticks: ticks.filter((index) => index < 0.85 * counts.length).map((index) => [index / counts.length, edge(index)]),
       colour: clock === "gpu" ? "kernel" : "region",
     });
@@ -166,7 +172,8 @@ const isPanelBeside = () => getComputedStyle(byId("details")).position === "stic
     button(heading, "Close", close);
     element("p", panel, entry.kind === entry.family || entry.family === "none" ? entry.kind : `${entry.family} (${entry.kind})`, "muted");
     for (const { place, code, text } of data.findings) if (place === entry.place) element("p", panel, `${code}: ${text}`);
-    drawFigures(entry);
+    if (entry.hasFigures) drawFigures(entry);
+    else if (!entry.regions) element("p", panel, "It never ended, or began before what is counted, so it has no time of its own.");
     if (entry.sites.length) drawSites(entry);
     if (entry.inside) drawKernelLines(entry);
     if (entry.regions) drawRegions(entry);
@@ -179,8 +186,10 @@ const isPanelBeside = () => getComputedStyle(byId("details")).position === "stic
     if (entry.place >= data.charted) element("p", panel, `Only the ${numeral(data.charted)} costliest names have charts.`, "muted");
     if (entry.ranks) drawRanks(part("Ranks"), entry.ranks);
     drawCopyable("Full name", entry.full);
-    if (entry.ncu) drawCopyable("Study it with Nsight Compute", `nvtxbridge ncu ${entry.ncu} -- PROGRAM`);
-    if (entry.ncu) element("p", panel, "Put your program and its arguments in place of PROGRAM.", "muted");
+    if (!entry.ncu) return;
+    drawCopyable("Study it with Nsight Compute", `nvtxbridge ncu ${entry.ncu} -- PROGRAM`);
+    const caveat = entry.ncu.startsWith("--kernel-name") ? " This also selects other kernels with that word in their symbol." : "";
+    element("p", panel, `Put your program and its arguments in place of PROGRAM.${caveat}`, "muted");
   }
 
   function close() {
@@ -198,7 +207,11 @@ const isPanelBeside = () => getComputedStyle(byId("details")).position === "stic
     draw(entry);
     panel.scrollTop = 0;
     // The flame graph keeps the focus, to go on zooming.
-    if (from !== document.body && !byId("flame").contains(from)) panel.focus({ preventScroll: true });
+    if (byId("flame").contains(from)) {
+      if (!isPanelBeside()) from.scrollIntoView();
+    } else if (from !== document.body) {
+      panel.focus({ preventScroll: true });
+    }
   });
   panel.addEventListener("keydown", (event) => {
     if (event.key !== "Escape") return;

@@ -60,11 +60,12 @@
 
   function describe(node) {
     const ns = node[clock()];
-    const parts = [`${clockTitles[clock()]} ${duration(ns)}`, `${percent(ns / root[clock()])} of this graph`];
+    const parts = [`${clockTitles[clock()]} ${duration(ns)}`, `${percent(ns / root[clock()])} of all in this graph`];
     if (clock() === "gpu" && node.kernels < ns) {
       parts.push(`GPU kernels ${duration(node.kernels)}`, `GPU copies ${duration(ns - node.kernels)}`);
     }
     if (node.count) parts.push(counted(node.count, "call"));
+    if (node.runs > node.count) parts.push(counted(node.runs, "GPU run"));
     if (isFiltered && node.members) parts.push(counted(matchesIn(node), "match", "matches"));
     return `${node.entry?.name ?? titleOf(node)}: ${parts.join(", ")}`;
   }

@@ -21,7 +21,7 @@
   });
 
   data.opening.forEach((sentence) => element("p", byId("opening"), sentence));
-  if (!names.length) element("p", byId("opening"), "No ranges.");
+  if (!names.length) element("p", byId("opening"), "No ranges. `nvtxbridge doctor PROGRAM` tells whether the bridge can mark a program.");
   const colours = { kernels: "kernel", launches: "kernel", copies: "copy", fences: "fence", compilation: "compile" };
   const whole = sum(Object.values(data.shares));
   for (const [what, ns] of Object.entries(data.shares)) {
@@ -38,21 +38,27 @@
     element("b", item, `${code}: `);
     if (place === null) element("code", item, name);
     else nameButton(item, names[place]);
-    const facts = [file && `${file.split("/").pop()}:${line}`, cost && `costs about ${duration(cost)}`];
-    element("span", item, ` ${facts.filter(Boolean).join(", ")}`, "muted");
-    element("p", item, text);
+    if (file) element("span", item, ` ${file.split("/").pop()}:${line}`, "muted");
+    element("p", item, cost ? `${text} In all, the fault costs about ${duration(cost)}.` : text);
   }
 
   byId("costliest-section").hidden = !data.costliest.length;
+  function listHousekeeping() {
+    byId("search").value = "Kokkos::View::";
+    byId("search").dispatchEvent(new Event("input"));
+    byId("table-section").scrollIntoView();
+  }
   const rows = data.costliest.map(({ place, name, ns, share }) => [
-    place === null ? name : (cell) => nameButton(cell, names[place]),
+    (cell) => (place === null ? button(cell, name, listHousekeeping, "name") : nameButton(cell, names[place])),
     ns / largest(data.costliest.map((kernel) => kernel.ns)),
     duration(ns),
     orBlank(percent)(share),
+    names[place]?.kind ?? "",
     names[place]?.where ?? "",
   ]);
-  for (const line of drawList(byId("costliest"), ["Name", mainTitle, "Share", rows.some((row) => row.at(-1)) ? "Where" : ""], rows).rows) {
-    line.lastChild.className = "extra text";
+  const headings = ["Name", mainTitle, data.share_title, "Kind", rows.some((row) => row.at(-1)) ? "Where" : ""];
+  for (const line of drawList(byId("costliest"), headings, rows).rows) {
+    for (const cell of [...line.cells].slice(-2)) cell.className = "extra text";
   }
   moveByRows(byId("costliest"))();
 }

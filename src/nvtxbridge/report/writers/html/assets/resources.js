@@ -29,7 +29,7 @@
 
   const { bin_ns: width, peaks, copies, counters } = data.over_time;
   for (const [name, values] of Object.entries(copies)) {
-    const title = `${name}: ${size(sum(values))} in all, in steps of ${duration(width)}`;
+    const title = `${name}, under all names: ${size(sum(values))}, in steps of ${duration(width)}`;
     drawOverTime(byId("over-time"), { title, values, format: size, describe: (index) => size(values[index]), colour: "copy" });
   }
   for (const [name, values] of Object.entries(counters)) {
@@ -38,7 +38,6 @@
     const describe = (index) => `at most ${format(values[index])}`;
     drawOverTime(byId("over-time"), { title, values, format, describe, colour: "region" });
   }
-  if (data.over_time.start_ns < 0) element("p", byId("time-section"), "Time 0 is the begin of the first range.", "muted");
   byId("time-section").hidden = !byId("over-time").children.length;
 
   // These are no links, whose history would reset the flame graph's zoom.

@@ -1,6 +1,10 @@
 {
   const PAGE_ROWS = 30;
   const USUAL = ["share", "count", "total_ns", gpuTime ? "gpu_copy_ns" : "self_ns"];
+  const valuesOf = (wanted) => figures.find(({ field }) => field === wanted)?.values ?? [];
+  const counts = valuesOf("count");
+  if (valuesOf("gpu_count").some((runs, place) => runs > counts[place])) USUAL.push("gpu_count");
+  const listed = names.filter((entry) => entry.hasFigures || entry.regions);
   const table = byId("table");
   const body = table.tBodies[0];
   const textColumn = (title, field) => ({ title, field, isText: true, format: String, values: names.map((entry) => entry[field]) });
@@ -11,8 +15,8 @@
   const mostTime = largest(mainFigure.values.map(Number)) || 1;
   const resetStops = moveByRows(body);
   let order = { column: mainFigure, isDescending: true };
-  let sorted = names;
-  let rows = names;
+  let sorted = listed;
+  let rows = listed;
   let page = 0;
   let chosen = null;
 
@@ -20,7 +24,7 @@
     const { values, isText } = order.column;
     const compare = isText ? new Intl.Collator("en", { numeric: true }).compare : (a, b) => (a ?? -1) - (b ?? -1);
     const sign = order.isDescending ? -1 : 1;
-    sorted = [...names].sort((a, b) => sign * compare(values[a.place], values[b.place]));
+    sorted = [...listed].sort((a, b) => sign * compare(values[a.place], values[b.place]));
   }
 
   const shownColumns = () => columns.filter((column) => byId("all-columns").checked || isUsual(column) || column === order.column);
@@ -73,7 +77,7 @@
 
   function restart() {
     rows = sorted.filter((entry) => entry.matches);
-    byId("matches").textContent = `${isFiltered ? `${numeral(rows.length)} of ` : ""}${counted(names.length, "name")}`;
+    byId("matches").textContent = `${isFiltered ? `${numeral(rows.length)} of ` : ""}${counted(listed.length, "name")}`;
     turnTo(0);
   }
 
