@@ -1,18 +1,27 @@
 """Trains a small model, on the GPU if there is one. It does not import nvtxbridge:
 
 nvtxbridge record -o train -- python examples/train.py
+
+With the argument `unfused` it has the fault that docs/tutorial.md finds.
 """
 
+import sys
 import time
 
 import torch
 from torch import nn
 
 
+class UnfusedGelu(nn.Module):
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return 0.5 * x * (1 + torch.erf(x / 2**0.5))
+
+
 class Net(nn.Module):
     def __init__(self, width: int = 256) -> None:
         super().__init__()
-        self.blocks = nn.ModuleList(nn.Sequential(nn.Linear(width, width), nn.GELU()) for _ in range(2))
+        gelu = UnfusedGelu if "unfused" in sys.argv else nn.GELU
+        self.blocks = nn.ModuleList(nn.Sequential(nn.Linear(width, width), gelu()) for _ in range(2))
         self.head = nn.Linear(width, 10)
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
