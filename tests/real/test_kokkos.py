@@ -54,7 +54,8 @@ def test_one_range_per_kernel_and_the_same_stdout(program, nsys, plain_host):
                WHERE e.eventType = 59 AND c.text = 'kokkos for'"""
     ranges = Counter(name for (name,) in sqlite3.connect("out.sqlite").execute(query))
     # An independent count: what Kokkos tells a tool that merely prints.
-    told = run(*command, env=dict.fromkeys(both, plain_host.folder / "libnext_tool.so")).stdout.splitlines()
+    printing = dict.fromkeys(both, plain_host.folder / "libnext_tool.so")
+    told = run("stdbuf", "-oL", *command, env=printing).stdout.splitlines()  # whole lines, between the program's
     labels = [line.removeprefix("next: for ") for line in told if line.startswith("next: for ")]
     assert ranges == Counter(_native.name_of(label.encode()).decode() for label in labels) and len(ranges) == len(
         set(labels)
