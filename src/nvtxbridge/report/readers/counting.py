@@ -1,18 +1,18 @@
 """Adds single ranges up into their call paths."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import numpy as np
 
 from nvtxbridge.report.model.process import Process, Since, Totals
-from nvtxbridge.report.model.timeline import Integers
+from nvtxbridge.report.model.timeline import Batch, Integers, Samples
 from nvtxbridge.report.readers import elapsed, nesting
 from nvtxbridge.report.readers.arrays import NO_ROWS, Flags, joined, pick, sums
 from nvtxbridge.report.readers.call_paths import PathTable
 from nvtxbridge.report.readers.durations import spreads
 from nvtxbridge.report.readers.nesting import Intervals
 
-EARLIEST, LATEST = int(np.iinfo(np.int64).min), int(np.iinfo(np.int64).max)
+EARLIEST, _LATEST = int(np.iinfo(np.int64).min), int(np.iinfo(np.int64).max)
 Nested = tuple[Intervals, Integers, Integers]
 """Ranges, with each one's parent and path."""
 
@@ -20,7 +20,22 @@ Nested = tuple[Intervals, Integers, Integers]
 def cutoff_at(since: Since, starts: Integers, result: Process) -> int:
     """Takes the starts of the ranges with that name."""
     result.source.since_found = len(starts)
-    return int(np.sort(starts)[since.number - 1]) if len(starts) >= since.number else LATEST
+    return int(np.sort(starts)[since.number - 1]) if len(starts) >= since.number else _LATEST
+
+
+def with_counters_from(cutoff: int, batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Drops the samples before the cutoff. A counter's last one of those still holds, and moves to the cutoff."""
+    held: dict[str, tuple[int, float]] = {}
+    for batch in batches:
+        if not isinstance(batch, Samples) or (kept := batch.time >= cutoff).all():
+            yield batch
+            continue
+        yield batch._replace(time=batch.time[kept], value=batch.value[kept])
+        time, value = batch.time[~kept][::-1], batch.value[~kept][::-1]
+        last = (int(time.max()), float(value[time.argmax()]))
+        held[batch.name] = max(last, held.get(batch.name, last))
+    for name, (_, level) in held.items() if cutoff != _LATEST else ():
+        yield Samples(name, np.array([cutoff]), np.array([level]))
 
 
 def nested(ranges: Intervals, loose: Flags, place: Callable[[int, int], int]) -> Iterator[Nested]:

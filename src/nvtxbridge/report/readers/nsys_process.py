@@ -117,12 +117,7 @@ class Analysis:
         for thread in threads:
             yield from self._host_batches(thread, renamed)
         yield from self._device_batches()
-        for samples in self._profile.samples.get(self._number, []):
-            kept = samples.time >= self._cutoff
-            if not kept.all() and self._cutoff != counting.LATEST:  # a counter keeps its earlier value
-                earlier = np.flatnonzero(~kept)[::-1]
-                kept[earlier[samples.time[earlier].argmax()]] = True
-            yield samples._replace(time=np.maximum(samples.time[kept], self._cutoff), value=samples.value[kept])
+        yield from counting.with_counters_from(self._cutoff, self._profile.samples.get(self._number, []))
 
     def _host_batches(self, thread: ThreadRanges, renamed: dict[Key, Key]) -> Iterator[Ranges]:
         ranges = thread.ranges

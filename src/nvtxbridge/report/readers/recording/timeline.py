@@ -69,22 +69,16 @@ def _batches(some: Events, tree: Tree) -> Iterator[Batch]:
             yield Ranges(thread, tree.keys, key, first, duration, copied.astype(np.int64), overlapping, tree.sites)
 
 
-def _pick(some: Events, rows: NDArray[np.bool_]) -> Events:
-    return Events(some.thread, some.node[rows], some.start[rows], some.end[rows], some.value[rows])
+def _batches_from(cutoff: int, file: layout.File, tree: Tree) -> Iterator[Batch]:
+    """With all the counters' samples, and only the ranges from the cutoff on."""
+    is_counter = np.array([tree.is_counter(key) for key in tree.keys], bool)
+    for thread, node, start, end, value in events(file, tree):
+        kept = slice(None) if cutoff == counting.EARLIEST else is_counter[node] | (start >= cutoff)
+        yield from _batches(Events(thread, node[kept], start[kept], end[kept], value[kept]), tree)
 
 
 def read(path: Path, source: Source, since_ns: int | None) -> Iterator[Batch]:
+    cutoff = counting.EARLIEST if since_ns is None else since_ns
     with layout.opened(path) as file:
         tree = Tree(file, Outline.of(file, file.table(c.NODE_CHUNK, layout.NODE)), source)
-        held: dict[str, tuple[int, float]] = {}
-        for some in events(file, tree):
-            if since_ns is None:
-                yield from _batches(some, tree)
-                continue
-            yield from _batches(_pick(some, some.start >= since_ns), tree)
-            for batch in _batches(_pick(some, some.start < since_ns), tree) if since_ns != counting.LATEST else ():
-                if isinstance(batch, Samples):
-                    last = (int(batch.time[-1]), float(batch.value[-1]))
-                    held[batch.name] = max(last, held.get(batch.name, last))
-        for name, (_, value) in held.items():  # a counter keeps its earlier value
-            yield Samples(name, np.array([since_ns]), np.array([value]))
+        yield from counting.with_counters_from(cutoff, _batches_from(cutoff, file, tree))
