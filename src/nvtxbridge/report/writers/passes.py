@@ -30,10 +30,10 @@ class Placer:
         self._on_gpu: dict[Key, list[_Span]] = collections.defaultdict(list)
 
     def add(self, batch: Ranges | DeviceWork) -> None:
+        if isinstance(batch, DeviceWork) and batch.category != "kernel":
+            return
         is_host = isinstance(batch, Ranges)
         for kernel, needed in self._needed.items():
-            if isinstance(batch, DeviceWork) and batch.category != "kernel":
-                return
             if isinstance(batch, DeviceWork) and kernel.kind == BY_FUNCTION:
                 matches = np.isin(batch.symbol, [n for n, name in batch.symbols.items() if name == kernel.name])
             else:

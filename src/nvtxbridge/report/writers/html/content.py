@@ -14,7 +14,7 @@ from nvtxbridge.report.model.histogram import Histogram
 from nvtxbridge.report.model.keys import SYMBOL, UNNAMED, Key
 from nvtxbridge.report.model.measures import MEASURES, Row
 from nvtxbridge.report.model.process import Memory
-from nvtxbridge.report.model.report import Report
+from nvtxbridge.report.model.report import Node, Report
 from nvtxbridge.report.model.summary import by_cost, regrouped
 from nvtxbridge.report.writers import columns, summary
 from nvtxbridge.report.writers.html import commands, over_time, source_text
@@ -31,10 +31,10 @@ def _title(report: Report) -> str:
     return f"{programs} {os.path.basename(outermost[0])}" if outermost and programs.startswith("python") else programs
 
 
-def _without_figures(report: Report, rows: list[Row]) -> list[Row]:
+def _without_figures(report: Report, rows: list[Row], nodes: list[tuple[int, Node]]) -> list[Row]:
     """The names that are only in the tree, or only hold device regions."""
     known = {row.key for row in rows}
-    keys = [*(node.key for _, node in report.walk()), *(region.kernel for region in report.device_regions)]
+    keys = [*(node.key for _, node in nodes), *(region.kernel for region in report.device_regions)]
     return [Row(name=key.name, kind=key.kind) for key in dict.fromkeys(keys) if key not in known]
 
 
@@ -101,10 +101,10 @@ def _memory(memory: Memory) -> dict[str, Any]:
     }
 
 
-def _tree(report: Report, places: dict[Key, int]) -> list[list[int]]:
+def _tree(nodes: list[tuple[int, Node]], places: dict[Key, int]) -> list[list[int]]:
     """Depth first."""
     found = []
-    for depth, node in report.walk():
+    for depth, node in nodes:
         runs = node.gpu_count or 0
         count = runs or node.count if node.key.kind in UNNAMED else node.count
         found.append([depth, places[node.key], count, runs, node.extent_ns, node.device_ns, node.gpu_ns or 0])
@@ -134,8 +134,8 @@ def _details(report: Report, rows: list[Row], places: dict[Key, int], with_sourc
 
 
 def of(report: Report, with_source: bool) -> dict[str, Any]:
-    with_figures = regrouped(report, "name")
-    rows = [*with_figures, *_without_figures(report, with_figures)]
+    with_figures, nodes = regrouped(report, "name"), list(report.walk())
+    rows = [*with_figures, *_without_figures(report, with_figures, nodes)]
     places = {row.key: place for place, row in enumerate(rows)}
     shown, dropped = _display.shown(row.name for row in rows)
     notes = [*summary.on_coverage(report), *report.notes, *report.instruction_counters.notes]
@@ -167,7 +167,7 @@ def of(report: Report, with_source: bool) -> dict[str, Any]:
         "share_title": _share_title(report),
         "details": _details(report, rows, places, with_source),
         "charted": _MOST_CHARTED,
-        "tree": _tree(report, places),
+        "tree": _tree(nodes, places),
         "source": source_text.of(report, rows, places, with_source),
         "ranks": report.ranks,
         "balance": balance

@@ -1,7 +1,7 @@
 """Durations, copies and counters over the run. Work that came before the first range has negative times."""
 
 import collections
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -89,10 +89,10 @@ class _Collector:
         self.bins, self._places, self._folded = _Bins(), places, folded
 
     def _add_durations(
-        self, clock: str, keys: Mapping[int, Key], which: Integers, start: Integers, ns: Integers
+        self, clock: str, key_of: Callable[[int], Key | None], which: Integers, start: Integers, ns: Integers
     ) -> None:
         present, index = np.unique(which, return_inverse=True)
-        named = (keys.get(number) for number in present.tolist())
+        named = map(key_of, present.tolist())
         places = (key and self._places.get(self._folded.get(key, key)) for key in named)
         self.bins.add([None if place is None else (clock, place) for place in places], index, start, ns)
 
@@ -104,17 +104,17 @@ class _Collector:
             self._add_alike(("counter", batch.name, process), batch.time + shift, batch.value)
             return
         start = batch.start + shift
-        keys = {number: batch.keys[number] for number in np.unique(batch.key).tolist()}
         if isinstance(batch, Ranges):
-            self._add_durations("host", keys, batch.key, start, batch.duration)
+            self._add_durations("host", batch.keys.__getitem__, batch.key, start, batch.duration)
             self._add_alike(("copies", "Kokkos deep copies"), start[batch.bytes > 0], batch.bytes[batch.bytes > 0])
             return
+        keys = {number: batch.keys[number] for number in np.unique(batch.key).tolist()}
         # What a region launches directly is only a part of its work, and has a name of its own.
         launchers = {number: key for number, key in keys.items() if key.kind not in ("region", "section", "none")}
-        self._add_durations("gpu", launchers, batch.key, start, batch.duration)
+        self._add_durations("gpu", launchers.get, batch.key, start, batch.duration)
         kind, unnamed = SYMBOL if batch.category == "kernel" else TRANSFER, ~np.isin(batch.key, list(launchers))
         symbols = {number: Key(name, kind) for number, name in batch.names.items()}
-        self._add_durations("gpu", symbols, batch.symbol[unnamed], start[unnamed], batch.duration[unnamed])
+        self._add_durations("gpu", symbols.get, batch.symbol[unnamed], start[unnamed], batch.duration[unnamed])
         for symbol in np.unique(batch.symbol).tolist() if batch.category == "copy" else ():
             chosen = batch.symbol == symbol
             self._add_alike(("copies", batch.symbols.get(symbol, "copy")), start[chosen], batch.bytes[chosen])

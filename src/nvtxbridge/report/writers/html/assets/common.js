@@ -40,8 +40,9 @@ const spellings = {
 };
 
 const figures = data.figures.map((figure) => ({ ...figure, format: orBlank(spellings[figure.unit] ?? String) }));
-const gpuTime = figures.find(({ field }) => field === "device_ns");
-const mainFigure = gpuTime ?? figures.find(({ field }) => field === "total_ns") ?? figures[0];
+const figureOf = (wanted) => figures.find(({ field }) => field === wanted);
+const gpuTime = figureOf("device_ns");
+const mainFigure = gpuTime ?? figureOf("total_ns") ?? figures[0];
 const clockTitles = { gpu: "GPU time", host: "Host time" };
 const mainTitle = gpuTime ? clockTitles.gpu : clockTitles.host;
 
@@ -59,12 +60,12 @@ const names = data.names.map(([name, shown, kind, where, ncu], place) => {
   return { ...details, hasFigures, place, name, shown, full, kind, family, where, ncu, searched, matches: true, nodes: [], sites: [] };
 });
 
-const root = { depth: 0, children: [] };
+const root = { children: [] };
 const nodes = [];
 {
   const open = [root];
   for (const [depth, place, count, runs, host, gpu, kernels] of data.tree) {
-    const node = { entry: names[place], count, runs, host, gpu, kernels, depth: depth + 1, parent: open[depth], children: [] };
+    const node = { entry: names[place], count, runs, host, gpu, kernels, parent: open[depth], children: [] };
     for (const list of [node.parent.children, node.entry.nodes, nodes]) list.push(node);
     open[depth + 1] = node;
   }
@@ -85,10 +86,8 @@ function nameButton(parent, entry, text = entry.shown) {
 // Each row has a text or a function that fills its first cell, the share that its bar shows, and the other cells.
 function drawList(parent, headings, rows) {
   const table = element("table", parent);
-  if (headings) {
-    const line = table.createTHead().insertRow();
-    headings.forEach((heading) => element("th", line, heading));
-  }
+  const head = table.createTHead().insertRow();
+  headings.forEach((heading) => element("th", head, heading));
   const body = table.createTBody();
   for (const [first, share, ...cells] of rows) {
     const line = body.insertRow();

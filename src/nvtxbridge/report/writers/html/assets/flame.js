@@ -20,7 +20,7 @@
   // A group stands in its members' row, and they take its place once it is zoomed.
   function group(members, parent) {
     if (members.length === 1) return members[0];
-    const made = { members, parent, depth: members[0].depth, children: [] };
+    const made = { members, parent, children: [] };
     for (const figure of ["host", "gpu", "kernels"]) made[figure] = sum(members.map((node) => node[figure]));
     return made;
   }

@@ -4,7 +4,7 @@
   if (data.balance) {
     element("p", byId("balance"), data.balance.text);
     drawRanks(byId("balance"), data.balance);
-    const lost = figures.find(({ field }) => field === "rank_lost_ns")?.values ?? [];
+    const lost = figureOf("rank_lost_ns")?.values ?? [];
     const uneven = names.filter(({ place }) => lost[place]).sort((a, b) => lost[b.place] - lost[a.place]).slice(0, 5);
     const rows = uneven.map((entry) => [
       (cell) => nameButton(cell, entry),

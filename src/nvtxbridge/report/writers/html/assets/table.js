@@ -1,9 +1,8 @@
 {
   const PAGE_ROWS = 30;
   const USUAL = ["share", "count", "total_ns", gpuTime ? "gpu_copy_ns" : "self_ns"];
-  const valuesOf = (wanted) => figures.find(({ field }) => field === wanted)?.values ?? [];
-  const counts = valuesOf("count");
-  if (valuesOf("gpu_count").some((runs, place) => runs > counts[place])) USUAL.push("gpu_count");
+  const counts = figureOf("count").values;
+  if (figureOf("gpu_count")?.values.some((runs, place) => runs > counts[place])) USUAL.push("gpu_count");
   const listed = names.filter((entry) => entry.hasFigures || entry.regions);
   const table = byId("table");
   const body = table.tBodies[0];
@@ -90,14 +89,12 @@
     drawHeadings();
     drawRows();
   });
-  listen("filter", () => {
-    drawHeadings();
-    restart();
-  });
+  listen("filter", restart);
   listen("choose", (entry) => {
     chosen = entry;
     for (const line of body.rows) line.classList.toggle("chosen", line.entry === chosen);
   });
   byId("filtered").hidden = !names.length;
   sort();
+  drawHeadings();
 }
