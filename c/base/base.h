@@ -30,7 +30,7 @@ enum {
  *
  * The lock order. A thread that holds one of these takes only those further down:
  *   1. Python's GIL, a host's own locks, and the loader's (dlopen, dlsym, dladdr);
- *   2. the CUDA profiler's lock in core/cuda.c and that of the modules in core/device/gpu.c, which are held
+ *   2. the CUDA profiler's lock in core/cuda.c and that of the readings in core/device/gpu.c, which are held
  *      while the driver waits for the device, whose callbacks may mark ranges;
  *   3. the bridge's lock;
  *   4. the NVTX tool's locks, malloc's, and that of the list of modules (dl_iterate_phdr, unwinding).

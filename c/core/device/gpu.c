@@ -42,7 +42,6 @@ static atomic_uint compiled_modules;
 static _Atomic wait_function waits[NB_FRAMEWORKS];
 static pthread_mutex_t readings_lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 static reading *newest_reading;
-static atomic_bool has_seen_regions;
 
 static bool is_loaded(const module *entry) {
     return !entry->is_removed && !(entry->origin && entry->origin->is_removed);
@@ -140,10 +139,8 @@ static void read_modules(nb_kernel *kernel) {
         reading *known = each->address ? reading_of(each) : NULL;
         is_whole &=
             known && (known->round == round || nb_read_gpu_table(known->table, each->address, kernel));
-        if (known) {
+        if (known)
             known->round = round;
-            has_seen_regions |= nb_gpu_table_has_regions(known->table);
-        }
     }
     nb_close_own_stream();
     pthread_mutex_unlock(&readings_lock);
@@ -196,7 +193,7 @@ void nb_read_gpu_regions_at_exit(void) {
         nb_remark(
             "CUDA had no context left at exit, as after cudaDeviceReset(). So device regions outside any "
             "kernel's range are missing.");
-    else if (contexts > 0 && !has_seen_regions)
+    else if (contexts > 0 && !nb_has_read_gpu_regions)
         nb_remark(
             "the GPU had counted no device region. Either none ran, or cudaDeviceReset() has erased them.");
 }

@@ -29,8 +29,10 @@ bool nb_others_run_kernels(void) {
 }
 
 static void switch_kernel(nb_thread *thread, const nb_name *name, bool begins) {
+    if (!nb_is_kernel(name->style.kind))
+        return;
     nb_lock();
-    bool is_wanted = nb_is_kernel(name->style.kind) && !nb_is_exiting;
+    bool is_wanted = !nb_is_exiting;
     nb_kernel *own = is_wanted ? nb_kernel_of(name) : NULL;
     nb_kernel *outer = is_wanted ? innermost_kernel(thread) : NULL;
     nb_unlock();

@@ -14,8 +14,9 @@ typedef struct {
 struct nb_gpu_table {
     seen_node nodes[NODES];
     uint32_t event_count;
-    bool has_regions;
 };
+
+atomic_bool nb_has_read_gpu_regions;
 
 /* Too large for a host's small stack. */
 static nvtxbridge_device_totals totals;
@@ -31,10 +32,6 @@ void nb_free_gpu_table(nb_gpu_table *table) {
         free((char *)table->nodes[i].site.function.at);
     }
     free(table);
-}
-
-bool nb_gpu_table_has_regions(const nb_gpu_table *table) {
-    return table->has_regions;
 }
 
 /* A kernel that was not waited for may not have stored the address yet. */
@@ -105,7 +102,7 @@ bool nb_read_gpu_table(nb_gpu_table *table, uintptr_t address, nb_kernel *kernel
         return false;
     if (!totals.every)
         return true;
-    table->has_regions = true;
+    nb_has_read_gpu_regions = true;
     for (size_t i = 0; i < NODES; i++) {
         const nvtxbridge_device_node *node = &totals.nodes[i];
         nb_region_site *site = &table->nodes[i].site;

@@ -5,10 +5,12 @@
 
 typedef struct nb_gpu_table nb_gpu_table;
 
+/* Whether any table so far had a region. */
+NB_EXTERN atomic_bool nb_has_read_gpu_regions;
+
 /* NULL without memory. */
 nb_gpu_table *nb_new_gpu_table(void);
 void nb_free_gpu_table(nb_gpu_table *table);
-bool nb_gpu_table_has_regions(const nb_gpu_table *table);
 /* Gives the sinks what is new at that address. Calls must not overlap, and none is under the bridge's lock.
  */
 bool nb_read_gpu_table(nb_gpu_table *table, uintptr_t address, nb_kernel *kernel);

@@ -37,10 +37,6 @@ PyObject *nb_add_device_table(PyObject *module, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "KO!O", &address, &PyLong_Type, &framework, &wait) ||
         PyDict_SetItem(waits, framework, wait) < 0)
         return NULL;
-    uint16_t number = (uint16_t)PyLong_AsLong(framework);
-    /* Another thread may hold the library's lock, and need the GIL inside CUDA. */
-    PyThreadState *thread = PyEval_SaveThread();
-    nvtxbridge_add_device_table((uintptr_t)address, number, wait_for);
-    PyEval_RestoreThread(thread);
+    nvtxbridge_add_device_table((uintptr_t)address, (uint16_t)PyLong_AsLong(framework), wait_for);
     Py_RETURN_NONE;
 }
