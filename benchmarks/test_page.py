@@ -6,13 +6,13 @@ from pathlib import Path
 
 from support import cli, run
 from support.browser import browser  # noqa: F401
-from support.native import Host, as_script
+from support.native import Host, as_script, unfolding_label
 
 PAINTED = "async () => { await new Promise(requestAnimationFrame); await new Promise(setTimeout); }"
 
 
 def test_fifty_thousand_names(browser, measure, record_ratio):  # noqa: F811
-    labels = [f"kernel {index}".translate(str.maketrans("0123456789", "abcdefghij")) for index in range(50_000)]
+    labels = [unfolding_label(index) for index in range(50_000)]
     steps = as_script([("init",), ("push", "step"), *(("repeat", label, 5) for label in labels), ("pop",)])
     run(*Host().command(), input=steps, env={"NVTXBRIDGE_OUTPUT": "out"})
     cli("report", "out", "-o", "page.html")

@@ -10,7 +10,7 @@ import pytest
 
 from support import CLI, need_path, run
 from support.exports import Export
-from support.native import Host, as_script
+from support.native import Host, as_script, unfolding_label
 
 STOPWATCH = """
 import resource, subprocess, sys, time
@@ -121,8 +121,7 @@ def test_many_ranks(measure, record_ratio):
 def test_large_tables(measure, record_ratio, case, ranks, names):
     """Each reads a recording that its own library made, since the newer one holds more."""
     first_release = need_path("NVTXBRIDGE_TEST_FIRST_RELEASE")
-    # In letters, so that the names do not fold.
-    labels = [f"kernel {index}".translate(str.maketrans("0123456789", "abcdefghij")) for index in range(names)]
+    labels = [unfolding_label(index) for index in range(names)]
     steps = as_script([("init",), ("push", "step"), *(("repeat", label, 5) for label in labels), ("pop",)])
     commands = []
     for python in (sys.executable, first_release):

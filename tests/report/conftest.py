@@ -1,7 +1,7 @@
 import pytest
 
 from support.browser import browser  # noqa: F401
-from support.native import Host, kernel, scripted_clock
+from support.native import Host, busy, kernel, scripted_clock
 
 MARKUP = "</script><img src=x onerror=alert(1)>[red]&amp;@STYLE@"
 ESCAPES = "\x1b]0;title\x07\u202egnp.exe\nsecond line"
@@ -17,15 +17,12 @@ def hostile_labels():
 def hostile(tmp_path):
     """A folder with two ranks, whose labels would do harm if they were anything but text."""
 
-    def slow(label, ms):
-        return [("for", label, 0), ("sleep_ms", ms), ("end_for", 0)]
-
     for rank in range(2):
-        steps = [("allocate", "Host", 4096), ("push", "solve"), *slow(MARKUP, 6), *slow("Z4mainEUliE0_", 4 + 40 * rank)]
+        steps = [("allocate", "Host", 4096), ("push", "solve"), *busy(MARKUP, 6), *busy("Z4mainEUliE0_", 4 + 40 * rank)]
         steps += [("copy", "Host", "a", "Host", "b", 800), ("end_copy",), ("pop",), ("free", "Host", 4096)]
         steps += [
             ("push", "output"),
-            *slow(ESCAPES, 3),
+            *busy(ESCAPES, 3),
             *kernel(FORMULA),
             ("repeat", "宽" * 60, 7),
             ("mark", "m"),

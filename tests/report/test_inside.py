@@ -10,8 +10,8 @@ from nvtxbridge.nsight import toolkit
 from nvtxbridge.report import load
 from nvtxbridge.report.model.keys import Site
 from nvtxbridge.report.readers import inlining, region_scopes
-from support import DATA, as_json, cli, executable, need_module, need_path
-from support.device import cuda_program, nvcc, regions
+from support import DATA, as_json, cli, executable, need_module
+from support.device import cuda_program, ncu_sample, nvcc, regions
 
 
 @pytest.fixture(autouse=True)
@@ -21,11 +21,6 @@ def _disassembler(monkeypatch):
     monkeypatch.setenv("PATH", str(cuda_program("nvdisasm").parent), prepend=":")
 
 
-def sample(name):
-    (found,) = need_path("NVTXBRIDGE_TEST_CONDA").glob(f"nsight-compute-*/extras/samples/*/{name}.ncu-rep")
-    return found
-
-
 def action_of(file):
     import ncu_report
 
@@ -33,16 +28,16 @@ def action_of(file):
 
 
 def test_a_bank_conflict_is_found_at_its_line():
-    done = cli("report", sample("transposeCoalesced"), "--by", "line")
+    done = cli("report", ncu_sample("transposeCoalesced"), "--by", "line")
     heading, first = done.stdout.partition("Inside transposeCoalesced:\n")[2].splitlines()[:2]
     assert re.split(r"\s{2,}", heading) == ["line", "instructions", "stalls", "mostly waits for", "source"]
     assert re.match(r"sharedBankConflicts.cu:\d+ .*%  .*shared.memory.* tile\[", first)
-    assert "Inside" not in cli("report", sample("transposeCoalesced")).stdout
+    assert "Inside" not in cli("report", ncu_sample("transposeCoalesced")).stdout
 
 
 @pytest.mark.parametrize("name", ["transposeCoalesced", "addConstDouble3"])
 def test_the_lines_add_up_to_what_ncu_counted(name):
-    lines, action = as_json(sample(name))["kernel_lines"], action_of(sample(name))
+    lines, action = as_json(ncu_sample(name))["kernel_lines"], action_of(ncu_sample(name))
     expected, executed = collections.Counter(), action.metric_by_name("inst_executed")
     for index in range(executed.num_instances()):
         expected[action.source_info(executed.correlation_ids().as_uint64(index)).line()] += executed.as_uint64(index)
@@ -55,12 +50,12 @@ def test_the_lines_add_up_to_what_ncu_counted(name):
     assert [sum(line[share] for line in lines) for share in ("instruction_share", "stall_share")] == pytest.approx(
         [1, 1]
     )
-    assert not any("Inlined" in note for note in as_json(sample(name))["notes"])
+    assert not any("Inlined" in note for note in as_json(ncu_sample(name))["notes"])
 
 
 def test_a_region_has_the_instructions_of_its_scope_and_of_what_is_inlined_there():
     """The region is written into the report's copy of the source, and a comment is cut by as much."""
-    file = sample("sobelFloat")
+    file = ncu_sample("sobelFloat")
     ((_, source),) = dict(action_of(file).source_files()).items()
     lines = source.split("\n")
     call = next(number for number, line in enumerate(lines) if "= GetPixel" in line)
@@ -80,9 +75,9 @@ def test_a_region_has_the_instructions_of_its_scope_and_of_what_is_inlined_there
 
 def test_without_the_disassembler_or_the_counters_it_says_what_to_do(monkeypatch):
     monkeypatch.setattr(toolkit, "find", lambda name: None)
-    assert "needs nvdisasm" in str(load(sample("sobelFloat"), by="line"))
+    assert "needs nvdisasm" in str(load(ncu_sample("sobelFloat"), by="line"))
     monkeypatch.setattr(toolkit, "find", lambda name: executable("broken", "echo too new; exit 1"))
-    assert "failed: too new" in str(load(sample("sobelFloat"), by="line"))
+    assert "failed: too new" in str(load(ncu_sample("sobelFloat"), by="line"))
     assert "nvtxbridge ncu --inside" in str(load(DATA / "cupy.ncu-rep", by="line"))
 
 
@@ -90,7 +85,7 @@ def test_without_line_tables_it_says_how_to_get_them(monkeypatch):
     import ncu_report
 
     monkeypatch.setattr(ncu_report.IAction, "source_info", lambda action, address: None)
-    report = load(sample("sobelFloat"), by="line")
+    report = load(ncu_sample("sobelFloat"), by="line")
     assert report.kernel_lines == [] and "Compile it with -lineinfo" in str(report)
 
 

@@ -9,9 +9,9 @@ import pytest
 
 from nvtxbridge._messages import printable
 from nvtxbridge.report import load
-from support import DATA, EXAMPLES, cli, need_module, need_path, need_program, run, script
-from support.device import INCLUDE, ON
-from support.native import Host, scripted_clock
+from support import DATA, EXAMPLES, cli, need_module, need_program, run, script
+from support.device import INCLUDE, ON, ncu_sample
+from support.native import Host, busy, scripted_clock, unfolding_label
 
 PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
 
@@ -53,15 +53,11 @@ def record(*steps):
     return "out"
 
 
-def slow(label, ms):
-    return [("for", label, 0), ("sleep_ms", ms), ("end_for", 0)]
-
-
 @pytest.fixture
 def crowd():
-    """A region with 2,000 equal children. Their names are in letters, so that they do not fold."""
-    labels = [f"kernel {index:04}".translate(str.maketrans("0123456789", "abcdefghij")) for index in range(2000)]
-    return record(("push", "step"), *(step for label in labels for step in slow(label, 1)), ("pop",), *slow("big", 500))
+    """A region with 2,000 equal children."""
+    labels = [unfolding_label(f"{index:04}") for index in range(2000)]
+    return record(("push", "step"), *(step for label in labels for step in busy(label, 1)), ("pop",), *busy("big", 500))
 
 
 def names(page):
@@ -141,7 +137,7 @@ def test_one_place_has_everything_about_a_name(open_page, hostile):
 @pytest.mark.parametrize("name", ["it's $(here) `too`", "-dash", "step #", "a\x1bb"])
 def test_the_copied_command_chooses_that_kernel(open_page, ncu, name):
     labels = [f"step {number}" for number in range(20)] if name == "step #" else [name]
-    page = open_page(record(*(step for label in labels for step in slow(label, 1))))
+    page = open_page(record(*(step for label in labels for step in busy(label, 1))))
     part(page, "Study it with Nsight Compute").get_by_role("button").click()
     command = page.evaluate("navigator.clipboard.readText()")
     planned = run("bash", "-c", command.replace("-- PROGRAM", "--dry-run true")).stdout
@@ -180,7 +176,7 @@ def test_the_source_view(open_page, kokkos_34):
 
 
 def test_the_inside_of_a_kernel(open_page, ncu):
-    (sample,) = need_path("NVTXBRIDGE_TEST_CONDA").glob("nsight-compute-*/extras/samples/*/transposeCoalesced.ncu-rep")
+    sample = ncu_sample("transposeCoalesced")
     page = open_page(sample)
     assert re.search(r"tile\[.*mostly waits for .*shared.memory", cells(part(page, "Lines inside the kernel"))[0][0])
     assert "contains lines" in page.text_content("#notes") and "tile[" not in open_page(sample, "--no-source").content()
@@ -240,7 +236,7 @@ def test_the_filter_by_kind_has_the_legends_words(open_page):
 def test_a_narrow_box_shows_what_tells_it_apart(open_page):
     words = ["Lennard", "Coulomb", "Morse", "Yukawa"]
     labels = [f"LAMMPS_NS::PairComputeFunctor::with{word}Potential" for word in words] + ["other::scope::Integrate"]
-    page = open_page(record(*slow("wide", 50), *(step for label in labels for step in slow(label, 7))))
+    page = open_page(record(*busy("wide", 50), *(step for label in labels for step in busy(label, 7))))
     assert all(
         word[:4] in box(page, label).text_content() for word, label in zip([*words, "Integr"], labels, strict=True)
     )

@@ -8,13 +8,9 @@ import pytest
 from nvtxbridge.report import load
 from support import DATA, as_json, assert_one_line, cli, counts, tree
 from support.exports import Export
-from support.native import Host, on, scripted_clock
+from support.native import Host, busy, on, scripted_clock
 
 MS = 1_000_000
-
-
-def busy(label, ms, kind="for"):
-    return [(kind, label, 0), ("sleep_ms", ms), (f"end_{kind}", 0)]
 
 
 def record(*steps, folder="out", status=0, **env):

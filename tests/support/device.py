@@ -24,6 +24,11 @@ def nvcc(*arguments):
     return run(cuda_program("nvcc"), "-arch=sm_90", "-Werror=all-warnings", INCLUDE, *arguments)
 
 
+def ncu_sample(name):
+    (found,) = need_path("NVTXBRIDGE_TEST_CONDA").glob(f"nsight-compute-*/extras/samples/*/{name}.ncu-rep")
+    return found
+
+
 def regions(report, field="count"):
     """{"kernel > outer > inner": the field}"""
     return {" > ".join((entry.kernel.name, *entry.path)): getattr(entry, field) for entry in report.device_regions}

@@ -111,6 +111,15 @@ def kernel(label, slot=0, kind="for"):
     return [(kind, label, slot), (f"end_{kind}", slot)]
 
 
+def busy(label, ms, kind="for"):
+    return [(kind, label, 0), ("sleep_ms", ms), (f"end_{kind}", 0)]
+
+
+def unfolding_label(number):
+    """In letters, since numbered labels would fold."""
+    return f"kernel {number}".translate(str.maketrans("0123456789", "abcdefghij"))
+
+
 def on(thread, *commands):
     return [(thread, *command) for command in commands]
 
