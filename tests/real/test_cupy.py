@@ -2,6 +2,7 @@
 the range closes. tests/gpu launches for real."""
 
 import json
+import sys
 
 import pytest
 
@@ -36,7 +37,7 @@ def _cupy(monkeypatch):
 
 def evaluate(body):
     done = python(PRELUDE + body)
-    assert "nvtxbridge" not in done.stderr
+    assert "nvtxbridge" not in done.stderr.replace(sys.prefix, "")  # CuPy's warnings have its path
     return json.loads(done.stdout)
 
 
