@@ -94,6 +94,14 @@ def test_torchruns_workers_inside_srun_each_get_a_report(slurm, app, nsys):
     assert load(*Path().glob("out*.nsys-rep")).ranks == [0, 1]
 
 
+def test_an_nsys_in_the_sandbox_leaves_another_tests_nsys_alone(sandbox, app, nsys):
+    """The last nsys to end in a pid namespace removes the files of every session that shares its TMPDIR."""
+    profile = "nvtxbridge nsys -s none --cpuctxsw=none"
+    inner = shlex.join(["env", "-i", f"PATH={os.environ['PATH']}", f"NVTXBRIDGE_NSYS={nsys}", *sandbox])
+    run(*shlex.split(profile), "-o", "outer", "sh", "-ec", f"{app}; {inner} {profile} -o inner {app}")
+    assert [load(f"{name}.nsys-rep")["work"].count for name in ("outer", "inner")] == [1, 1]
+
+
 def test_two_jobs_of_intel_mpi_are_two_runs(sandbox, app):
     root = need_path("NVTXBRIDGE_TEST_INTEL_MPI")
     env = {"I_MPI_ROOT": root, "PATH": f"{root}/bin:{os.environ['PATH']}"}
