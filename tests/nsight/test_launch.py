@@ -207,6 +207,17 @@ def test_a_region_that_never_runs(nsys):
     assert 'no region "absent" ran' in line
 
 
+@pytest.mark.parametrize("runs_after", [0, 1])
+def test_the_loss_of_nsyss_temporary_files_is_stated(nsys, runs_after):
+    """A cleaner of /tmp removes them, and so does an nsys that ends in another pid namespace."""
+    steps = ['"$@"', 'rm -r "${NSYS_SESSION_TEMP_DIR:?}"', *['"$@"'] * runs_after]
+    done = cli("nsys", *QUICK, "-o", "out", "sh", "-c", "; ".join(steps), "sh", sys.executable, script(APP))
+    report = load("out.nsys-rep")
+    assert counts(report).get("work", 0) == 3 * runs_after
+    (loss,) = report.losses
+    assert "TMPDIR" in loss and "TMPDIR" in done.stderr and "launched nothing" not in done.stderr
+
+
 def test_a_report_without_ranges_then_overwritten_and_opened(nsys, monkeypatch, tmp_path):
     assert "has no range of the bridge" in cli("nsys", *QUICK, "-o", "out", "true").stderr
     executable("bin/nsys-ui", 'echo "$@" > opening && mv opening opened')

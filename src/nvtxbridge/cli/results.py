@@ -17,7 +17,7 @@ def show(reports: Sequence[Path], command: Sequence[str], changes: Mapping[str, 
         return
     report = common.read(reports, by="line") if by_line else sites.read_and_save(reports, None, first.with_suffix(""))
     if not (report.all_rows or report.measured_regions):
-        warn(f"{first} has no range of the bridge. {diagnosis.cause(command, changes)}")
+        warn(f"{first} has no range of the bridge. {' '.join(report.losses) or diagnosis.cause(command, changes)}")
         return
     common.print_table(report, *reports)
     # Plain CUDA, or a program with ranges of its own, needs nothing of the bridge.

@@ -33,6 +33,7 @@ class Profile:
         self.origin_ns, self.programs = export.origin_ns(), export.programs()
         self.began_late = export.began_late()
         self._diagnostics = export.diagnostics()
+        self._lost_session_files = export.lost_session_files()
         self._sites: dict[int, sites.Sites] = {}
 
         marked = {style.category for style in self.events.styles}
@@ -58,7 +59,12 @@ class Profile:
         return [process for process, named in self.events.categories.items() if any(map(categories.decode, named))]
 
     def losses(self, process: int | None) -> Iterator[str]:
-        """What nsys itself says that it lost."""
+        """What nsys itself lost."""
+        if self._lost_session_files:
+            yield (
+                "nsys's temporary files were removed while it ran, so ranges and GPU work may be missing. "
+                "An nsys of another version or container does that when it ends. Set TMPDIR to a folder of its own."
+            )
         if any(_FAILED_IMPORT.search(text) for _, text in self._diagnostics):
             yield (
                 "nsys failed to import some of its events, so ranges may be missing or have wrong names. "

@@ -208,6 +208,11 @@ class Export:
         """Whether the program ran before the collection began, as with a capture range."""
         return bool(self.rows("DIAGNOSTIC_EVENT", "SELECT 1 FROM DIAGNOSTIC_EVENT WHERE timestamp < 0 LIMIT 1"))
 
+    def lost_session_files(self) -> bool:
+        """nsys keeps the program's output beside its events, and stores it even if it is empty."""
+        query = "SELECT 1 FROM ANALYSIS_FILE WHERE filename LIKE '%stdout.log' AND contentId IS NULL"
+        return bool(self.rows("ANALYSIS_FILE", query))
+
     def traced_cuda(self) -> bool:
         query = "SELECT 1 FROM META_DATA_CAPTURE WHERE name = 'CAPTURE_EVENT_TYPE' AND value = 'Cuda'"
         return bool(self.rows("META_DATA_CAPTURE", query))
