@@ -232,6 +232,8 @@ def test_unnamed_kernels_are_compared_whichever_range_launched_them():
         ((100, 101, 99, 102, 98), (108, 109, 107, 110, 106), None),
         ((100, 140, 60, 120, 80), (130, 170, 90, 150, 110), "noise"),
         ((100, 140, 60, 120, 80), (130,), "noise"),
+        ((100, 101, 99, 102, 98), (140, 141, 101, 139, 142), "noise"),  # the machine was busy for four repeats
+        ((100, 101, 99, 102, 98), (140, 141, 110, 139, 142), "FAIL"),
         ((100,), (130,), "FAIL"),
     ],
 )
@@ -244,7 +246,7 @@ def test_a_failure_exceeds_the_threshold_and_the_noise(gate, old, new, verdict):
 def test_medians_and_spreads(gate):
     (change,) = gate(repeats_of(90, 100, 500), repeats_of(120, 120), "--format=json")[1]["changes"]
     assert (change["old_ns"], change["new_ns"], change["old_count"], change["new_spread_ns"]) == (100, 120, 1, 0)
-    assert change["old_spread_ns"] == pytest.approx(14.826)
+    assert (change["old_spread_ns"], change["best_percent"]) == pytest.approx((14.826, 100 / 3))
 
 
 def test_the_wall_time_is_gated(gate):

@@ -19,8 +19,10 @@ def _percent(old: float | None, new: float | None) -> float | None:
     return 100 * (new / old - 1) if old and new is not None else None
 
 
-def _grew(old: float | None, new: float | None, over_percent: float, noise: float | None) -> bool:
-    return (new or 0) - (old or 0) > max((old or 0) * over_percent / 100, noise or 0)
+def _grew(old: float | None, new: float | None, over_percent: float, noise: float | None, best: float | None) -> bool:
+    """A busy machine can slow most repeats alike, which their spread does not show. It rarely slows the best one."""
+    exceeds = (new or 0) - (old or 0) > max((old or 0) * over_percent / 100, noise or 0)
+    return exceeds and (best is None or best > over_percent)
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,9 @@ class Change:
     new_slowest_ns: float | None = None
     slowest_noise_ns: float | None = None
     slowest_share: float | None = None
+    best_percent: float | None = None
+    """The change from the best repeat of one run to that of the other. None unless both were repeated."""
+    slowest_best_percent: float | None = None
 
     @property
     def percent(self) -> float | None:
@@ -72,10 +77,16 @@ class Change:
     def grew(self, over_percent: float, small_percent: float = 1.0, beyond_noise: bool = True) -> bool:
         """On average or on the slowest rank. A new name grew, and one below `small_percent` of both runs did not."""
         return any(
-            _grew(old, new, over_percent, noise if beyond_noise else None) and 100 * share >= small_percent
-            for old, new, noise, share in (
-                (self.old_ns, self.new_ns, self.noise_ns, self.share),
-                (self.old_slowest_ns, self.new_slowest_ns, self.slowest_noise_ns, self.slowest_share or 0),
+            _grew(old, new, over_percent, *(doubts if beyond_noise else (None, None)))
+            and 100 * (share or 0) >= small_percent
+            for old, new, share, doubts in (
+                (self.old_ns, self.new_ns, self.share, (self.noise_ns, self.best_percent)),
+                (
+                    self.old_slowest_ns,
+                    self.new_slowest_ns,
+                    self.slowest_share,
+                    (self.slowest_noise_ns, self.slowest_best_percent),
+                ),
             )
         )
 
@@ -91,6 +102,10 @@ def _noise(*sides: Estimate | None) -> float | None:
         return None
     variances = ((known[0] if side.spread_ns is None else side.spread_ns) ** 2 / side.repeats for side in sides if side)
     return _STANDARD_ERRORS * _MEDIAN_ERROR * math.sqrt(sum(variances))
+
+
+def _best_percent(old: Estimate | None, new: Estimate | None) -> float | None:
+    return _percent(old.best_ns, new.best_ns) if old and new and min(old.repeats, new.repeats) > 1 else None
 
 
 def _change(
@@ -116,6 +131,8 @@ def _change(
         new_slowest_ns=slowest[1].ns if slowest[1] else None,
         slowest_noise_ns=_noise(*slowest),
         slowest_share=max(timing.slowest_share for timing in present) if by_rank else None,
+        best_percent=_best_percent(old and old.mean, new and new.mean),
+        slowest_best_percent=_best_percent(*slowest),
     )
 
 

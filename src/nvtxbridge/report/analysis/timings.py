@@ -18,6 +18,8 @@ class Estimate(NamedTuple):
     spread_ns: float | None
     """The standard deviation, judged by the median absolute deviation so that one disturbed repeat does not count."""
     repeats: int
+    best_ns: float
+    """The least of the repeats that have any time."""
 
 
 class Timing(NamedTuple):
@@ -33,10 +35,10 @@ class Timing(NamedTuple):
 
 def estimate(samples: list[float]) -> Estimate:
     if len(samples) == 1:
-        return Estimate(samples[0], None, 1)
+        return Estimate(samples[0], None, 1, samples[0])
     middle = statistics.median(samples)
     deviation = statistics.median(abs(sample - middle) for sample in samples)
-    return Estimate(middle, _MAD_TO_DEVIATION * deviation, len(samples))
+    return Estimate(middle, _MAD_TO_DEVIATION * deviation, len(samples), min(filter(None, samples), default=0))
 
 
 def _time(totals: Row | MergedPath, clock: str) -> int:
