@@ -14,6 +14,7 @@ from nvtxbridge.report.model.summary import renamed
 
 # A whole number after a word or at the start. It is no index in a dotted path, part of a fraction or size like 3x3.
 _NUMBER = re.compile(r"(^|(?<![A-Za-z])[A-Za-z]+[ _=:#(\[/-]{0,3})(\d{1,18}|(?<![A-Za-z])#)(?![A-Za-z\d]|\.\d)")
+_DIGIT = re.compile(r"[\d#]")  # a far quicker search, which most names fail
 _CODE = re.compile(r" ~[0-9a-z]{6}$|lambda#\d|<.*>")
 _FEWEST = 8
 _FEWEST_JOINED = 32  # for `stage1`, where the number is more often part of a name
@@ -56,7 +57,8 @@ def families(*reports: Report) -> dict[Key, Key]:
     """The folded name of each label that has one."""
     calls = _calls_per_process(reports)
     # Split, a name is text, and then any number of times a word, its number and more text.
-    pieces = {key: parts for key in calls if len(parts := _NUMBER.split(key.name)) > 1 and not _CODE.search(key.name)}
+    numbered = (key for key in calls if _DIGIT.search(key.name) and not _CODE.search(key.name))
+    pieces = {key: parts for key in numbered if len(parts := _NUMBER.split(key.name)) > 1}
     counters: dict[str, _Counter] = collections.defaultdict(_Counter)
     for key, parts in pieces.items():
         for word, number in zip(parts[1::3], parts[2::3], strict=True):

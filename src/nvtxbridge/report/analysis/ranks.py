@@ -30,7 +30,8 @@ def is_uneven(balance: Balance) -> bool:
 
 def waiting_ranks(balance: Balance) -> list[int]:
     """Those that are done earlier by at least what the mean rank is."""
-    return [rank for rank, ns in balance.by_rank.items() if ns <= balance.mean_ns]
+    mean = balance.mean_ns
+    return [rank for rank, ns in balance.by_rank.items() if ns <= mean]
 
 
 def _places(report: Report) -> Iterator[tuple[str, Mapping[int, int]]]:

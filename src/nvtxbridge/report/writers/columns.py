@@ -23,10 +23,10 @@ class Column(NamedTuple):
     is_optional: bool = False
 
 
-def _cells(field: str, rows: list[Row]) -> list[str]:
+def _cells(field: str, rows: list[Row], has_marks: bool) -> list[str]:
     unit = MEASURES[field].unit
     spell, values = _SPELLINGS.get(unit, str), map(operator.attrgetter(field), rows)
-    if unit in ("ns", "share") and any(row.kind == "mark" for row in rows):  # a mark takes no time
+    if unit in ("ns", "share") and has_marks:  # a mark takes no time
         values = (None if row.kind == "mark" else value for row, value in zip(rows, values, strict=True))  # type: ignore[assignment]
     return ["-" if value is None else spell(value) for value in values]
 
@@ -49,8 +49,9 @@ def of_layout(layout: str, rows: list[Row], sort: str | None = None) -> list[Col
     for field, measure in MEASURES.items():
         if sort == measure.sort:  # the order must be visible
             fields[field] = fields.get(field, sort or "").rstrip("?")
+    has_marks = any(row.kind == "mark" for row in rows)
     return [
-        Column(heading.rstrip("?"), _cells(field, rows), heading.endswith("?"))
+        Column(heading.rstrip("?"), _cells(field, rows, has_marks), heading.endswith("?"))
         for field, heading in fields.items()
         if _says_something(field, rows)
     ]
@@ -58,6 +59,8 @@ def of_layout(layout: str, rows: list[Row], sort: str | None = None) -> list[Col
 
 def of_parts(rows: list[Row]) -> list[Column]:
     """Which rank, process or thread each row is for, as far as the rows differ in that."""
+    if not any(row.part for row in rows):
+        return []
     parts = {name: [row.part.get(name) for row in rows] for name in ("rank", "host", "pid", "thread")}
     given = [name for name, values in parts.items() if any(value not in (None, "") for value in values)]
     shown = [name for name in given if len(set(parts[name])) > 1] or given[-1:]

@@ -71,12 +71,13 @@ def found(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[st
 def on_ranks(report: Report) -> Iterator[str]:
     if not (balance := report.kernel_balance):
         return
-    slowest, counts = balance.slowest_rank, ranks.kernel_counts(report.all_rows)
+    slowest = balance.slowest_rank
     line = (
         f"Slowest of {len(report.ranks)} ranks: rank {slowest}, with {duration(balance.max_ns)} "
         f"of work against a mean of {duration(balance.mean_ns)}."
     )
     if ranks.is_uneven(balance):
+        counts = ranks.kernel_counts(report.all_rows)
         if counts and ranks.cause(balance, counts) == "more":
             mean = sum(counts.values()) / len(counts)
             line += f" It has more launches: {counts[slowest]:,} against a mean of {mean:,.0f}."

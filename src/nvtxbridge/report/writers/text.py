@@ -62,10 +62,10 @@ class Screen:
             column = list(map(printable, column))
             widths = list(map(width_of, column))
             # A name that is too long pushes only its own line out.
-            others = sum(
-                max(map(len, other)) + len(GAP) for other in cells[1 : -1 if len(cells) - 1 in texts else None]
-            )
-            room = self.width - others if self.width and index == 0 else _WIDEST_PADDED
+            room = _WIDEST_PADDED
+            if self.width and index == 0:
+                others = cells[1 : -1 if len(cells) - 1 in texts else None]
+                room = self.width - sum(max(map(len, other)) + len(GAP) for other in others)
             width = max((width for width in widths if width <= room), default=0)
             cells[index] = [cell + " " * (width - own) for cell, own in zip(column, widths, strict=True)]
         if self.is_terminal and has_kinds:

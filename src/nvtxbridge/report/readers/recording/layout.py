@@ -27,20 +27,28 @@ class Record:
         for _, code, offset in used:
             codes += f"{offset - struct.calcsize(codes)}x{code}"
         self._struct = struct.Struct(f"{codes}{self.size - struct.calcsize(codes)}x")
-        self._type: Any = collections.namedtuple(name, [field[0] for field in used])  # type: ignore[misc]
+        self.places = {name: (code, offset) for name, code, offset in used}
+        named: Any = collections.namedtuple(name, list(self.places))  # type: ignore[misc]
+        self._make: Any = functools.partial(tuple.__new__, named)  # its _make, without a Python call for each record
 
     def at(self, data: bytes, offset: int = 0) -> Any:
-        return self._type._make(self._struct.unpack_from(data, offset))
+        return self._make(self._struct.unpack_from(data, offset))
 
     def all_in(self, data: bytes) -> Iterator[Any]:
-        make = functools.partial(tuple.__new__, self._type)  # _make, without a Python call for each record
-        return map(make, self._struct.iter_unpack(data))
+        return map(self._make, self._struct.iter_unpack(data))
 
-    def column(self, data: bytes, name: str) -> list[int]:
-        """One field of all the records, far quicker than by making each record."""
-        code, offset = next((code, offset) for field, code, offset in self.fields if field == name)
-        width = struct.calcsize(code)
-        return memoryview(data).cast(code)[offset // width :: self.size // width].tolist()  # type: ignore[call-overload, no-any-return]
+
+class Columns(dict[str, list[int]]):
+    """A table's fields by name, each unpacked when first used. That is far quicker than making each record."""
+
+    def __init__(self, record: Record, data: bytes) -> None:
+        self._record, self._data = record, data
+
+    def __missing__(self, name: str) -> list[int]:
+        code, offset = self._record.places[name]
+        values = memoryview(self._data).cast(code)  # type: ignore[call-overload]
+        self[name] = values[offset // values.itemsize :: self._record.size // values.itemsize].tolist()
+        return self[name]
 
 
 _HEADER, _CHUNK, _TEXT = map(Record, ("file_header", "chunk", "text_record"))
@@ -79,15 +87,16 @@ class File:
         return round(min(max(ticks - self.header.origin_ticks, 0) * float(self.header.ns_per_tick), 2.0**61))
 
     @functools.cached_property
-    def _offsets(self) -> dict[int, list[int]]:
+    def _chunks(self) -> dict[int, list[tuple[int, int]]]:
+        """Each one's offset and used bytes, by type."""
         present, end = os.fstat(self._opened.fileno()).st_size, self.header.size
         if present < end:
             raise Error(f"{self.path} is cut off: it has {present} of its {end} bytes")
-        found: dict[int, list[int]] = {}
+        found: dict[int, list[tuple[int, int]]] = {}
         offset = self.header.first_chunk
         while offset + _CHUNK.size <= end:
             chunk = self._chunk_at(offset)
-            found.setdefault(chunk.type, []).append(offset)
+            found.setdefault(chunk.type, []).append((offset, chunk.used))
             offset += chunk.size
         return found
 
@@ -100,15 +109,19 @@ class File:
 
     def chunks(self, chunk_type: int) -> Iterator[bytes]:
         """As they are now: a program that still runs goes on filling them."""
-        for offset in self._offsets.get(chunk_type, ()):
-            yield self._opened.read(self._chunk_at(offset).used)
+        for offset, used in self._chunks.get(chunk_type, ()):
+            if self.has(c.FINISHED):
+                self._opened.seek(offset + _CHUNK.size)
+            else:
+                used = self._chunk_at(offset).used
+            yield self._opened.read(used)
 
     def table(self, chunk_type: int, record: Record) -> bytes:
         """All whole records of a type that has one size."""
         return b"".join(chunk[: len(chunk) - len(chunk) % record.size] for chunk in self.chunks(chunk_type))
 
     def bytes_in(self, chunk_type: int) -> int:
-        return sum(self._chunk_at(offset).used for offset in self._offsets.get(chunk_type, ()))
+        return sum(used for _, used in self._chunks.get(chunk_type, ()))
 
     def texts(self, chunks: Iterable[bytes]) -> Iterator[tuple[int, int, bytes, bytes, bytes]]:
         """The id, the kind and three strings."""
@@ -138,5 +151,5 @@ class File:
 
 @contextlib.contextmanager
 def opened(path: Path) -> Iterator[File]:
-    with path.open("rb") as file:
+    with path.open("rb", buffering=0) as file:
         yield File(path, file)

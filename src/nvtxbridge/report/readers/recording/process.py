@@ -152,16 +152,17 @@ class Reader:
 
     def read(self, path: Path) -> Process:
         with layout.opened(path) as file:
-            source, nodes = _source(file), file.table(c.NODE_CHUNK, layout.NODE)
-            identity = (outline := Outline.of(file, nodes), path.parent, source.run, file.has(c.FINISHED))
-            tree = self._trees.get(identity) or Tree(file, outline, source)
-            nodes = nodes[: len(tree.keys) * layout.NODE.size]
+            source, records = _source(file), file.table(c.NODE_CHUNK, layout.NODE)
+            identity = (outline := Outline.of(file, records), path.parent, source.run, file.has(c.FINISHED))
+            known = self._trees.get(identity)
+            tree = known or Tree(file, outline, source)
+            nodes = layout.Columns(layout.NODE, records[: len(tree.keys) * layout.NODE.size])
             process = Process(
-                source, counters=_counters(tree, nodes), memory=_memory(file, tree), metadata=tree.metadata
+                source, counters=_counters(tree, records), memory=_memory(file, tree), metadata=tree.metadata
             )
-            if identity not in self._trees:
+            if not known:
                 process.labels, process.frameworks = tree.labels, tree.frameworks
-            still_open = list(itertools.compress(tree.keys, layout.NODE.column(nodes, "open_since")))
+            still_open = list(itertools.compress(tree.keys, nodes["open_since"]))
             losses.add_to(process, _notes(file, tree, still_open))
             device_regions.add_to(process, _device_regions(file), self._since)
             if process.device_regions and not self._since:
@@ -176,15 +177,17 @@ class Reader:
                 cutoff = recount.from_timeline(file, tree, process, self._since)
             else:
                 self._add_up(file, tree, nodes, process)
-        self._trees[identity] = tree
+        if not known:
+            self._trees[identity] = tree
+        whole_path = path.absolute()
         source.timeline = functools.partial(
-            _timeline, path.absolute(), dataclasses.replace(source, file=str(path.absolute())), cutoff
+            _timeline, whole_path, dataclasses.replace(source, file=str(whole_path)), cutoff
         )
         return process
 
-    def _add_up(self, file: layout.File, tree: Tree, nodes: bytes, process: Process) -> None:
+    def _add_up(self, file: layout.File, tree: Tree, nodes: layout.Columns, process: Process) -> None:
         source, histograms = process.source, file.table(c.HISTOGRAM_CHUNK, layout.HISTOGRAM)
-        tick, counts = rounded_tick(file.header.ns_per_tick), layout.NODE.column(nodes, "count")
+        tick, counts = rounded_tick(file.header.ns_per_tick), nodes["count"]
         if self._by in ("name", "line"):
             # A range that never ended is a path of its own, so the ranks must agree on those too.
             alike = (

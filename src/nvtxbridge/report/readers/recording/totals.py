@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 from nvtxbridge import _constants as c
 from nvtxbridge.report.model.histogram import Histogram, bucket_of
 from nvtxbridge.report.model.process import CallPath, RankFigures, Source, Totals
-from nvtxbridge.report.readers.recording.layout import HISTOGRAM, NODE
+from nvtxbridge.report.readers.recording.layout import HISTOGRAM, Columns
 from nvtxbridge.report.readers.recording.tree import Tree
 
 _COUNTS = struct.Struct(f"<{c.BUCKETS_PER_RECORD}Q")
-_HISTOGRAM = struct.Struct(f"<II{_COUNTS.size}s")
+_HISTOGRAM = struct.Struct(f"<Q{_COUNTS.size}s")  # the node and the first bucket as one number, which is a quicker key
 assert _HISTOGRAM.size == HISTOGRAM.size
 _WHOLE_RECORD = (1 << 8 * _COUNTS.size) - 1
 _MOST_BUCKETS = 64 << c.BUCKET_BITS
@@ -34,8 +34,8 @@ class _Buckets(NamedTuple):
         return itertools.chain(*parts)
 
 
-def _valid(nodes: bytes, name: str, count: list[int]) -> list[int]:
-    even, odd = NODE.column(nodes, f"sums_0_{name}"), NODE.column(nodes, f"sums_1_{name}")
+def _valid(nodes: Columns, name: str, count: list[int]) -> list[int]:
+    even, odd = nodes[f"sums_0_{name}"], nodes[f"sums_1_{name}"]
     if even == odd:
         return even
     return [second if calls & 1 else first for first, second, calls in zip(even, odd, count, strict=True)]
@@ -50,29 +50,30 @@ class Sum:
         self._has_spread = True
         self._processes: list[list[list[Any]]] = []
         # A record's counts are one long integer here, so that one addition adds them all.
-        self._histograms: dict[tuple[int, int], int] = collections.defaultdict(int)
+        self._histograms: dict[int, int] = collections.defaultdict(int)
 
-    def add(self, header: Any, rank: int | None, nodes: bytes, histograms: bytes) -> None:
-        count, scale = NODE.column(nodes, "count"), itertools.repeat(header.ns_per_tick)
+    def add(self, header: Any, rank: int | None, nodes: Columns, histograms: bytes) -> None:
+        count, scale = nodes["count"], itertools.repeat(header.ns_per_tick)
 
         def in_ns(ticks: list[int]) -> Iterator[float]:
             return map(operator.mul, ticks, scale)
 
         total, own = (list(map(round, in_ns(_valid(nodes, name, count)))) for name in ("total", "self"))
-        first, starts = NODE.column(nodes, "first_total"), NODE.column(nodes, "first_start")
+        first, starts = nodes["first_total"], nodes["first_start"]
         self._has_spread &= any(starts)  # older recordings have no first calls and no histograms
         self._ranks.append(rank)
         self._scales.append(header.ns_per_tick)
         self._origins.append(header.origin_unix_ns - round(header.origin_ticks * header.ns_per_tick))
-        extremes = (list(in_ns(NODE.column(nodes, name))) for name in ("min", "max"))
+        extremes = (list(in_ns(nodes[name])) for name in ("min", "max"))
         self._processes.append([count, _valid(nodes, "bytes", count), total, own, *extremes, first, starts])
         sums, from_bytes = self._histograms, int.from_bytes
-        for node, first_bucket, counts in _HISTOGRAM.iter_unpack(histograms):
-            sums[node, first_bucket] += from_bytes(counts, "little")
+        for place, counts in _HISTOGRAM.iter_unpack(histograms):
+            sums[place] += from_bytes(counts, "little")
 
     def paths(self) -> list[CallPath]:
         records = collections.defaultdict(list)
-        for (node, first_bucket), counts in self._histograms.items():
+        for place, counts in self._histograms.items():
+            first_bucket, node = divmod(place, 1 << 32)
             if first_bucket < _MOST_BUCKETS:
                 records[node - c.FIRST_NODE].append((first_bucket, counts))
         tree, ranks, counters = self._tree, self._ranks, set(self._tree.counters)
@@ -81,6 +82,7 @@ class Sum:
         paths: list[CallPath] = []
         places = [-1] * (len(tree.keys) + 1)  # the last entry stands for the parent -1
         scales, origins, mul = self._scales, self._origins, operator.mul
+        delays = [float(origin - origins[0]) for origin in origins]
         for index, (count, copied, total, own, least, most, first, start) in enumerate(by_node):
             if index in counters:
                 continue
@@ -88,9 +90,9 @@ class Sum:
             if count[0]:
                 totals.min_ns, totals.max_ns = round(min(least)), round(max(most))
                 if self._has_spread:
-                    began = list(map(operator.add, origins, map(int, map(mul, start, scales))))
-                    earliest = began.index(min(began))
-                    totals.first = (began[earliest], round(first[earliest] * scales[earliest]))
+                    began = list(map(operator.add, delays, map(mul, start, scales)))
+                    scale = scales[earliest := began.index(min(began))]
+                    totals.first = (origins[earliest] + int(start[earliest] * scale), round(first[earliest] * scale))
                     totals.durations = Histogram(_Buckets(records.get(index, []), first), self._ns_per_tick)
             places[index] = len(paths)
             figures = RankFigures(ranks, count, total)

@@ -25,7 +25,8 @@ class Outline(NamedTuple):
     @staticmethod
     def of(file: layout.File, nodes: bytes) -> "Outline":
         """Read the nodes first: a program that still runs writes each name before the first node that uses it."""
-        columns = (tuple(layout.NODE.column(nodes, name)) for name in ("id", "parent", "name", "shared", "site"))
+        fields = layout.Columns(layout.NODE, nodes)
+        columns = (tuple(fields[name]) for name in ("id", "parent", "name", "shared", "site"))
         return Outline(tuple(columns), tuple(file.chunks(c.TEXT_CHUNK)), tuple(file.chunks(c.SITE_CHUNK)))
 
 

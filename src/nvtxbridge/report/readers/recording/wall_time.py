@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from nvtxbridge import _constants as c
 from nvtxbridge.report.model.process import Elapsed, Gap, Process
-from nvtxbridge.report.readers.recording.layout import GAP, NODE, File
+from nvtxbridge.report.readers.recording.layout import GAP, Columns, File
 from nvtxbridge.report.readers.recording.tree import Tree
 
 
@@ -15,11 +15,11 @@ def _gaps(records: bytes, tree: Tree, ns_per_tick: float) -> Iterator[Gap]:
             yield Gap(tree.keys[after], tree.keys[before], gap.count, round(gap.total * ns_per_tick))
 
 
-def measure(file: File, tree: Tree, nodes: bytes, process: Process) -> None:
+def measure(file: File, tree: Tree, nodes: Columns, process: Process) -> None:
     """The time in no range stays unknown if the outermost ranges may overlap."""
     source, scale = process.source, file.header.ns_per_tick
     names = ("count", "first_start", "last_end", "open_since", "sums_0_total", "sums_1_total")
-    count, first_start, last_end, open_since, *totals = (NODE.column(nodes, name) for name in names)
+    count, first_start, last_end, open_since, *totals = (nodes[name] for name in names)
     ended = [index for index in tree.ranges if count[index]]
     if not ended:
         return
