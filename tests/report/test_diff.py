@@ -265,6 +265,17 @@ def test_the_slowest_rank_is_gated_as_well_as_the_mean():
     assert not diff(new, new)[0].is_regression(0)
 
 
+@pytest.mark.parametrize(("best", "fails"), [(105, False), (120, True)])
+def test_the_slowest_ranks_best_repeat_must_grow_too(best, fails):
+    def two_ranks(*slower):
+        times = ((repeat, rank, ns) for repeat, ns in enumerate(slower, 1) for rank, ns in enumerate((200 - ns, ns)))
+        return run_of(*(process(("k", ns), repeat=repeat, rank=rank) for repeat, rank, ns in times))
+
+    (change,) = diff(two_ranks(*[100] * 5), two_ranks(140, 140, best, 140, 140))
+    assert (change.percent, change.slowest_percent, change.slowest_best_percent) == pytest.approx((0, 40, best - 100))
+    assert change.is_regression(10) == fails
+
+
 def test_counts_and_different_amounts_of_work(gate):
     def steps(count, **source):
         step = CallPath(-1, Key("step", "region"), Totals(count=count, total_ns=1000 * count))
