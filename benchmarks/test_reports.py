@@ -27,9 +27,9 @@ def cost(*command):
     return tuple(map(float, done.stdout.split()))
 
 
-def compare(measure, *commands):
-    rounds = measure(lambda: [[cost(*command) for command in commands] for _ in range(5)])
-    return [tuple(map(statistics.median, zip(*costs, strict=True))) for costs in zip(*rounds, strict=True)]
+def compare(measure, *commands, rounds=5):
+    results = measure(lambda: [[cost(*command) for command in commands] for _ in range(rounds)])
+    return [tuple(map(statistics.median, zip(*costs, strict=True))) for costs in zip(*results, strict=True)]
 
 
 def emit(ranges, *profiler, env=None):
@@ -55,9 +55,9 @@ def profiles(nsys, tmp_path_factory):
 
 def test_a_million_ranges(nsys, profiles, measure, record_ratio):
     theirs = [nsys, "stats", "-r", "nvtx_sum", profiles / "1m.sqlite"]
-    stats, export, recording = compare(
-        measure, theirs, [*CLI, "report", profiles / "1m.sqlite"], [*CLI, "report", profiles / "1m"]
-    )
+    ours = ([*CLI, "report", profiles / name] for name in ("1m.sqlite", "1m"))
+    # With five rounds, the first ratio varied by a quarter between runs.
+    stats, export, recording = compare(measure, theirs, *ours, rounds=21)
     record_ratio("Table from an nsys export of 1M ranges: against nsys stats", export[0], stats[0], "s", 0.4)
     record_ratio("Table from a recording of 1M ranges: against nsys stats", recording[0], stats[0], "s", 0.2)
 
