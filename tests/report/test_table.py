@@ -48,6 +48,20 @@ def test_housekeeping_is_grouped_unless_asked_for():
     assert len(as_json("out")["ranges"]) == 7
 
 
+def test_the_fence_after_a_views_initialization_is_no_initialization():
+    labels = {"for": "initialization [{}] via memset", "fence": "initialization via memset"}
+    record(
+        *(
+            step
+            for view in "ab"
+            for kind, label in labels.items()
+            for step in kernel(f"Kokkos::View::{label.format(view)}", kind=kind)
+        ),
+        *kernel("Kokkos::View::destruction before deallocate", kind="fence"),
+    )
+    assert set(first_cells()) == {"(2 View initializations)", "(2 of Kokkos' own fences)"}
+
+
 def test_a_filter_prunes_the_tree():
     record(
         ("push", "step"), *kernel("force"), *kernel("move"), ("pop",), ("push", "output"), *kernel("write"), ("pop",)

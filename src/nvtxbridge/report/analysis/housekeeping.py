@@ -16,9 +16,9 @@ def is_own_fence(key: Key) -> bool:
 
 
 def _group_of(row: Row) -> str | None:
-    if view := _VIEW.match(row.name):
-        return f"View {view[1]}s"
-    return "of Kokkos' own fences" if row.kind == "fence" and is_own_fence(row.key) else None
+    if row.kind == "fence":  # Kokkos 4 names the fence after a View's initialization like the kernel
+        return "of Kokkos' own fences" if is_own_fence(row.key) else None
+    return f"View {view[1]}s" if (view := _VIEW.match(row.name)) else None
 
 
 def grouped(rows: list[Row]) -> list[Row]:
