@@ -3,7 +3,7 @@
 import pytest
 
 from nvtxbridge.report import load
-from support import as_json, cli, run
+from support import as_json, cli, plain_nsys
 from support.native import as_script
 
 ALL = {"NVTXBRIDGE_EVENTS": "all"}
@@ -54,20 +54,8 @@ def test_only_on_request(plain_host):
 
 def test_under_nsys(plain_host, nsys):
     steps = as_script([("init",), ("mark", "m"), *STEPS, ("finalize",)])
-    run(
-        nsys,
-        "profile",
-        "-t",
-        "nvtx",
-        "-s",
-        "none",
-        "--cpuctxsw=none",
-        "-o",
-        "out",
-        *plain_host.command(),
-        input=steps,
-        env=ALL,
-    )
+    options = ["-t", "nvtx", "-s", "none", "--cpuctxsw=none", "-o", "out"]
+    plain_nsys(nsys, "profile", *options, *plain_host.command(), input=steps, env=ALL)
     assert figures(load("out.nsys-rep")) == expected(leaked=100)
 
 

@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from nvtxbridge.report import load
-from support import CLI, as_json, cli, complaints, counts, executable, row, run, script, tree
+from support import CLI, as_json, cli, complaints, counts, executable, plain_nsys, row, run, script, tree
 
 QUICK = ["-s", "none", "--cpuctxsw=none"]
 APP = """
@@ -310,9 +310,9 @@ def test_profile_blocks_inside_nsys_launch(nsys):
         print(block)
     """)
     other = executable("other/nsys", "echo version 2099.1")  # not the one that runs the session
-    done = run(nsys, "launch", "-t", "nvtx", "sh", "-c", f"NVTXBRIDGE_NSYS={other} {sys.executable} {app}")
+    output = plain_nsys(nsys, "launch", "-t", "nvtx", "sh", "-c", f"NVTXBRIDGE_NSYS={other} {sys.executable} {app}")
     assert [counts(load(f"sub/{name}.nsys-rep")) for name in ("block", "block.2")] == [{"first": 1}, {"second": 1}]
-    assert "second  region" in done.stdout
+    assert "second  region" in output
 
 
 @pytest.mark.parametrize(("ranks", "expected"), [([], [0, 1]), (["--ranks", "1"], [1])])

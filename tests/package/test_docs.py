@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from nvtxbridge import _native
+from nvtxbridge.nsight import agent
 from support import EXAMPLES, PROGRAMS, ROOT, cli, need_module, need_path, run, script
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -37,7 +38,8 @@ def run_page(page, mark, heat):
             done = run(sys.executable, script(code, "example.py"), env={"PYTHONPATH": "examples/connector_plugin"})
         else:
             done = run("bash", "-ec", for_a_shared_machine(code))
-        assert not re.search("nvtxbridge: (?!more with|Host times only|the trace has only)", done.stderr), done.stderr
+        said = done.stderr.replace(f"nvtxbridge: {agent.RESTARTING}", "")
+        assert not re.search("nvtxbridge: (?!more with|Host times only|the trace has only)", said), done.stderr
 
 
 @pytest.mark.parametrize("page", pages_with(""))

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from nvtxbridge.report import load
-from support import cli, counts, need_module, python, run, script
+from support import cli, counts, need_module, plain_nsys, python, script
 
 QUICK = ["-t", "nvtx", "-s", "none", "--cpuctxsw=none"]
 POOLS = """
@@ -72,7 +72,7 @@ def test_without_the_launcher_the_report_of_nsys_has_the_note(nsys, tmp_path):
         os.wait()
     """
     (tmp_path / "temporary").mkdir()
-    run(nsys, "profile", *QUICK, "-o", "out", "env", "TMPDIR=temporary", sys.executable, script(program))
+    plain_nsys(nsys, "profile", *QUICK, "-o", "out", "env", "TMPDIR=temporary", sys.executable, script(program))
     assert ["nvtxbridge record" in loss for loss in load("out.nsys-rep").losses] == [True]
     assert not list(tmp_path.glob("temporary/nvtxbridge*"))
 

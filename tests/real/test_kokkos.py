@@ -16,6 +16,7 @@ from support import (
     counts,
     need_module,
     need_path,
+    plain_nsys,
     python,
     row,
     run,
@@ -44,7 +45,7 @@ def test_one_range_per_kernel_and_the_same_stdout(program, nsys, plain_host):
     both = {name: _native.library_path() for name in ("KOKKOS_TOOLS_LIBS", "KOKKOS_PROFILE_LIBRARY")}
     # The program's stdout goes to a file, apart from nsys's own messages.
     options = ["-t", "nvtx", "-s", "none", "--cpuctxsw=none", "--export", "sqlite", "-o", "out"]
-    run(nsys, "profile", *options, "sh", "-c", '"$@" > stdout', "sh", *command, env=both)
+    plain_nsys(nsys, "profile", *options, "sh", "-c", '"$@" > stdout', "sh", *command, env=both)
     with open("stdout") as stdout:
         assert stdout.read() == run(*command).stdout
 
@@ -123,7 +124,9 @@ def test_kokkos_shares_a_stack_with_pythons_regions(nsys):
     with nvtxbridge.region("again"):
         gate()
     """
-    run(nsys, "profile", "-t", "nvtx", "-s", "none", "--cpuctxsw=none", "-o", "out", sys.executable, script(program))
+    plain_nsys(
+        nsys, "profile", "-t", "nvtx", "-s", "none", "--cpuctxsw=none", "-o", "out", sys.executable, script(program)
+    )
     gates = {path for path in stems(tree(load("out.nsys-rep"))) if "Hadamard" in path}
     assert gates == {f"{region} > applyNC1Functor<applyNCHadamard::lambda>" for region in ("first", "again")}
 

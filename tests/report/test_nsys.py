@@ -13,7 +13,7 @@ import pytest
 
 from nvtxbridge.report import load, write
 from nvtxbridge.report.readers import nsys_tables
-from support import DATA, as_json, cli, executable, row, run, script, tree
+from support import DATA, as_json, cli, executable, plain_nsys, row, script, tree
 from support.exports import PROCESS, Export
 from support.gpu_work import CHECKS, assert_agrees_with_sql, assert_whole_graphs_are_noted, gpu_tree, total_ns
 from support.native import Host, as_script
@@ -265,7 +265,7 @@ PROGRAM = """
 @pytest.fixture(scope="module")
 def real_run(nsys, tmp_path_factory):
     folder = tmp_path_factory.mktemp("nsys")
-    run(nsys, "profile", *NO_GPU, "-o", folder / "out", sys.executable, script(PROGRAM, folder / "app.py"))
+    plain_nsys(nsys, "profile", *NO_GPU, "-o", folder / "out", sys.executable, script(PROGRAM, folder / "app.py"))
     return folder
 
 
@@ -309,7 +309,7 @@ def test_a_report_is_exported_once_for_all_processes_and_formats(nsys, real_run,
 def test_the_librarys_settings_and_losses_arrive(nsys):
     steps = [("init",), *[("push", "piles up"), ("repeat", "solve", 3)] * 300]
     env = {"NVTXBRIDGE_EVERY": 3, "NVTXBRIDGE_SYNC": 1}
-    run(nsys, "profile", *NO_GPU, "-o", "out", *Host().command(), input=as_script(steps), env=env)
+    plain_nsys(nsys, "profile", *NO_GPU, "-o", "out", *Host().command(), input=as_script(steps), env=env)
     report = load("out.sqlite")
     assert [(source.every, source.synced) for source in report.sources] == [(3, True)]
     assert any("piles up" in loss for loss in report.losses)

@@ -10,7 +10,7 @@ from fuzz.recording import compact_seed, count_readable_mutants
 
 from nvtxbridge.report import load, write
 from nvtxbridge.report.writers import FORMATS
-from support import DATA, as_json, assert_one_line, cli, counts, executable, row, run, tree
+from support import DATA, as_json, assert_one_line, cli, counts, executable, plain_nsys, row, tree
 from support.native import Host, as_script, kernel, on, scripted_clock
 from support.nsys_stats import stats
 
@@ -46,7 +46,7 @@ def profile(nsys, tmp_path_factory):
         "TOKEN": SECRET,
     }
     options = ["-t", "nvtx", "-s", "none", "--cpuctxsw=none", "--export=sqlite", "-o", folder / "out"]
-    run(nsys, "profile", *options, *Host().command(), input=steps, env=env)
+    plain_nsys(nsys, "profile", *options, *Host().command(), input=steps, env=env)
     return folder
 
 
@@ -229,7 +229,7 @@ def test_a_short_seeded_fuzz_of_the_recording_reader(plain_host, writer):
 
 def test_a_truncated_export_gives_way_to_its_report(nsys, plain_host):
     options = ["-t", "nvtx", "-s", "none", "--cpuctxsw=none", "--export=sqlite", "-o", "out"]
-    run(nsys, "profile", *options, *plain_host.command(), input="0\tinit\n0\trepeat\tk\t3\n")
+    plain_nsys(nsys, "profile", *options, *plain_host.command(), input="0\tinit\n0\trepeat\tk\t3\n")
     os.truncate("out.sqlite", 5000)
     report = load(".")
     assert report["k"].count == 3 and any("out.sqlite" in note and "instead" in note for note in report.notes)

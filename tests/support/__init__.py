@@ -10,10 +10,13 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 import textwrap
 from pathlib import Path
 
 import pytest
+
+from nvtxbridge.nsight import agent
 
 ROOT = Path(__file__).resolve().parents[2]
 PROGRAMS = ROOT / "tests/programs"
@@ -54,6 +57,24 @@ def cli(*arguments, **options):
     return run(*CLI, *arguments, **options)
 
 
+def plain_nsys(nsys, verb, *arguments, **options):
+    """Runs nsys without a launcher, and returns all that it and the program printed."""
+    runs = []
+
+    def attempt():
+        session = f"test-{os.urandom(8).hex()}"
+        with tempfile.NamedTemporaryFile("r") as log:  # a lost session would hold a pipe open
+            command = [nsys, verb, f"--session-new={session}", *arguments]
+            done = run("sh", "-c", 'exec "$@" > "$0" 2>&1', log.name, *command, status=None, **options)
+            runs.append((done.returncode, log.read()))
+        return session
+
+    lost = agent.with_restarts(nsys, attempt)
+    status, output = runs[-1]
+    assert status == 0 and (not lost or lost.has_launched), f"status {status}\n{output}"
+    return output
+
+
 def script(source, name="app.py"):
     Path(name).write_text(textwrap.dedent(source))
     return Path(name).absolute()
@@ -90,7 +111,8 @@ def stems(names):
 
 
 def complaints(stderr):
-    return [line for line in stderr.splitlines() if line.startswith("nvtxbridge: ")]
+    """Any run of nsys may need a second start, so that line is not among them."""
+    return [line for line in stderr.splitlines() if line.startswith("nvtxbridge: ") and agent.RESTARTING not in line]
 
 
 def assert_one_line(done, *parts):

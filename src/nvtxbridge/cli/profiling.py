@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nvtxbridge._messages import Error, warn
 from nvtxbridge.cli import child
-from nvtxbridge.nsight import commands, discovery, export, failures, macros
+from nvtxbridge.nsight import agent, commands, discovery, export, failures, macros
 
 
 class Profiling:
@@ -25,6 +25,7 @@ class Profiling:
         self._install, self._request, self._report = install, request, report
         self._changes = dict(changes)
         self._log = ""
+        self._lost: agent.LostSession | None = None
         self._before: set[tuple[Path, int]] = set()
         self._forks: Path | None = None
         if install.tool == "nsys" and (name := macros.expanded(str(report))):
@@ -61,8 +62,26 @@ class Profiling:
     def run(self) -> int:
         self._before = self._files()
         self._remove_earlier_forks()
+        return self._run_nsys() if self._install.tool == "nsys" else self._run_ncu()
+
+    def _run_nsys(self) -> int:
+        status = 0
+
+        def attempt() -> str | None:
+            nonlocal status
+            pids: list[int] = []
+            command = [str(self._install.path), *self._arguments]
+            status = child.run(command, self._changes, is_profiler=True, on_start=pids.append)
+            may_have_failed = status >= 0 and not child.stop_requests and not self._files() - self._before
+            return f"profile-{pids[0]}" if pids and may_have_failed else None
+
+        self._lost = agent.with_restarts(self._install.path, attempt)
+        # nsys may give 0 for a program that never ran.
+        return status or int(bool(self._lost and not self._lost.has_launched))
+
+    def _run_ncu(self) -> int:
         profiler = str(self._install.path)
-        if self._install.tool == "nsys" or self._request.has("--log-file", "--page", "--csv", "--print-summary"):
+        if self._request.has("--log-file", "--page", "--csv", "--print-summary"):
             return child.run([profiler, *self._arguments], self._changes, is_profiler=True)
         # ncu writes to stdout, among the program's output. From a file its errors can be explained too.
         with tempfile.TemporaryDirectory(prefix="nvtxbridge-") as folder:
@@ -91,6 +110,8 @@ class Profiling:
             for sort, name in (("kernel", request.kernel), ("region", request.region))
             if name is not None
         ]
+        if self._lost:
+            return self._lost.explain()
         if cause := failures.explain_ncu(self._log):
             return cause
         if status < 0:
