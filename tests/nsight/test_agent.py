@@ -69,5 +69,5 @@ def test_the_doctor_does_not_take_it_for_a_broken_nsys(faults, nsys):
 @pytest.mark.parametrize("listed", ["Shutdown 1 profile-7", "Idle 0 profile-77"], ids=["ending", "another"])
 def test_a_session_that_is_ending_or_is_another_is_not_lost(listed):
     nsys = executable("nsys", f"echo $1 >> calls; echo '1000008 00:01 {listed}'")
-    assert agent.with_restarts(nsys, lambda: "profile-7") is None
+    assert agent.with_restarts(nsys, lambda: ("result", "profile-7")) == ("result", None)
     assert Path("calls").read_text() == "sessions\n"

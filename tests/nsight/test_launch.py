@@ -310,9 +310,9 @@ def test_profile_blocks_inside_nsys_launch(nsys):
         print(block)
     """)
     other = executable("other/nsys", "echo version 2099.1")  # not the one that runs the session
-    output = plain_nsys(nsys, "launch", "-t", "nvtx", "sh", "-c", f"NVTXBRIDGE_NSYS={other} {sys.executable} {app}")
+    done = plain_nsys(nsys, "launch", "-t", "nvtx", "sh", "-c", f"NVTXBRIDGE_NSYS={other} {sys.executable} {app}")
     assert [counts(load(f"sub/{name}.nsys-rep")) for name in ("block", "block.2")] == [{"first": 1}, {"second": 1}]
-    assert "second  region" in output
+    assert "second  region" in done.stdout
 
 
 @pytest.mark.parametrize(("ranks", "expected"), [([], [0, 1]), (["--ranks", "1"], [1])])

@@ -58,21 +58,21 @@ def cli(*arguments, **options):
 
 
 def plain_nsys(nsys, verb, *arguments, **options):
-    """Runs nsys without a launcher, and returns all that it and the program printed."""
-    runs = []
+    """Runs nsys without a launcher, and checks that it succeeds."""
 
     def attempt():
         session = f"test-{os.urandom(8).hex()}"
-        with tempfile.NamedTemporaryFile("r") as log:  # a lost session would hold a pipe open
-            command = [nsys, verb, f"--session-new={session}", *arguments]
-            done = run("sh", "-c", 'exec "$@" > "$0" 2>&1', log.name, *command, status=None, **options)
-            runs.append((done.returncode, log.read()))
-        return session
+        # Files, since a lost session would hold a pipe open.
+        with tempfile.NamedTemporaryFile("r") as stdout, tempfile.NamedTemporaryFile("r") as stderr:
+            redirect = ["sh", "-c", 'exec > "$0" 2> "$1"; shift; exec "$@"', stdout.name, stderr.name]
+            done = run(*redirect, nsys, verb, f"--session-new={session}", *arguments, status=None, **options)
+            done.stdout, done.stderr = stdout.read(), stderr.read()
+        return done, session
 
-    lost = agent.with_restarts(nsys, attempt)
-    status, output = runs[-1]
-    assert status == 0 and (not lost or lost.has_launched), f"status {status}\n{output}"
-    return output
+    done, lost = agent.with_restarts(nsys, attempt)
+    assert done.returncode == 0, f"status {done.returncode}\n{done.stdout}\n{done.stderr}"
+    assert not lost or lost.has_launched, lost.explain()
+    return done
 
 
 def script(source, name="app.py"):

@@ -65,17 +65,14 @@ class Profiling:
         return self._run_nsys() if self._install.tool == "nsys" else self._run_ncu()
 
     def _run_nsys(self) -> int:
-        status = 0
-
-        def attempt() -> str | None:
-            nonlocal status
+        def attempt() -> tuple[int, str | None]:
             pids: list[int] = []
             command = [str(self._install.path), *self._arguments]
             status = child.run(command, self._changes, is_profiler=True, on_start=pids.append)
             may_have_failed = status >= 0 and not child.stop_requests and not self._files() - self._before
-            return f"profile-{pids[0]}" if pids and may_have_failed else None
+            return status, f"profile-{pids[0]}" if pids and may_have_failed else None
 
-        self._lost = agent.with_restarts(self._install.path, attempt)
+        status, self._lost = agent.with_restarts(self._install.path, attempt)
         # nsys may give 0 for a program that never ran.
         return status or int(bool(self._lost and not self._lost.has_launched))
 

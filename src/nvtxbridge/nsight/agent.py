@@ -9,7 +9,7 @@ import re
 import signal
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from nvtxbridge._messages import warn
 from nvtxbridge.nsight import helper
@@ -17,6 +17,7 @@ from nvtxbridge.nsight import helper
 RESTARTING = "nsys lost the connection to its agent before it started the program; starting nsys again"
 _TRIES = 3
 _TIMEOUT = 60.0
+_Result = TypeVar("_Result")
 
 
 class LostSession(NamedTuple):
@@ -75,13 +76,15 @@ def _clear_up(nsys: Path, name: str) -> LostSession | None:
     return LostSession(session_id, has_launched=False)
 
 
-def with_restarts(nsys: Path, attempt: Callable[[], str | None]) -> LostSession | None:
-    """`attempt` runs nsys, and returns the session's name if that may have failed. The program never runs twice."""
+def with_restarts(nsys: Path, attempt: Callable[[], tuple[_Result, str | None]]) -> tuple[_Result, LostSession | None]:
+    """`attempt` runs nsys. It returns its result, and the session's name if nsys may have failed.
+
+    This returns the last result. The program never runs twice."""
     for number in range(1, _TRIES + 1):
-        name = attempt()
+        result, name = attempt()
         session = _clear_up(nsys, name) if name else None
         if not session or session.has_launched:
             break
         if number < _TRIES:
             warn(RESTARTING)
-    return session
+    return result, session

@@ -133,18 +133,16 @@ def _probe_environment() -> dict[str, str]:
 
 
 def _range_through_nsys(nsys: Install, folder: Path) -> str | None:
-    outcomes: list[helper.Outcome] = []
-
-    def attempt() -> str | None:
+    def attempt() -> tuple[helper.Outcome, str | None]:
         session = f"doctor-{os.urandom(8).hex()}"
         request = commands.Request(["--trace=nvtx", "--sample=none", "--cpuctxsw=none", f"--session-new={session}"])
         arguments = commands.nsys_arguments(request, macros.escaped(folder / "probe"))
-        outcomes.append(helper.run([nsys.path, *arguments, *_PROBE, "range"], _TIMEOUT, _probe_environment()))
-        return None if (folder / "probe.nsys-rep").exists() else session
+        outcome = helper.run([nsys.path, *arguments, *_PROBE, "range"], _TIMEOUT, _probe_environment())
+        return outcome, None if (folder / "probe.nsys-rep").exists() else session
 
-    agent.with_restarts(nsys.path, attempt)
+    outcome, _ = agent.with_restarts(nsys.path, attempt)
     if not (folder / "probe.nsys-rep").exists():
-        return f"nsys made no report: {export.importer_fault(nsys) or outcomes[-1].last_line}"
+        return f"nsys made no report: {export.importer_fault(nsys) or outcome.last_line}"
     try:
         export.export_sqlite(folder / "probe.nsys-rep", folder / "probe.sqlite")
         with contextlib.closing(sqlite3.connect(folder / "probe.sqlite")) as database:
