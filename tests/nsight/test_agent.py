@@ -9,14 +9,14 @@ import pytest
 
 from nvtxbridge.nsight import agent
 from nvtxbridge.report import load
-from support import PROGRAMS, cli, counts, executable, need_program, run, script
+from support import PROGRAMS, QUICK, cli, counts, executable, need_program, run, script
 
 APP = """
     import sys, nvtxbridge
     with nvtxbridge.region("work"), open("runs", "a") as runs:
         runs.write(sys.stdin.read())
 """
-PROFILE = ["nsys", "-s", "none", "--cpuctxsw=none", "-o", "out"]
+PROFILE = ["nsys", *QUICK, "-o", "out"]
 
 
 @pytest.fixture

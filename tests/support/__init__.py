@@ -24,6 +24,7 @@ DATA = ROOT / "tests/data"
 EXAMPLES = ROOT / "examples"
 _RUN = os.urandom(8).hex()
 CLI = [sys.executable, "-m", "nvtxbridge"]
+QUICK = ["-s", "none", "--cpuctxsw=none"]  # for nsys
 
 
 def run(*command, env=None, status=0, **options):
