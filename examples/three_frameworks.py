@@ -22,7 +22,7 @@ def smooth(source: cupy.ndarray, target: cupy.ndarray, stride: int) -> None:
 
 
 @triton.jit
-def clamp(values, block: tl.constexpr):  # noqa: ANN001, ANN201 (Triton reads annotations as types)
+def clamp(values, block: tl.constexpr):
     places = values + tl.program_id(0) * block + tl.arange(0, block)
     tl.store(places, tl.minimum(tl.load(places), 0.5))
 
