@@ -1,8 +1,9 @@
 """Makes a fixture of an nsys export: `scrub.py EXPORT.sqlite FIXTURE.sqlite`.
 
 An export holds the run's environment, command lines and the machine's processes. Only the tables named here
-are copied, with only the strings that they use."""
+are copied, with only the strings that they use. Call sites lose their folders."""
 
+import re
 import sqlite3
 import sys
 
@@ -39,6 +40,9 @@ def main(export, fixture):
         database.execute(
             "DELETE FROM DIAGNOSTIC_EVENT WHERE rowid NOT IN (SELECT min(rowid) FROM DIAGNOSTIC_EVENT GROUP BY text)"
         )
+    if ("NVTX_EVENTS",) in database.execute("SELECT name FROM main.sqlite_master"):
+        database.create_function("scrubbed", 1, lambda text: text and re.sub("\x1f/[^\x1e\x1f]*/", "\x1f", text))
+        database.execute("UPDATE NVTX_EVENTS SET text = scrubbed(text) WHERE eventType = 33")
     wanted = f"id IN ({' UNION '.join(used)}) OR value LIKE 'nvtxbridge.%'"
     database.execute(f"INSERT INTO StringIds SELECT * FROM export.StringIds WHERE {wanted}")
     database.execute("INSERT INTO META_DATA_EXPORT SELECT * FROM export.META_DATA_EXPORT WHERE name LIKE '%VERSION%'")

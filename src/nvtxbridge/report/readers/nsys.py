@@ -11,7 +11,7 @@ from typing import Any
 from nvtxbridge._messages import decode
 from nvtxbridge.report.model.process import Counter, Process, Since, Source
 from nvtxbridge.report.model.timeline import Batch
-from nvtxbridge.report.readers import categories, device_regions, losses, memory, nsys_tables
+from nvtxbridge.report.readers import backward_thread, categories, device_regions, losses, memory, nsys_tables
 from nvtxbridge.report.readers.gpu_work import THREAD_MASK
 from nvtxbridge.report.readers.nsys_process import Analysis
 from nvtxbridge.report.readers.nsys_profile import Profile
@@ -94,6 +94,7 @@ def _read(file: Path, is_export: bool, since: Since | None) -> Iterator[Process]
     for number in profile.processes:
         process = _describe(profile, number, file)
         process.source.timeline = functools.partial(given.timeline, number)
+        backward_thread.join_to_its_caller(profile, number, process)
         Analysis(profile, number, process, since).add_up()
         _add_device_regions(process, profile, since)
         yield process
