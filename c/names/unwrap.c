@@ -93,6 +93,8 @@ static const nb_syntax *find_tag(const nb_syntax *policy) {
         if (!path)
             continue;
         nb_text name = nb_last(path->children)->text;
+        if (nb_equals(name, "IsGraphKernelTag")) /* Kokkos::Graph adds it to every policy */
+            continue;
         bool is_member = false; /* of a functor, since Kokkos' spaces and traits are members of no template */
         for (const nb_syntax *part = path->children; part->next; part = part->next)
             is_member |= part->is_template;

@@ -217,6 +217,8 @@ TOLD_APART = {
         "Init<Cell>/Init::ZeroTag",
     ),
     "a tag without namespaces": ("ParallelFor<Pair<Cuda>, RangePolicy<Cuda, TagForce>, Cuda>", "Pair<Cuda>/TagForce"),
+    "a graph's node": ("ParallelFor<app::Push, RangePolicy<Cuda, IsGraphKernelTag>, Cuda>", "app::Push"),
+    "a graph's node with a tag": ("ParallelFor<Push, RangePolicy<IsGraphKernelTag, TagIons>, Cuda>", "Push/TagIons"),
     "a const lambda": ("const app::step()::<lambda(int)>", "app::step::lambda"),
     "nvcc's static prefix": ("__nv_static_10__8_tmpxft_0_unit__Z4stepIZ4mainEUliE_EvT_", "step<main::lambda#1>"),
 }

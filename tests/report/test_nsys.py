@@ -27,7 +27,7 @@ def figures(report):
     return {entry.name: (entry.count, entry.total_ns, entry.gpu_count, entry.gpu_ns) for entry in report.rows}
 
 
-@pytest.mark.parametrize("name", [name for name in CHECKS if name != "kokkos_graphs"])  # only tests/gpu has that one
+@pytest.mark.parametrize("name", CHECKS)
 def test_every_piece_of_gpu_work_has_its_name(name):
     export = DATA / f"{name}.sqlite"
     report = load(export)
