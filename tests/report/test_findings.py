@@ -94,6 +94,31 @@ def test_why_the_gpu_was_idle(pattern, codes):
     assert steps_of(pattern) == codes
 
 
+@pytest.mark.parametrize(
+    ("code", "name", "source"),
+    [
+        ("launch-bound", "advance", "range(0 if fixed else 100)"),
+        ("sync-in-loop", "cupy copy to host", "if not fixed or step == 99"),
+        ("allocation-in-loop", "cupy_copy", "advance(1000, field.copy())"),
+    ],
+)
+def test_real_runs_with_a_planted_fault(code, name, source):
+    (finding,) = as_json(DATA / f"{code.replace('-', '_')}.sqlite", "--from", "advance:2")["findings"]
+    assert (finding["code"], finding["name"]) == (code, name)
+    assert finding["line"] - line_of(source, "planted.py") == ("advance" not in source)
+
+
+def test_the_turns_of_other_programs_on_the_gpu_are_no_fault():
+    """This run shared its GPU, so each kernel started about a millisecond after its launch."""
+    assert as_json(DATA / "innocent.sqlite", "--from", "advance:2")["findings"] == []
+
+
+def test_a_copy_within_the_gpu_gets_a_remedy_that_fits():
+    (finding,) = as_json(DATA / "heat.sqlite")["findings"]
+    assert (finding["code"], finding["name"]) == ("sync-in-loop", "deep_copy next [Cuda] -> now [Cuda]")
+    assert "execution space" in finding["text"] and "Keep the value on the GPU" not in finding["text"]
+
+
 @pytest.mark.parametrize("name", ["cupy", "cupy_graph", "cuda_graphs", "cuda_libraries", "own_ranges", "upstream"])
 def test_real_runs_without_a_planted_fault(name):
     assert as_json(DATA / f"{name}.sqlite")["findings"] == []

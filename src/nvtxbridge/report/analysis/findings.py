@@ -22,6 +22,7 @@ from nvtxbridge.report.model.units import duration, percent, size
 MOST = 5
 _LEAST_SHARE = 0.05
 _LOOP = 20  # fewer repetitions may as well be set-up
+_COPY_TO_DEVICE = re.compile(r"deep_copy .* \[(?!Host\])\w+\]")
 
 
 class Finding(NamedTuple):
@@ -40,6 +41,8 @@ class _Evidence(NamedTuple):
     text: str
     cost_ns: float | None
     site: Site | None
+    remedy: str | None = None
+    """Where the usual one does not fit."""
 
 
 class _Run:
@@ -118,7 +121,8 @@ def _sync_in_loop(run: _Run) -> Iterator[_Evidence]:
     for name, site, (times, idle) in run.stalls("sync"):
         if times >= _LOOP and run.matters(idle):
             text = f"The host waited for the GPU {times:,} times, which left the GPU idle for {duration(idle)}."
-            yield _Evidence(name, text, idle, site)
+            remedy = "Give deep_copy an execution space as its first argument, so that it does not wait."
+            yield _Evidence(name, text, idle, site, remedy if _COPY_TO_DEVICE.fullmatch(name) else None)
 
 
 @_finding("allocation-in-loop", "Allocate once before the loop, or use a memory pool.")
@@ -215,8 +219,9 @@ def _leak(run: _Run) -> Iterator[_Evidence]:
 def find(report: Report) -> list[Finding]:
     """The costliest few, in that order."""
     run, found = _Run(report), []
-    for code, (detector, remedy) in FINDINGS.items():
-        for name, text, cost, site in detector(run):
+    for code, (detector, usual_remedy) in FINDINGS.items():
+        for name, evidence, cost, site, remedy in detector(run):
+            text = f"{evidence} {remedy or usual_remedy}"
             place = (site.file, site.line) if site and site.line else (None, None)
-            found.append(Finding(code, name, f"{text} {remedy}", None if cost is None else round(cost), *place))
+            found.append(Finding(code, name, text, None if cost is None else round(cost), *place))
     return sorted(found, key=lambda finding: (-(finding.cost_ns or 0), finding.name))[:MOST]

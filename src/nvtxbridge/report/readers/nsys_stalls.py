@@ -84,7 +84,9 @@ class StallFinder:
             is_plain = np.equal(*np.searchsorted(calls.start[others], between))
             stalled = is_plain & (last > first)
             cause = waits[first[stalled]]
-            idle = np.minimum(gap[own], waited[last] - waited[first])[stalled]
+            # Nor does it save the time that other programs had on the GPU, between the launch and its start.
+            on_host = between[1][stalled] - calls.end[cause] + _LAUNCH_NS
+            idle = np.minimum(np.minimum(gap[own], waited[last] - waited[first])[stalled], on_host)
             self._charge("sync", self._path[cause], calls.thread[cause], idle)
 
             is_brief = (gpu.work.end - gpu.work.start)[before[own]] <= gap[own]
@@ -105,7 +107,18 @@ class StallFinder:
         idle = np.append(0, np.cumsum((calls.end - calls.start - busy(calls.end) + busy(calls.start))[rows]))
         # The median, since a few of the stretches may hold the set-up of a new phase.
         typical = int(np.median(np.diff(idle[again])))
-        self._charge("allocation", self._path[rows[again]], calls.thread[rows[again]], np.full(len(again), typical))
+        self._charge("allocation", self._users(rows[again]), calls.thread[rows[again]], np.full(len(again), typical))
+
+    def _users(self, allocations: Integers) -> Integers:
+        """The path around each allocation or, outside all ranges, that of its thread's next launch."""
+        gpu, path = self._gpu, self._path[allocations]
+        outside = np.flatnonzero(path < 0)
+        for thread, members in groups(self._calls.thread[allocations[outside]]):
+            launches = np.flatnonzero(gpu.thread == thread)
+            launches = launches[np.argsort(gpu.launched[launches], kind="stable")]
+            following = np.searchsorted(gpu.launched[launches], self._calls.start[allocations[outside[members]]])
+            path[outside[members]] = np.append(gpu.forest.path[gpu.owner[launches]], -1)[following]
+        return path
 
     def _charge(self, cause: str, path: Integers, thread: Integers, idle: Integers) -> None:
         outside = np.flatnonzero(path < 0)
