@@ -9,6 +9,7 @@ from nvtxbridge.report.model.process import Gap
 from nvtxbridge.report.model.report import Report
 
 _ACTIVITIES = {**dict.fromkeys(KERNEL_KINDS, "kernels"), "copy": "copies", "fence": "fences", "compile": "compilation"}
+_LEAST_STEPS = 5
 
 
 class Breakdown(NamedTuple):
@@ -55,3 +56,19 @@ def largest_gaps(report: Report) -> list[Gap]:
         times, total = sums.get(sides, (0, 0))
         sums[sides] = (times + gap.times, total + gap.total_ns)
     return sorted((Gap(*sides, *figures) for sides, figures in sums.items()), key=lambda gap: -gap.total_ns)
+
+
+def start_up(report: Report) -> tuple[str, float] | None:
+    """The main loop's outermost range, and the share of the wall time that passed before it first ended.
+
+    None unless that is at least half, and the loop takes a fair part of the rest."""
+    began = [(path.key, path.totals, path.totals.first) for path in report.paths if path.parent < 0]
+    roots = [(key, totals, first) for key, totals, first in began if first and key.kind in ("region", *KERNEL_KINDS)]
+    wall, timed = report.wall_ns, sum(bool(source.elapsed) for source in report.sources)
+    loops = [(key, totals, first) for key, totals, first in roots if totals.count >= _LEAST_STEPS * timed]
+    if not (wall and loops) or report.repeats or any(source.since_found for source in report.sources):
+        return None
+    key, totals, first = max(loops, key=lambda loop: (loop[1].total_ns or 0) / timed - loop[2][1])
+    before = sum(first) - min(moment[0] for *_, moment in began if moment)
+    in_loop = (totals.total_ns or 0) / timed - first[1]
+    return (key.name, before / wall) if wall / 2 <= before < wall and in_loop >= (wall - before) / 3 else None

@@ -1,6 +1,7 @@
 """The sentences around a table: where the wall time went, the ranks, the memory and the findings."""
 
 import os
+import shlex
 from collections.abc import Callable, Iterator, Mapping
 
 from nvtxbridge.report.analysis import findings, ranks, wall_time
@@ -60,6 +61,10 @@ def opening(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[
         after, before = (names.get(key.name, key.name) for key in (gap.after, gap.before))
         gaps_take = f"{gap.times:,} gaps take" if gap.times > 1 else "A gap takes"
         yield f'  {gaps_take} {percent(gap.total_ns / wall)}, between "{after}" and "{before}".'
+    if start_up := wall_time.start_up(report):
+        name, share = start_up
+        remedy = f"To leave that out, report with --from {shlex.quote(f'{name}:2')}."
+        yield f'{percent(share)} of the wall time passed before "{name}" first ended. {remedy}'
 
 
 def found(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[str]:
