@@ -12,7 +12,7 @@ from nvtxbridge.report import diff, load
 from nvtxbridge.report.model.builder import Builder
 from nvtxbridge.report.model.process import OUTSIDE, SYMBOL, CallPath, Elapsed, Key, Process, Source, Totals
 from support import DATA, assert_one_line, cli, need_module
-from support.native import scripted_clock
+from support.native import busy, scripted_clock
 
 
 def report_of(*ranks):
@@ -274,6 +274,17 @@ def test_the_slowest_ranks_best_repeat_must_grow_too(best, fails):
     (change,) = diff(two_ranks(*[100] * 5), two_ranks(140, 140, best, 140, 140))
     assert (change.percent, change.slowest_percent, change.slowest_best_percent) == pytest.approx((0, 40, best - 100))
     assert change.is_regression(10) == fails
+
+
+def test_kokkos_own_fences_are_listed_only_when_they_fail_or_are_asked_for(plain_host):
+    fence = "Kokkos::deep_copy: pre copy fence"
+    for folder, ms in (("old", 10), ("new", 30)):
+        steps = [*busy("force", 50), *busy(fence, ms, "fence")]
+        plain_host.play(*steps, env={"NVTXBRIDGE_OUTPUT": folder, **scripted_clock()}, nvtx=False)
+    table = cli("diff", "old", "new").stdout
+    assert fence not in table and "--kind fence" in table
+    for options in (["--kind", "fence"], ["--fail-over", 10], ["--format", "json"]):
+        assert fence in cli("diff", "old", "new", *options, status=None).stdout
 
 
 def test_counts_and_different_amounts_of_work(gate):

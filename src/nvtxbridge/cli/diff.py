@@ -69,7 +69,10 @@ def run(options: argparse.Namespace) -> int:
         within_noise = {change for change in gated if change.grew(*limits, beyond_noise=False)} - regressions
         notes.append(_summary(changes, regressions, options.fail_over))
     outcome = writer.Outcome(changes, regressions, within_noise, list(dict.fromkeys(notes)), losses)
-    (writer.write_json if options.format == "json" else writer.write_table)(outcome, sys.stdout)
+    if options.format == "json":
+        writer.write_json(outcome, sys.stdout)
+    else:
+        writer.write_table(outcome, sys.stdout, all_fences=bool(options.kinds))
     if options.fail_over is not None and obstacles:
         sys.stdout.flush()
         raise Error(f"the gate gives no verdict: {' '.join(obstacles)}")

@@ -6,7 +6,9 @@ from collections.abc import Callable
 from typing import Any, NamedTuple, TextIO
 
 from nvtxbridge.report.analysis.comparison import WALL, Change
+from nvtxbridge.report.analysis.housekeeping import is_own_fence
 from nvtxbridge.report.model import units
+from nvtxbridge.report.model.keys import Key
 from nvtxbridge.report.model.units import duration
 from nvtxbridge.report.writers.text import Screen
 
@@ -45,8 +47,10 @@ def _spread(ns: float | None, spread_ns: float | None) -> str:
     return units.percent(spread_ns / ns if ns and spread_ns is not None else None)
 
 
-def write_table(outcome: Outcome, out: TextIO) -> None:
+def write_table(outcome: Outcome, out: TextIO, all_fences: bool) -> None:
+    """Kokkos' own fences mostly repeat the times of the kernels that they wait for."""
     verdicts = dict.fromkeys(outcome.within_noise, "noise") | dict.fromkeys(outcome.regressions, "FAIL")
+    listed = [c for c in outcome.changes if all_fences or c in verdicts or not is_own_fence(Key(c.name, c.kind))]
     repeated = any(change.noise_ns is not None for change in outcome.changes)
     ranks = any(change.slowest_share is not None for change in outcome.changes)
     every_column: list[tuple[str, bool, Callable[[Change], str]]] = [
@@ -65,8 +69,9 @@ def write_table(outcome: Outcome, out: TextIO) -> None:
     ]
     columns = [(heading, cell) for heading, shown, cell in every_column if shown]
     screen = Screen(out)
-    screen.table([heading for heading, _ in columns], [list(map(cell, outcome.changes)) for _, cell in columns])
-    screen.paragraph(outcome.notes, "dim")
+    screen.table([heading for heading, _ in columns], [list(map(cell, listed)) for _, cell in columns])
+    hint = ["Kokkos' own fences are left out unless they fail; --kind fence lists them."]
+    screen.paragraph([*hint * (len(listed) < len(outcome.changes)), *outcome.notes], "dim")
 
 
 def _fields(change: Change, outcome: Outcome) -> dict[str, Any]:
