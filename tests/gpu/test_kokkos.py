@@ -35,14 +35,15 @@ def test_plain_ncu_names_the_kernels(ncu, peclet):
 
 
 def test_kernel_times_agree_with_nsys(nsys, under_nsys, peclet):
-    _, report = under_nsys(ONLY_THE_BRIDGE, *peclet)
+    """nsys names a graph's nodes by the range around their replay, so test_gpu_work.py checks those."""
+    _, report = under_nsys(ONLY_THE_BRIDGE, "--cuda-graph-trace=graph", *peclet)
     assert_kernel_times_agree(nsys, "out.sqlite", report)
     assert report.named_share > 0.9 and any(entry.gpu_copy_ns for entry in report.rows)
 
 
 def test_sync_spares_a_graph_capture(peclet):
     done = cli("record", "-o", "out", *peclet, 5, env={"KOKKOS_TOOLS_GLOBALFENCES": 1})
-    assert done.stdout == run(*peclet, 5).stdout and "captures a CUDA graph" in complaints(done.stderr)[0]
+    assert done.stdout == run(*peclet, 5).stdout and "captured a CUDA graph" in complaints(done.stderr)[0]
     assert len(counts(load("out"), "for")) > 10
 
 
