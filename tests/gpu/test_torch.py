@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from support import PROGRAMS, complaints, counts, need_module, python, row, run, script, tree
+from support import EXAMPLES, PROGRAMS, complaints, counts, need_module, python, row, run, script, tree
 
 pytestmark = pytest.mark.gpu
 
@@ -38,6 +38,13 @@ def test_eager(under_nsys):
     assert found[f"{mlp} > aten::gelu"] == found[f"{mlp} > GeluBackward0"] == 6 and found["Net"] == 12
     assert row(report, "GeluBackward0").gpu_ns > 0
     assert done.stdout.split()[1] == run(*APP).stdout.split()[1]  # later steps add with atomics
+
+
+def test_a_region_around_a_step_holds_its_backward_pass(under_nsys):
+    need_module("triton")
+    _, report = under_nsys(sys.executable, EXAMPLES / "rms_norm.py")
+    assert tree(report)["step > Sequential > Sequential.3 > NormalizeBackward > norm_backward"] == 21
+    assert report["step"].gpu_ns > 0.99 * report.device_ns and report["aten::add_"].site == report["Normalize"].site
 
 
 def test_compiled_with_a_cold_and_a_warm_cache(under_nsys):

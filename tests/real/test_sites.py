@@ -99,6 +99,24 @@ def test_pytorchs_backward_has_the_line_of_its_forward(launched):
     assert by_line(profile, "GeluBackward0") == {lines["second"]: 3}
 
 
+def test_a_backward_thread_without_the_users_frames_has_the_forwards_line_for_its_sums(launched):
+    """As on a GPU, where PyTorch's own thread adds the gradients up."""
+    need_module("torch")
+    app = script("""
+        import threading, torch
+
+        class Twice(torch.autograd.Function):
+            forward = staticmethod(lambda context, x: x + x)
+            backward = staticmethod(lambda context, gradient: gradient + gradient)
+
+        x = torch.ones(4, requires_grad=True).sin()
+        loss = (Twice.apply(x) * x).sum()  # site: forward
+        thread = threading.Thread(target=loss.backward)
+        thread.start(), thread.join()
+    """)
+    assert by_line(launched(sys.executable, app), "aten::add_") == {marked_lines(app)["forward"]: 1}
+
+
 def test_a_python_line_is_the_focus_of_ncu():
     need_module("numba")
     source = """

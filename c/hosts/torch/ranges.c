@@ -130,7 +130,9 @@ static frame *push_named(thread_state *thread, const void *token, const nb_name 
     if (!opened)
         return NULL;
     opened->name = name;
-    opened->site = site ? site : nvtxbridge_current_site();
+    site = site ? site : nvtxbridge_current_site();
+    if (site) /* PyTorch's own threads have no Python frames, and keep the site of the node around */
+        opened->site = site;
     if (role == NB_SCOPE)
         opened->scope = nb_inner_scope(opened->scope, name, opened->site);
     if (role != NB_VIEW && role != NB_IGNORED)
