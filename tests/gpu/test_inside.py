@@ -4,7 +4,7 @@ import pytest
 
 from nvtxbridge.report import load
 from support import EXAMPLES, PROGRAMS, cli, need_module, need_path, run, script
-from support.device import INCLUDE, ON, built_for_this_gpu, is_within, passes_and_spans, regions
+from support.device import INCLUDE, ON, assert_remainders, built_for_this_gpu, is_within, passes_and_spans, regions
 
 pytestmark = pytest.mark.gpu
 
@@ -31,6 +31,11 @@ CUPY = f"""
 def test_shares_of_instructions_on_a_full_grid(under_ncu):
     done, report = under_ncu("--inside", "--set", "basic", built_for_this_gpu(PROGRAMS / "two_loops.cu", "-lineinfo"))
     assert regions(report, "instruction_share") == SHARES and "x = x * 0.998f + 2;" in done.stderr
+
+
+def test_the_compilers_subroutines_count_under_their_callers(under_ncu):
+    _, report = under_ncu("--inside", "--set", "basic", built_for_this_gpu(PROGRAMS / "remainders.cu", "-lineinfo"))
+    assert_remainders(report)
 
 
 def test_shares_of_cycles_with_one_warp_on_each_multiprocessor(under_nsys):

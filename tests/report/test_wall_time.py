@@ -125,7 +125,7 @@ def test_a_from_that_cannot_be_met(since, cause):
 def test_a_long_start_up_is_pointed_out(start_up, is_told):
     step = [("push", "time step"), *busy("force", 20), ("pop",)]
     record(*busy("read mesh", start_up), *step * 10)
-    hint = "64.0% of the wall time passed before \"time step\" first ended. To leave that out, report with --from 'time"
+    hint = '64.0% of the wall time passed before "time step" first ended. To leave that out, report with --from \'time'
     assert ("--from" in cli("report", "out").stdout, hint in cli("report", "out").stdout) == (is_told, is_told)
     assert "To leave that out" not in cli("report", "out", "--from", "read mesh:1").stdout
 

@@ -3,8 +3,10 @@
 import json
 import os
 
+import pytest
+
 from nvtxbridge import _environment
-from support import cli, need_path, need_program, run
+from support import PROGRAMS, cli, marked_lines, need_path, need_program, run
 
 ON = "-DNVTXBRIDGE_DEVICE=1"
 INCLUDE = f"-I{_environment.include_folder()}"
@@ -32,6 +34,15 @@ def ncu_sample(name):
 def regions(report, field="count"):
     """{"kernel > outer > inner": the field}"""
     return {" > ".join((entry.kernel.name, *entry.path)): getattr(entry, field) for entry in report.device_regions}
+
+
+def assert_remainders(report):
+    """What Nsight Compute's report of remainders.cu must say."""
+    shares = {line.site.line: line.instruction_share for line in report.kernel_lines}
+    lines = marked_lines(PROGRAMS / "remainders.cu")
+    assert (shares[lines["light"]], shares[lines["heavy"]]) == pytest.approx((0.25, 0.75), abs=0.02)
+    exited = [entry.site.line for entry in report.instruction_counters.costs if entry.cost.stalls["stores to finish"]]
+    assert set(exited) <= {lines["end"]}
 
 
 def passes_and_spans(path):

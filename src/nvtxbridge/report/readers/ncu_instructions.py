@@ -10,7 +10,7 @@ from nvtxbridge import _sources
 from nvtxbridge._messages import Error
 from nvtxbridge.report.model.inside import Cost, Costs, Counters
 from nvtxbridge.report.model.keys import Key, Site
-from nvtxbridge.report.readers import inlining, ncu_file, region_scopes
+from nvtxbridge.report.readers import inlining, ncu_file, region_scopes, subroutines
 from nvtxbridge.report.readers.inlining import Chain
 
 _STALLED = "smsp__pcsamp_warps_issue_stalled_"
@@ -37,6 +37,7 @@ _WAITS_FOR = {
 _NO_LINE = Site("", 0, "")
 _OWN_HEADER = "nvtxbridge/device.h"
 _FEW_SAMPLES = 100
+_INSTRUCTION_BYTES = 16
 
 
 def _by_address(metric: Any) -> Iterator[tuple[int, int]]:
@@ -55,7 +56,11 @@ def _costs(action: Any) -> dict[int, Cost]:
         if reason != name and reason != "selected" and not reason.endswith("_not_issued"):  # a selected warp runs
             for address, samples in _by_address(action.metric_by_name(name)):
                 if samples:
-                    costs[address].stalls[_WAITS_FOR.get(reason, reason.replace("_", " "))] += samples
+                    # A warp that has exited points past its EXIT, into whatever code comes next.
+                    has_exited = reason == "drain" and address - _INSTRUCTION_BYTES in costs
+                    costs[address - _INSTRUCTION_BYTES * has_exited].stalls[
+                        _WAITS_FOR.get(reason, reason.replace("_", " "))
+                    ] += samples
     return costs
 
 
@@ -64,6 +69,7 @@ class _Reader:
         self._plain, self._written_ns = plain, written_ns
         self._disassembled: dict[int, dict[str, dict[int, Chain]]] = {}
         self._chains: dict[tuple[str, int, int], dict[int, Chain]] = {}
+        self._subroutines: dict[tuple[str, int, int], list[subroutines.Subroutine]] = {}
         self._texts: dict[str, list[str]] = {}
         self._scopes: dict[str, list[region_scopes.Scope]] = {}
         self.notes: dict[str, None] = {}
@@ -129,10 +135,12 @@ class _Reader:
             for file, text in dict(action.source_files()).items():
                 if text:
                     self._texts[os.path.normpath(file)] = _sources.split(text)
-            self._chains[identity] = self._chains_of(action, list(costs))
+            self._chains[identity] = chains = self._chains_of(action, list(costs))
+            self._subroutines[identity] = subroutines.find({at: chains.get(at) for at in costs}, action.sass_by_pc)
         if not (chains := self._chains[identity]):
             self.notes[f"{kernel.name} has no source lines. Compile it with -lineinfo, which costs no speed."] = None
             return
+        subroutines.charge_to_callers(costs, self._subroutines[identity])
         sums: dict[Chain, Cost] = collections.defaultdict(Cost)
         for address, cost in costs.items():
             sums[chains.get(address, ())].add(cost)
@@ -156,7 +164,7 @@ def read(file: Path, kernels: Mapping[int, Key]) -> Counters:
     for entry in costs:
         samples[entry.kernel] += entry.cost.stalls.total()
     rough = (
-        f"{kernel.name} has only {count} stall samples, so their shares are rough. Profile more or longer launches."
+        f"{kernel.name} has few stall samples ({count}), so their shares are rough. Profile more or longer launches."
         for kernel, count in samples.items()
         if count < _FEW_SAMPLES
     )
