@@ -1,55 +1,58 @@
-"""A launch-bound Kokkos CUDA program. A process has one tool, so here whole runs take turns, in random order.
-The fastest batch of each set-up counts, since other users of the machine only ever add time. Rounds go on
-until the control is within 1%."""
+"""A launch-bound Kokkos CUDA program, in which the tools take turns."""
 
-import random
+import operator
 import re
+import statistics
 
 import pytest
 
 from nvtxbridge import _native
-from support import need_path, run
+from support import QUICK, need_path, run
 
-FEWEST_ROUNDS, MOST_ROUNDS = 5, 30
+pytestmark = pytest.mark.gpu
+
+MOST_RUNS = 5
 
 
-@pytest.mark.gpu
-def test_launch_bound_program(gpu, nsys, plain_host, measure, record_ratio):
+@pytest.fixture
+def time_launches(gpu, measure):
+    """Each tool is held against no tool within one round, and the median of those ratios counts. Rounds are added
+    until the control is within 1%."""
     program = need_path("NVTXBRIDGE_TEST_KOKKOS_CUDA") / "launch_bound"
-    bridge, upstream = (
-        {"KOKKOS_TOOLS_LIBS": path} for path in (_native.library_path(), need_path("NVTXBRIDGE_TEST_UPSTREAM"))
-    )
-    profiler = [nsys, "profile", "-t", "cuda,nvtx", "-s", "none", "--cpuctxsw=none", "-f", "true", "-o", "out"]
-    setups = {
-        "no tool": ([], {}),
-        "control": ([], {}),
-        "empty": ([], {"KOKKOS_TOOLS_LIBS": plain_host.folder / "libempty.so"}),
-        "bridge": ([], bridge),
-        "recording": ([], bridge | {"NVTXBRIDGE_OUTPUT": "recording"}),
-        "nsys": (profiler, {}),
-        "nsys with the bridge": (profiler, bridge),
-        "nsys with upstream": (profiler, upstream),
-    }
-    times = {name: [] for name in setups}
 
-    def run_all():
-        chance = random.Random(1)
-        for done in range(1, MOST_ROUNDS + 1):
-            for name in chance.sample(list(setups), len(setups)):
-                prefix, env = setups[name]
-                times[name].append(float(re.search(r"result (\S+)", run(*prefix, program, env=env).stdout)[1]))
-            if done >= FEWEST_ROUNDS and abs(min(times["control"]) / min(times["no tool"]) - 1) <= 0.01:
-                return
+    def until_steady(rounds, tools, profiler, env):
+        tools = {"none": "none", "control": "none", "bridge": "loaded", **tools}
+        env, found = {"KOKKOS_TOOLS_LIBS": _native.library_path(), **env}, []
+        for _ in range(MOST_RUNS):
+            output = run(*profiler, program, rounds, *tools.values(), env=env).stdout
+            found += [list(map(float, line.split())) for line in re.findall(r"result ([\d. ]+)\n", output)]
+            times = dict(zip(tools, zip(*found, strict=True), strict=True))
+            ratios = {name: statistics.median(map(operator.truediv, own, times["none"])) for name, own in times.items()}
+            if abs(ratios["control"] - 1) <= 0.01:
+                break
+        return {name: ratio * statistics.median(times["none"]) for name, ratio in ratios.items()}
 
-    measure(run_all)
-    ns = {name: min(values) for name, values in times.items()}
-    for case, ours, baseline in (
-        ("the bridge, no profiler: against no tool", "bridge", "no tool"),
-        ("the bridge, no profiler: against an empty tool", "bridge", "empty"),
-        ("an empty tool: against no tool", "empty", "no tool"),
-        ("recording: against no tool", "recording", "no tool"),
-        ("nsys with the bridge: against nsys alone", "nsys with the bridge", "nsys"),
-        ("nsys with the bridge: against the upstream connector", "nsys with the bridge", "nsys with upstream"),
-        ("control, no tool against itself", "control", "no tool"),
-    ):
-        record_ratio(f"Kokkos CUDA launch, {case}", ns[ours], ns[baseline])
+    return lambda rounds, tools, profiler=(), **env: measure(lambda: until_steady(rounds, tools, profiler, env))
+
+
+def test_no_profiler(time_launches, plain_host, record_ratio):
+    ns = time_launches(600, {"empty": plain_host.folder / "libempty.so"})
+    record_ratio("Kokkos CUDA launch, the bridge, no profiler: against no tool", ns["bridge"], ns["none"])
+    record_ratio("Kokkos CUDA launch, the bridge, no profiler: against an empty tool", ns["bridge"], ns["empty"])
+    record_ratio("Kokkos CUDA launch, an empty tool: against no tool", ns["empty"], ns["none"])
+    record_ratio("Kokkos CUDA launch, control, no tool against itself", ns["control"], ns["none"])
+
+
+def test_recording(time_launches, record_ratio):
+    ns = time_launches(600, {}, NVTXBRIDGE_OUTPUT="recording")
+    record_ratio("Kokkos CUDA launch, recording: against no tool", ns["bridge"], ns["none"])
+    record_ratio("Kokkos CUDA launch, recording: control, no tool against itself", ns["control"], ns["none"])
+
+
+def test_under_nsys(time_launches, nsys, record_ratio):
+    profiler = [nsys, "profile", "-t", "cuda,nvtx", *QUICK, "-f", "true", "-o", "out"]
+    ns = time_launches(150, {"upstream": need_path("NVTXBRIDGE_TEST_UPSTREAM")}, profiler)
+    case = "Kokkos CUDA launch, nsys with the bridge"
+    record_ratio(f"{case}: against nsys alone", ns["bridge"], ns["none"])
+    record_ratio(f"{case}: against the upstream connector", ns["bridge"], ns["upstream"])
+    record_ratio("Kokkos CUDA launch, nsys: control, no tool against itself", ns["control"], ns["none"])

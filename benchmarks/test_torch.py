@@ -19,20 +19,22 @@ def test_launch_bound_training_step(request, nsys, measure, record_ratio, device
     steps, traced = [*STEPS, device], "cuda,nvtx" if device == "cuda" else "nvtx"
     profiler = [nsys, "profile", "-t", traced, "-s", "none", "--cpuctxsw=none", "-f", "true", "-o", "out"]
     commands = {
-        "alone": [*steps, 40, "bare", "control", "installed", "recording"],
-        "nsys": [*profiler, *steps, 20, "bare", "installed", *["emit_nvtx"] * (device == "cuda")],
-        "torch.profiler": [*steps, 20, *["bare"] * (device == "cpu"), "torch.profiler"],
+        "alone": [*steps, 100, "bare", "control", "installed", "recording"],
+        "nsys": [*profiler, *steps, 30, "bare", "installed", *["emit_nvtx"] * (device == "cuda")],
+        "torch.profiler": [*steps, 12, *["bare"] * (device == "cpu"), "torch.profiler"],
     }
     if device == "cuda":  # these need a PyTorch with CUDA
         request.getfixturevalue("gpu"), need_module("triton")
-        commands["nsys --pytorch"] = [*profiler, "--pytorch=functions-trace,autograd-nvtx", *steps, 20, "bare"]
+        commands["nsys --pytorch"] = [*profiler, "--pytorch=functions-trace,autograd-nvtx", *steps, 30, "bare"]
         commands["proton"] = [*steps, 6, "proton"]
 
     def run_all():
-        outputs = {name: run(*words, env={"OMP_NUM_THREADS": 1}).stdout for name, words in commands.items()}
-        return {name: json.loads(re.search("result (.*)", output)[1]) for name, output in outputs.items()}
+        for name, words in commands.items():
+            ms[name] = json.loads(re.search("result (.*)", run(*words, env={"OMP_NUM_THREADS": 1}).stdout)[1])
+            print(name, ms[name])
 
-    ms = measure(run_all)
+    ms = {}
+    measure(run_all)
     bare, under_nsys, profiled = ms["alone"]["bare"], ms["nsys"]["bare"], ms["torch.profiler"]
     cases = [
         ("nsys with the bridge: against nsys alone", ms["nsys"]["installed"], under_nsys, None),

@@ -1,8 +1,10 @@
 """Times a launch-bound training step: `torch_steps.py DEVICE BATCHES CONTENDER...`. The contenders take turns in
-random order. Prints the milliseconds per step of each one's lower quartile, since noise only adds time."""
+random order. Prints each one's milliseconds per step: the first one's lower quartile, since noise only adds time, times
+the median of the ratios to it within a round."""
 
 import contextlib
 import json
+import operator
 import random
 import statistics
 import sys
@@ -68,8 +70,10 @@ def main(device, batches, *names):
         for name in random.sample(names, len(names)):
             with CONTENDERS[name]():
                 milliseconds(1)
-                times[name].append(milliseconds(4))
-    print("result", json.dumps({name: statistics.quantiles(values)[0] for name, values in times.items()}))
+                times[name].append(milliseconds(3))
+    first = times[names[0]]
+    ratios = {name: statistics.median(map(operator.truediv, values, first)) for name, values in times.items()}
+    print("result", json.dumps({name: ratio * statistics.quantiles(first)[0] for name, ratio in ratios.items()}))
 
 
 if __name__ == "__main__":
