@@ -108,6 +108,21 @@ def test_real_runs_with_a_planted_fault(code, name, source):
     assert finding["line"] - line_of(source, "planted.py") == ("advance" not in source)
 
 
+def test_one_very_slow_allocation_neither_makes_nor_hides_a_fault():
+    def found_with(usual_ns, one_in_four_ns):
+        export, now = Export(), 0
+        for step in range(100):
+            ns = 500_000_000 if step == 50 else usual_ns if step % 4 else one_in_four_ns
+            export.range("advance", now, now + ns + 200_000, "kernel")
+            export.call("cudaMalloc_v3020", now + 1, length=ns)
+            export.kernel("k", now + ns + 10, 100_000)
+            export.call("cudaFree_v3020", now + ns + 20, length=100_000)
+            now += ns + 200_001
+        return [finding.code for finding in find(export.load())]
+
+    assert found_with(1000, 1000) == [] and found_with(200_000, 3_000_000) == ["allocation-in-loop"]
+
+
 def test_the_turns_of_other_programs_on_the_gpu_are_no_fault():
     """This run shared its GPU, so each kernel started about a millisecond after its launch."""
     assert as_json(DATA / "innocent.sqlite", "--from", "advance:2")["findings"] == []

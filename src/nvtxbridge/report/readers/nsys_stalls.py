@@ -105,8 +105,9 @@ class StallFinder:
         busy = _covered_until(self._gpu.work.start, self._gpu.work.end)
         # A free waits for the GPU, and that part of it is not lost.
         idle = np.append(0, np.cumsum((calls.end - calls.start - busy(calls.end) + busy(calls.start))[rows]))
-        # The median, since a few of the stretches may hold the set-up of a new phase.
-        typical = int(np.median(np.diff(idle[again])))
+        # The longest tenth is cut down, since a few of the stretches may hold the set-up of a new phase.
+        stretches = np.diff(idle[again])
+        typical = int(np.minimum(stretches, np.percentile(stretches, 90, method="lower")).mean())
         self._charge("allocation", self._users(rows[again]), calls.thread[rows[again]], np.full(len(again), typical))
 
     def _users(self, allocations: Integers) -> Integers:
