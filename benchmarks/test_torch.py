@@ -20,21 +20,26 @@ def test_launch_bound_training_step(request, nsys, measure, record_ratio, device
     profiler = [nsys, "profile", "-t", traced, "-s", "none", "--cpuctxsw=none", "-f", "true", "-o", "out"]
     commands = {
         "alone": [*steps, 100, "bare", "control", "installed", "recording"],
-        "nsys": [*profiler, *steps, 30, "bare", "installed", *["emit_nvtx"] * (device == "cuda")],
+        "nsys": [*profiler, *steps, 20, "bare", "installed", *["emit_nvtx"] * (device == "cuda")],
         "torch.profiler": [*steps, 12, *["bare"] * (device == "cpu"), "torch.profiler"],
     }
+    order = list(commands)
     if device == "cuda":  # these need a PyTorch with CUDA
         request.getfixturevalue("gpu"), need_module("triton")
-        commands["nsys --pytorch"] = [*profiler, "--pytorch=functions-trace,autograd-nvtx", *steps, 30, "bare"]
+        commands["nsys --pytorch"] = [*profiler, "--pytorch=functions-trace,autograd-nvtx", *steps, 20, "bare"]
         commands["proton"] = [*steps, 6, "proton"]
+        # Processes differ in speed, so the two whose difference is the baseline run three times. The fastest counts.
+        order += ["proton", "nsys --pytorch", *["nsys", "nsys --pytorch"] * 2]
 
     def run_all():
-        for name, words in commands.items():
-            ms[name] = json.loads(re.search("result (.*)", run(*words, env={"OMP_NUM_THREADS": 1}).stdout)[1])
-            print(name, ms[name])
+        fastest = {}
+        for name in order:
+            times = json.loads(re.search("result (.*)", run(*commands[name], env={"OMP_NUM_THREADS": 1}).stdout)[1])
+            print(name, times)
+            fastest[name] = min(fastest.get(name, times), times, key=lambda times: times.get("bare", 0))
+        return fastest
 
-    ms = {}
-    measure(run_all)
+    ms = measure(run_all)
     bare, under_nsys, profiled = ms["alone"]["bare"], ms["nsys"]["bare"], ms["torch.profiler"]
     cases = [
         ("nsys with the bridge: against nsys alone", ms["nsys"]["installed"], under_nsys, None),
