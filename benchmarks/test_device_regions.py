@@ -10,16 +10,18 @@ from support.device import ON, built_for_this_gpu
 
 
 @pytest.mark.gpu
-def test_two_regions_in_an_inner_loop(gpu, measure, record_ratio):
-    plain, marked = (built_for_this_gpu(EXAMPLES / "matmul.cu", "-DPADDING=1", *flags) for flags in ([], [ON]))
+@pytest.mark.parametrize(("padding", "case"), [(0, "Matrix product with bank conflicts"), (1, "Padded matrix product")])
+def test_two_regions_in_an_inner_loop(gpu, measure, record_ratio, padding, case):
+    source = EXAMPLES / "matmul.cu"
+    plain, marked = (built_for_this_gpu(source, f"-DPADDING={padding}", *flags) for flags in ([], [ON]))
     commands = {"plain": [plain], "control": [plain], "regions": [*CLI, "record", marked]}
     times = {name: [] for name in commands}
 
     def run_all():
-        for name in random.Random(1).sample(list(commands) * 5, 5 * len(commands)):
+        for name in random.Random(1).sample(list(commands) * 3, 3 * len(commands)):
             times[name].append(float(re.search(r"(\S+) ms", run(*commands[name]).stdout)[1]))
 
     measure(run_all)
     ms = {name: min(values) for name, values in times.items()}
-    record_ratio("Matrix product with device regions: against none", ms["regions"], ms["plain"], "ms", 1.03)
-    record_ratio("Matrix product: control, none against itself", ms["control"], ms["plain"], "ms")
+    record_ratio(f"{case}, device regions: against none", ms["regions"], ms["plain"], "ms", 1.03)
+    record_ratio(f"{case}: control, none against itself", ms["control"], ms["plain"], "ms")

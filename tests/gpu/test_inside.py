@@ -4,11 +4,18 @@ import pytest
 
 from nvtxbridge.report import load
 from support import EXAMPLES, PROGRAMS, cli, need_module, need_path, run, script
-from support.device import INCLUDE, ON, assert_remainders, built_for_this_gpu, is_within, passes_and_spans, regions
+from support.device import (
+    INCLUDE,
+    ON,
+    TWO_LOOPS,
+    assert_passes_lie_in_their_kernel,
+    assert_remainders,
+    built_for_this_gpu,
+    regions,
+)
 
 pytestmark = pytest.mark.gpu
 
-SHARES = pytest.approx({"two_loops > light": 0.25, "two_loops > heavy": 0.75}, abs=0.02)
 CUPY = f"""
     import cupy
 
@@ -30,7 +37,7 @@ CUPY = f"""
 
 def test_shares_of_instructions_on_a_full_grid(under_ncu):
     done, report = under_ncu("--inside", "--set", "basic", built_for_this_gpu(PROGRAMS / "two_loops.cu", "-lineinfo"))
-    assert regions(report, "instruction_share") == SHARES and "x = x * 0.998f + 2;" in done.stderr
+    assert regions(report, "instruction_share") == TWO_LOOPS and "x = x * 0.998f + 2;" in done.stderr
 
 
 def test_the_compilers_subroutines_count_under_their_callers(under_ncu):
@@ -41,11 +48,9 @@ def test_the_compilers_subroutines_count_under_their_callers(under_ncu):
 def test_shares_of_cycles_with_one_warp_on_each_multiprocessor(under_nsys):
     program = built_for_this_gpu(PROGRAMS / "two_loops.cu", ON)
     cli("record", "-o", "recorded", program, "sparse")
-    assert regions(load("recorded"), "share") == SHARES
-    assert regions(under_nsys(program, "sparse")[1], "share") == SHARES
-    passes, spans = passes_and_spans("out.sqlite")
-    (kernel,) = (span for span in spans if span["name"] == "two_loops")
-    assert passes and all(is_within(event, kernel) for event in passes)
+    assert regions(load("recorded"), "share") == TWO_LOOPS
+    assert regions(under_nsys(program, "sparse")[1], "share") == TWO_LOOPS
+    assert_passes_lie_in_their_kernel("out.sqlite")
 
 
 def test_the_matrix_product_keeps_its_result_and_shows_its_fault(under_ncu):

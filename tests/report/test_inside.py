@@ -1,4 +1,4 @@
-"""Lines inside a kernel. The reports are the samples that come with Nsight Compute, which are real runs on a GPU."""
+"""Lines inside a kernel. The reports are real runs on a GPU: ours, and the samples that come with Nsight Compute."""
 
 import collections
 import re
@@ -11,7 +11,15 @@ from nvtxbridge.report import load
 from nvtxbridge.report.model.keys import Site
 from nvtxbridge.report.readers import inlining, region_scopes
 from support import DATA, as_json, cli, executable, need_module
-from support.device import cuda_program, ncu_sample, nvcc, regions
+from support.device import (
+    TWO_LOOPS,
+    assert_passes_lie_in_their_kernel,
+    assert_remainders,
+    cuda_program,
+    ncu_sample,
+    nvcc,
+    regions,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -71,6 +79,17 @@ def test_a_region_has_the_instructions_of_its_scope_and_of_what_is_inlined_there
     helpers = sum(line.instruction_share for line in report.kernel_lines if line.site.line < 80)
     assert name.endswith(" > pixel") and helpers > 0 and share == pytest.approx(inside + helpers)
     assert re.search(r"^region +instructions +stalls +where\npixel ", str(report), re.M)
+
+
+def test_two_loops_have_their_shares_of_instructions_and_of_cycles():
+    assert regions(load(DATA / "two_loops.ncu-repz"), "instruction_share") == TWO_LOOPS
+    report = load(DATA / "two_loops.sqlite")
+    assert regions(report, "share") == TWO_LOOPS and any("among the copies" in note for note in report.notes)
+    assert_passes_lie_in_their_kernel(DATA / "two_loops.sqlite")
+
+
+def test_the_compilers_subroutines_count_under_their_callers():
+    assert_remainders(load(DATA / "remainders.ncu-repz"))
 
 
 def test_without_the_disassembler_or_the_counters_it_says_what_to_do(monkeypatch):

@@ -10,6 +10,7 @@ from support import PROGRAMS, cli, marked_lines, need_path, need_program, run
 
 ON = "-DNVTXBRIDGE_DEVICE=1"
 INCLUDE = f"-I{_environment.include_folder()}"
+TWO_LOOPS = pytest.approx({"two_loops > light": 0.25, "two_loops > heavy": 0.75}, abs=0.02)
 
 
 def cuda_program(name):
@@ -42,7 +43,7 @@ def assert_remainders(report):
     lines = marked_lines(PROGRAMS / "remainders.cu")
     assert (shares[lines["light"]], shares[lines["heavy"]]) == pytest.approx((0.25, 0.75), abs=0.02)
     exited = [entry.site.line for entry in report.instruction_counters.costs if entry.cost.stalls["stores to finish"]]
-    assert set(exited) <= {lines["end"]}
+    assert set(exited) == {lines["end"]}
 
 
 def passes_and_spans(path):
@@ -53,3 +54,9 @@ def passes_and_spans(path):
 
 def is_within(inner, outer):
     return outer["ts"] - 1e-6 <= inner["ts"] and inner["ts"] + inner["dur"] <= outer["ts"] + outer["dur"] + 1e-6
+
+
+def assert_passes_lie_in_their_kernel(export):
+    passes, spans = passes_and_spans(export)
+    (kernel,) = (span for span in spans if span["name"] == "two_loops")
+    assert passes and all(is_within(event, kernel) for event in passes)

@@ -151,10 +151,10 @@ static void read_modules(nb_kernel *kernel) {
 static void note_waiting(void) {
     nb_lock();
     nb_sinks_note_waiting();
-    nb_remark("to read device regions, the bridge waited for each kernel and made small copies from the GPU. "
-              "Host times include that, and nsys counts the copies. It does not wait for a graph, or for a "
-              "non-blocking stream of C++ code, "
-              "so their regions may count for another kernel.");
+    nb_remark(
+        "to read device regions, the bridge waited for each kernel. Host times include that. It does "
+        "not wait for a graph, or for a non-blocking stream of C++ code, so their regions may count for "
+        "another kernel.");
     nb_unlock();
 }
 

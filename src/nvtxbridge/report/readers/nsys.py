@@ -82,6 +82,8 @@ def _add_device_regions(process: Process, profile: Profile, since: Since | None)
     source = process.source
     regions, is_final = device_regions.from_facts(profile.notes["device"], source.pid)
     device_regions.add_to(process, regions, since)
+    if profile.has_gpu_work and any(region.every for region in process.device_regions):
+        process.notes.append("the bridge's small copies of the device regions' counts are among the copies shown.")
     if not is_final or (regions and profile.began_late):
         process.notes.append("the counts of device regions are for another part of the run than nsys collected.")
     if regions and not since and not profile.began_late:  # a pass knows its launch only by its number
