@@ -8,6 +8,7 @@ import pytest
 
 from nvtxbridge.report import load
 from support import DATA, as_json, assert_one_line, cli, counts, run
+from support.exports import Export
 from support.native import Host, kernel, scripted_clock
 
 PAIRS = [
@@ -68,6 +69,15 @@ def test_a_filter_prunes_the_tree():
     )
     assert first_cells("--format=tree", "--filter=force") == ["step", "force"]
     assert sorted(first_cells("--format=tree", "--kind=region")) == ["output", "step"]
+
+
+@pytest.mark.parametrize(("top", "rest"), [(1, "4 more rows, with 70.0us"), (3, "2 more rows, with 30.0us")])
+def test_the_rows_that_are_not_shown_have_their_gpu_time_once(top, rest):
+    export = Export()
+    export.range("step", 0, 1000, "region"), export.range("solve", 10, 500, "region")
+    for launched, us in ((20, 40), (30, 20), (600, 10)):
+        export.kernel(f"kernel{us}", launched, us * 1000)
+    assert rest in cli("report", export.write(), "--top", top).stdout
 
 
 def test_kernels_without_a_range_are_in_every_format():

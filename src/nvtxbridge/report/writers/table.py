@@ -6,7 +6,7 @@ from typing import TextIO
 from nvtxbridge import _display
 from nvtxbridge._messages import printable
 from nvtxbridge.report.analysis import housekeeping, ranks
-from nvtxbridge.report.model.keys import UNNAMED
+from nvtxbridge.report.model.keys import OUTSIDE, UNNAMED
 from nvtxbridge.report.model.report import Report, Row
 from nvtxbridge.report.model.summary import by_cost
 from nvtxbridge.report.model.units import duration
@@ -81,7 +81,12 @@ def _print_balance(
 def _rest(hidden: list[Row], report: Report) -> str:
     clock, own = ("GPU", "gpu_self_ns") if report.has_gpu_times else ("self", "self_ns")
     # A kernel without a range is also in the self time of the range around it.
-    ns = sum(getattr(row, own) or 0 for row in hidden if row.kind not in UNNAMED)
+    around = {row.name for row in hidden if row.kind not in UNNAMED}
+    ns = sum(
+        getattr(row, own) or 0
+        for row in hidden
+        if row.kind not in UNNAMED or (row.inside or OUTSIDE.name) not in around
+    )
     return f"{len(hidden)} more rows, with {duration(ns)} of {clock} time, are not shown; --top N shows more."
 
 
