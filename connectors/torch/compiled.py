@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import inspect
+import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from types import CodeType, ModuleType
@@ -25,7 +26,7 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
         ("torch._dynamo.convert_frame", _mark_compilation),
         ("torch._dynamo.callback", _mark_backward_compilation),
         ("torch._inductor.runtime.triton_heuristics", _mark_triton_kernels),
-        ("torch._inductor.codecache", _mark_cpp_kernels),
+        ("torch._inductor.codecache", _mark_generated_modules),
     ):
         bridge.when_imported(module, functools.partial(attach_part, bridge))
 
@@ -105,18 +106,21 @@ def _mark_triton_kernels(bridge: nvtxbridge.Bridge, heuristics: ModuleType) -> N
     bridge.intercept(heuristics.CachingAutotuner, "coordinate_descent_tuning", tune)
 
 
-def _mark_cpp_kernels(bridge: nvtxbridge.Bridge, codecache: ModuleType) -> None:
-    """On the CPU, a kernel is a global function of the module that Inductor generated or found in its cache."""
+def _mark_generated_modules(bridge: nvtxbridge.Bridge, codecache: ModuleType) -> None:
+    """Inductor runs a graph from a module in its cache. Its lines are not the user's. On the CPU, each kernel is
+    one of its global functions."""
 
-    def wrap_kernels(module: ModuleType) -> ModuleType:
+    def adopt(module: ModuleType) -> ModuleType:
+        if folder := os.path.dirname(module.__file__ or ""):
+            bridge.skip_frames_of(f"{folder}/")
         for name, kernel in list(vars(module).items()):
             if name.startswith("cpp_") and type(kernel) is type(len):
                 bridge.wrap(module, name, name=name)
         return module
 
     def load(original: Callable[..., ModuleType], *args: Any, **kwargs: Any) -> ModuleType:
-        return wrap_kernels(original(*args, **kwargs))
+        return adopt(original(*args, **kwargs))
 
     bridge.intercept(codecache.PyCodeCache, "load_by_key_path", load)
     for module in codecache.PyCodeCache.modules:
-        wrap_kernels(module)
+        adopt(module)

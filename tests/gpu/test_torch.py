@@ -47,6 +47,42 @@ def test_a_region_around_a_step_holds_its_backward_pass(under_nsys):
     assert report["step"].gpu_ns > 0.99 * report.device_ns and report["aten::add_"].site == report["Normalize"].site
 
 
+def test_ncu_captures_a_step_with_its_backward_pass(under_ncu):
+    app = script("""
+        import torch
+
+        x = torch.ones(4, device="cuda", requires_grad=True)
+        with torch.profiler.record_function("step"):
+            x.sin().sum().backward()
+        x.cos()
+    """)
+    names = set(counts(under_ncu("--capture", "step", sys.executable, app)[1]))
+    assert {"aten::sin", "SinBackward0"} <= names and "aten::cos" not in names
+
+
+def test_ddp_with_nccl_a_checkpoint_and_pinned_batches(under_nsys):
+    app = script("""
+        import torch, torch.utils.checkpoint
+
+        torch.distributed.init_process_group("nccl", store=torch.distributed.HashStore(), rank=0, world_size=1)
+
+        class Net(torch.nn.Linear):
+            def forward(self, x):
+                return torch.utils.checkpoint.checkpoint(torch.sin, super().forward(x), use_reentrant=True)
+
+        model = torch.nn.parallel.DistributedDataParallel(Net(64, 64).cuda())
+        batches = torch.utils.data.DataLoader(torch.ones(40, 64), batch_size=8, num_workers=1, pin_memory=True)
+        for batch in batches:
+            with torch.profiler.record_function("step"):
+                model(batch.cuda(non_blocking=True)).sum().backward()
+        torch.distributed.destroy_process_group()
+    """)
+    _, report = under_nsys(sys.executable, app, env={"NCCL_SOCKET_IFNAME": "lo"})
+    for name in ("SinBackward0", "c10d::allreduce_"):
+        paths = {path: count for path, count in tree(report).items() if path.endswith(name)}
+        assert sum(paths.values()) == 5 and all(path.startswith("step > ") for path in paths)
+
+
 def test_compiled_with_a_cold_and_a_warm_cache(under_nsys):
     cold, warm = (under_nsys(*APP, "--mode", "default")[1] for _ in range(2))
     for report in (cold, warm):
@@ -57,6 +93,7 @@ def test_compiled_with_a_cold_and_a_warm_cache(under_nsys):
             "Net > Net.forward",
             "Net > Net.forward > CompiledFunctionBackward",
         }
+        assert {row.site.function for row in triton_rows(report) if row.site} == {"Net.forward"}
     assert {row.name: row.count for row in triton_rows(cold)} == {row.name: row.count for row in triton_rows(warm)}
 
 

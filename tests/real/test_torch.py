@@ -157,6 +157,7 @@ class TestCompiled:
     def test_inductors_kernels(self, compiled, case, cache_hits):
         assert compiled.results[case] == cache_hits
         assert compiled.tree(case) == {"compile wave": 1, "wave": 2, "wave > cpp_fused_add_cos_sin_0": 2}
+        assert compiled.report(case)["cpp_fused_add_cos_sin_0"].site.function == "wave"
 
 
 def test_an_unchanged_script_under_nsys_gives_the_same_results(profiled):
