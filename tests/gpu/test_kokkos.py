@@ -38,7 +38,9 @@ def test_kernel_times_agree_with_nsys(nsys, under_nsys, peclet):
     """nsys names a graph's nodes by the range around their replay, so test_gpu_work.py checks those."""
     _, report = under_nsys(ONLY_THE_BRIDGE, "--cuda-graph-trace=graph", *peclet)
     assert_kernel_times_agree(nsys, "out.sqlite", report)
-    assert report.named_share > 0.9 and any(entry.gpu_copy_ns for entry in report.rows)
+    # Counts, since on a shared GPU one small copy can outlast all the kernels.
+    outside = sum(kernel.count for kernel in report.kernels if kernel.inside is None)
+    assert outside < 0.1 * sum(counts(report, "for").values()) and any(entry.gpu_copy_ns for entry in report.rows)
 
 
 def test_sync_spares_a_graph_capture(peclet):
