@@ -99,7 +99,7 @@ def test_pytorchs_backward_has_the_line_of_its_forward(launched):
     assert by_line(profile, "GeluBackward0") == {lines["second"]: 3}
 
 
-def test_a_backward_thread_without_the_users_frames_has_the_forwards_line_for_its_sums(launched):
+def test_pytorchs_sums_on_a_thread_without_the_users_frames_have_the_forwards_line(launched):
     """As on a GPU, where PyTorch's own thread adds the gradients up."""
     need_module("torch")
     app = script("""
