@@ -1,20 +1,18 @@
 """Times Python calls in one process: `python_calls.py numba|region|cupy|graph ROUNDS`. Prints ns per call as JSON."""
 
 import json
-import operator
 import random
-import statistics
 import sys
 import timeit
 
 import nvtx
+from rounds import against_the_first
 
 import nvtxbridge
 
 
 def interleave(statements, names, rounds, calls, connector=None, settle=lambda: None):
-    """The statement called "bridge" runs with the connector installed. A shared machine changes its speed, so
-    each statement is held against the first within one short round, and the median of those ratios counts."""
+    """The statement called "bridge" runs with the connector installed."""
     timers = {name: timeit.Timer(statement, globals=names) for name, statement in statements.items()}
     times = {name: [] for name in timers}
     chance = random.Random(1)
@@ -27,11 +25,7 @@ def interleave(statements, names, rounds, calls, connector=None, settle=lambda: 
             count = chance.randrange(calls // 2, calls * 3 // 2)
             times[name].append(timers[name].timeit(count) * 1e9 / count)
             nvtxbridge.uninstall()
-    first = next(iter(times.values()))
-    return {
-        name: statistics.median(first) * statistics.median(map(operator.truediv, values, first))
-        for name, values in times.items()
-    }
+    return against_the_first(times)
 
 
 def numba_call(rounds):

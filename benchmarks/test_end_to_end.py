@@ -1,13 +1,13 @@
 """A launch-bound Kokkos CUDA program, in which the tools take turns."""
 
-import operator
 import re
-import statistics
 
 import pytest
 
 from nvtxbridge import _native
 from support import QUICK, need_path, run
+
+from .rounds import against_the_first
 
 pytestmark = pytest.mark.gpu
 
@@ -16,8 +16,7 @@ MOST_RUNS = 5
 
 @pytest.fixture
 def time_launches(gpu, measure):
-    """Each tool is held against no tool within one round, and the median of those ratios counts. Rounds are added
-    until the control is within 1%."""
+    """Rounds are added until the control is within 1%."""
     program = need_path("NVTXBRIDGE_TEST_KOKKOS_CUDA") / "launch_bound"
 
     def until_steady(rounds, tools, profiler, env):
@@ -26,11 +25,10 @@ def time_launches(gpu, measure):
         for _ in range(MOST_RUNS):
             output = run(*profiler, program, rounds, *tools.values(), env=env).stdout
             found += [list(map(float, line.split())) for line in re.findall(r"result ([\d. ]+)\n", output)]
-            times = dict(zip(tools, zip(*found, strict=True), strict=True))
-            ratios = {name: statistics.median(map(operator.truediv, own, times["none"])) for name, own in times.items()}
-            if abs(ratios["control"] - 1) <= 0.01:
+            ns = against_the_first(dict(zip(tools, zip(*found, strict=True), strict=True)))
+            if abs(ns["control"] / ns["none"] - 1) <= 0.01:
                 break
-        return {name: ratio * statistics.median(times["none"]) for name, ratio in ratios.items()}
+        return ns
 
     return lambda rounds, tools, profiler=(), **env: measure(lambda: until_steady(rounds, tools, profiler, env))
 

@@ -1,10 +1,9 @@
 """Times a launch-bound training step: `torch_steps.py DEVICE BATCHES CONTENDER...`. The contenders take turns in
-random order. Prints each one's milliseconds per step: the first one's lower quartile, since noise only adds time, times
-the median of the ratios to it within a round."""
+random order. Prints each one's milliseconds per step, from the first one's lower quartile, since noise only adds
+time."""
 
 import contextlib
 import json
-import operator
 import random
 import statistics
 import sys
@@ -12,6 +11,7 @@ import time
 from pathlib import Path
 
 import torch
+from rounds import against_the_first
 
 import nvtxbridge
 
@@ -71,9 +71,7 @@ def main(device, batches, *names):
             with CONTENDERS[name]():
                 milliseconds(1)
                 times[name].append(milliseconds(3))
-    first = times[names[0]]
-    ratios = {name: statistics.median(map(operator.truediv, values, first)) for name, values in times.items()}
-    print("result", json.dumps({name: ratio * statistics.quantiles(first)[0] for name, ratio in ratios.items()}))
+    print("result", json.dumps(against_the_first(times, lambda first: statistics.quantiles(first)[0])))
 
 
 if __name__ == "__main__":
