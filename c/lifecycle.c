@@ -25,11 +25,11 @@ const char *nvtxbridge_library_path(void) {
 static void update_flags(void) {
     bool listening = !disabled && (sinks_listen || nb_settings.capture || block_running);
     bool begins = !atomic_exchange(&nb_bridge.listening, listening) && listening;
-    atomic_store(&nb_bridge.sync, nb_settings.sync);
+    bool sync_changes = atomic_exchange(&nb_bridge.sync, nb_settings.sync) != nb_settings.sync;
     atomic_store(&nb_bridge.sites, nb_settings.sites);
     if (listening)
         atomic_store(&nb_bridge.tracking, true);
-    for (size_t i = 0; begins && i < NB_COUNT(wakers) && wakers[i]; i++)
+    for (size_t i = 0; (begins || sync_changes) && i < NB_COUNT(wakers) && wakers[i]; i++)
         wakers[i]();
 }
 
@@ -123,6 +123,14 @@ void nvtxbridge_stop_block(void) {
     if (nb_current_thread)
         nb_follow_recordings(&nb_current_thread->sinks.recording);
     update_flags();
+    nb_unlock();
+}
+
+void nvtxbridge_set_rank(int32_t rank, int32_t size) {
+    nvtxbridge_start();
+    nb_lock();
+    if (nb_tell_rank(rank, size))
+        nb_sinks_change_rank(rank, size);
     nb_unlock();
 }
 

@@ -81,7 +81,8 @@ void nvtxbridge_start(void);
 void nvtxbridge_configure(const char *name, const char *value);
 /* Points at a flag that is set while anything listens. Read it with a relaxed atomic load. */
 const int *nvtxbridge_listening(void);
-/* Has wake() called, under the bridge's lock, each time that something begins to listen. */
+/* Has wake() called, under the bridge's lock, each time that something begins to listen, and when `sync`
+ * changes. */
 void nvtxbridge_on_listening(void (*wake)(void));
 bool nvtxbridge_shows(uint32_t kind);
 bool nvtxbridge_syncs(void);
@@ -95,6 +96,7 @@ void nvtxbridge_mute_host(nvtxbridge_host host, bool muted);
  * With `sync` on, a kernel that gets a range calls wait(context) first, unless wait is NULL. */
 nvtxbridge_label *nvtxbridge_intern(const char *label,
                                     nvtxbridge_style style); /* NULL once the cache is full */
+const char *nvtxbridge_label_text(const nvtxbridge_label *label);
 uint64_t nvtxbridge_begin_interned(nvtxbridge_label *label, nvtxbridge_wait wait, void *context);
 uint64_t nvtxbridge_begin(const char *label, nvtxbridge_style style, nvtxbridge_wait wait, void *context);
 void nvtxbridge_end(uint64_t handle);
@@ -109,9 +111,17 @@ uint64_t nvtxbridge_begin_at(nvtxbridge_label *label, uint32_t site, nvtxbridge_
 /* Start/end ranges, which may overlap and may end on any thread. */
 uint64_t nvtxbridge_start_span(const char *label, nvtxbridge_style style);
 void nvtxbridge_end_span(uint64_t handle);
+bool nvtxbridge_is_span_open(uint64_t handle);
+/* For a region in a task. `depth` counts it and the open ones of its own task and of those that made that. A
+ * report learns from it that the span of another task, which happens to enclose this one, is not its parent.
+ */
+uint64_t nvtxbridge_start_task_span(const char *label, nvtxbridge_style style, uint32_t depth);
 
 void nvtxbridge_mark(const char *label, nvtxbridge_style style);
 void nvtxbridge_counter(const char *name, nvtxbridge_style style, double value);
+
+/* For a framework that starts workers by itself. A launcher's rank stays if its job is at least as large. */
+void nvtxbridge_set_rank(int32_t rank, int32_t size);
 
 /* States in the report that something was dropped or merged. The text is a sentence, and counts once. */
 void nvtxbridge_note_loss(const char *text, bool block_only);
@@ -129,6 +139,7 @@ void nvtxbridge_remove_device_tables(uint16_t framework);
 
 /* These use the CUDA driver only if the program has loaded it. */
 void nvtxbridge_cuda_wait(void);
+void nvtxbridge_cuda_wait_device(int ordinal);
 void nvtxbridge_cuda_wait_stream(uintptr_t stream);
 void nvtxbridge_cuda_profiler(bool on);
 

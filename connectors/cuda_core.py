@@ -15,6 +15,8 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
     wait = bridge.wait_for_cuda
     bridge.wrap(core, "launch", argument="kernel", name=_symbol, wait=wait, wait_on="stream", outermost=True)
     bridge.wrap(core.Program, "compile", name="compile cuda.core program", kind="compile", outermost=True)
+    for owner in (core.Device, core.Stream, core.Event):
+        bridge.wrap(owner, "sync", name=f"cuda.core.{owner.__name__}.sync", kind="fence", outermost=True)
 
 
 def _symbol(kernel: Any) -> str:

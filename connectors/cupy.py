@@ -56,6 +56,7 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
     wrap(cupy.ndarray, "get", name="cupy copy to host", kind="copy")
     wrap(cupy.ndarray, "set", name="cupy copy to device", kind="copy")
     wrap(cupy._core, "array", name="cupy copy to device", kind="copy", unless=cupy.ndarray)
+    _wrap_waits(bridge)
     _look_inside(bridge, wait)
     bridge.wrap(cupy.cuda.compiler, "_compile_module_with_cache", name="compile cupy kernel", kind="compile")
     if bridge.wants("memory"):
@@ -83,6 +84,15 @@ def _wrap_kernels(bridge: nvtxbridge.Bridge, wrap: Any) -> None:
         wrap(module._JitRawKernel, "__call__", name=jit_name)
 
     bridge.when_imported("cupyx.jit._interface", wrap_jit)
+
+
+def _wrap_waits(bridge: nvtxbridge.Bridge) -> None:
+    fence = functools.partial(bridge.wrap, kind="fence", outermost=True)
+    fence(cupy.cuda.Device, "synchronize", name="cupy.cuda.Device.synchronize")
+    fence(cupy.cuda.stream._BaseStream, "synchronize", name="cupy.cuda.Stream.synchronize")
+    fence(cupy.cuda.Event, "synchronize", name="cupy.cuda.Event.synchronize")
+    for function in ("deviceSynchronize", "eventSynchronize", "streamSynchronize"):
+        fence(cupy.cuda.runtime, function, name=f"cupy.cuda.runtime.{function}")
 
 
 def _launching(owner: object) -> list[str]:

@@ -3,10 +3,12 @@
 import functools
 import re
 import threading
+from collections.abc import Callable
 from typing import Any
 
 import jax
-from jax._src import core
+from jax._src import array, core, pmap
+from jax._src.lib import xla_client
 
 import nvtxbridge
 
@@ -17,15 +19,27 @@ STAGES = {
 }
 
 
+_PMAP_BODY = "_fun"  # what JAX calls the function that it makes of any pmap
+
+
+class _Pmap(threading.local):
+    name = "jax.pmap"  # of the last one that this thread called or lowered
+
+
 def attach(bridge: nvtxbridge.Bridge) -> None:
     if not hasattr(jax.monitoring, "unregister_scalar_listener"):
         raise nvtxbridge.Error(f"JAX {jax.__version__} is not supported; it needs 0.10 or later")
     bridge.skip_frames_of("jaxlib")
     context, evaluation = core.trace_ctx, core.eval_trace
 
+    last_pmap = _follow_pmap(bridge)
+
     def name(jitted: Any) -> str:
         if not hasattr(jitted, "_fun"):  # JAX made it, for a transformed function or one compiled ahead of time
-            return _plain(jitted.__getstate__()["function_name"])
+            plain = _plain(jitted.__getstate__()["function_name"])
+            return _Pmap.name if plain == _PMAP_BODY else plain
+        if getattr(_python_function(jitted), "__module__", "") == pmap.__name__:
+            return last_pmap.name
         if _users_function(jitted) is None:
             return f"jax.{_python_function(jitted).__name__.lstrip('_')}"
         return bridge.function_name(jitted, _users_function)
@@ -37,14 +51,43 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
     jitted_type = type(jax.jit(abs))
     wait = jax.block_until_ready
     bridge.wrap(jitted_type, "__call__", name=name, unless=is_traced, outermost=True, wait=wait, wait_on="return")
-    _mark_compilation(bridge)
+    _mark_waits(bridge)
+    _mark_compilation(bridge, last_pmap)
 
 
-def _python_function(jitted: Any) -> Any:
-    function = jitted._fun
+def _follow_pmap(bridge: nvtxbridge.Bridge) -> _Pmap:
+    last = _Pmap()
+
+    def look_up(original: Callable[..., Any], wrapped: Any, *args: Any) -> Any:
+        last.name = bridge.function_name(wrapped, lambda wrapped: _without_partials(wrapped.f))
+        return original(wrapped, *args)
+
+    bridge.when_imported(pmap.__name__, lambda module: bridge.intercept(module, "_cached_shard_map", look_up))
+    return last
+
+
+def _mark_waits(bridge: nvtxbridge.Bridge) -> None:
+    def is_off_the_cpu(values: Any, *_: object, **__: object) -> bool:
+        """On a GPU, DLPack does not wait, and an array has no buffer."""
+        return any(device.platform != "cpu" for device in values.sharding.device_set)
+
+    fence = functools.partial(bridge.wrap, kind="fence", outermost=True)
+    fence(array.ArrayImpl, "block_until_ready", name="jax.block_until_ready")
+    fence(xla_client, "batched_block_until_ready", name="jax.block_until_ready")
+    fence(jax, "effects_barrier", name="jax.effects_barrier")
+    fence(array.ArrayImpl, "_single_device_array_to_np_array_did_copy", name="jax read value")
+    for protocol in ("__buffer__", "__dlpack__"):
+        fence(array.ArrayImpl, protocol, name="jax read value", unless=is_off_the_cpu)
+
+
+def _without_partials(function: Any) -> Any:
     while isinstance(function, functools.partial):
         function = function.func
     return function
+
+
+def _python_function(jitted: Any) -> Any:
+    return _without_partials(jitted._fun)
 
 
 def _users_function(jitted: Any) -> Any:
@@ -58,13 +101,14 @@ def _plain(name: str) -> str:
     return re.sub(r"^jit\((.*)\)$", r"\1", name)
 
 
-def _mark_compilation(bridge: nvtxbridge.Bridge) -> None:
+def _mark_compilation(bridge: nvtxbridge.Bridge, last_pmap: _Pmap) -> None:
     handles: dict[int, list[int]] = {}  # by thread
 
     @bridge.guard
     def stage_began(event: str, _value: float, fun_name: object = "", **_: object) -> None:
         if event in STAGES:
-            handle = bridge.begin(f"{STAGES[event]} {_plain(str(fun_name))}", "compile")
+            name = _plain(str(fun_name))
+            handle = bridge.begin(f"{STAGES[event]} {last_pmap.name if name == _PMAP_BODY else name}", "compile")
             handles.setdefault(threading.get_ident(), []).append(handle)
 
     @bridge.guard

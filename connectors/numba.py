@@ -10,6 +10,8 @@ import numba
 
 import nvtxbridge
 
+from . import numba_driver
+
 # In the names of jitclasses and of functions as arguments. They differ in every run.
 ADDRESS = re.compile(r" at 0x[0-9a-f]+|#[0-9a-f]+(?=<)")
 
@@ -111,6 +113,7 @@ def _attach_cuda(bridge: nvtxbridge.Bridge, module: ModuleType) -> None:
     wrap = functools.partial(bridge.wrap, outermost="cuda.core")
     wrap(module._Kernel, "launch", name=kernel_name, wait=bridge.wait_for_cuda, wait_on="stream")
     wrap(module.CUDADispatcher, "compile", name=compile_name, per_call=True, kind="compile")
+    bridge.when_imported("numba.cuda.cudadrv.driver", functools.partial(numba_driver.mark_waits, bridge))
     if bridge.wants("lines"):
         bridge.intercept(module._Kernel, "__init__", _with_line_tables)
 

@@ -1,10 +1,13 @@
 """numba-cuda-mlir, which has a dispatcher of its own and does not import numba."""
 
+import functools
 from typing import Any
 
 from numba_cuda_mlir import descriptor
 
 import nvtxbridge
+
+from . import numba_driver
 
 
 def attach(bridge: nvtxbridge.Bridge) -> None:
@@ -28,3 +31,6 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
             kind="compile",
             outermost=True,
         )
+    bridge.when_imported(
+        "numba_cuda_mlir.numba_cuda.cudadrv.driver", functools.partial(numba_driver.mark_waits, bridge)
+    )

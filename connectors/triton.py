@@ -2,6 +2,7 @@
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable
 from types import ModuleType
 from typing import Any
@@ -15,11 +16,48 @@ class _Launch(threading.local):
     handle = 0
 
 
+def _python_function(kernel: Any) -> Any:
+    while hasattr(kernel, "fn"):  # an autotuner or a heuristic holds the jitted function, and that the plain one
+        kernel = kernel.fn
+    return kernel
+
+
+class _Names:
+    """A launch tells only the kernel's symbol and handle. Two functions may have the same symbol."""
+
+    def __init__(self, bridge: nvtxbridge.Bridge) -> None:
+        self._bridge = bridge
+        self._unnamed: list[weakref.ref[Any]] = []
+        self._by_handle: dict[tuple[object, str], str] = {}
+        self._owners: dict[str, str] = {}
+
+    def add(self, original: Callable[..., None], compiled: Any, *args: Any, **kwargs: Any) -> None:
+        original(compiled, *args, **kwargs)
+        self._unnamed.append(weakref.ref(compiled))
+
+    def _name(self, compiled: Any) -> str:
+        symbol, jitted = str(compiled.name), getattr(compiled.src, "fn", None)
+        if jitted is None:  # compiled from a file of Triton's IR
+            return symbol
+        function, full = _python_function(jitted), self._bridge.function_name(jitted, _python_function)
+        is_plain = full == function.__qualname__ and self._owners.setdefault(symbol, full) == full
+        return symbol if is_plain else full.removesuffix(function.__name__) + symbol
+
+    def of(self, handle: object, symbol: str) -> str:
+        if (handle, symbol) not in self._by_handle:
+            known = [compiled for reference in self._unnamed if (compiled := reference()) is not None]
+            found = next((compiled for compiled in known if compiled.function == handle), None)
+            self._unnamed = [weakref.ref(compiled) for compiled in known if compiled is not found]
+            self._by_handle[handle, symbol] = symbol if found is None else self._name(found)
+        return self._by_handle[handle, symbol]
+
+
 def attach(bridge: nvtxbridge.Bridge) -> None:
     runtime: Any = getattr(getattr(triton, "knobs", None), "runtime", None)
     if not hasattr(getattr(runtime, "launch_enter_hook", None), "add"):
         raise nvtxbridge.Error(f"Triton {triton.__version__} is not supported; it needs 3.5 or later")
-    launch = _Launch()
+    launch, names = _Launch(), _Names(bridge)
+    bridge.intercept(triton.compiler.CompiledKernel, "__init__", names.add)
 
     @bridge.guard
     def before_launch(metadata: Any) -> None:
@@ -28,7 +66,7 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
         # Not metadata.get(), which would run the kernel's own launch_metadata function.
         known = metadata.data if metadata else {}
         wait = functools.partial(bridge.wait_for_cuda, known.get("stream"))
-        launch.handle = bridge.begin(known.get("name", "triton kernel"), wait=wait)
+        launch.handle = bridge.begin(names.of(known.get("function"), known.get("name", "triton kernel")), wait=wait)
 
     @bridge.guard
     def after_launch(metadata: Any = None) -> None:

@@ -28,8 +28,11 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
         wrap(module, "launch", argument="kernel", name=lambda kernel: name(kernel, True), unless=_only_records)
         wrap(module, "launch", argument="kernel", name=name, unless=_is_not_forward)
         wrap(module, "copy", name="warp copy", kind="copy")
+        for function in ("synchronize", "synchronize_device", "synchronize_event", "synchronize_stream"):
+            bridge.wrap(module, function, name=f"warp.{function}", kind="fence", outermost=True)
     wrap(context.Launch, "launch", name=lambda launch: name(launch.kernel, launch.adjoint))
-    bridge.wrap(context.Module, "_compile", name=lambda module: f"compile {module.name}", kind="compile")
+    compiling = "_compile" if hasattr(context.Module, "_compile") else "compile"  # its name in Warp 1.10
+    bridge.wrap(context.Module, compiling, name=lambda module: f"compile {module.name}", kind="compile")
 
 
 def _only_records(*_: object, record_cmd: bool = False, **__: object) -> bool:

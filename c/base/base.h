@@ -54,6 +54,9 @@ NB_COLD __attribute__((format(printf, 1, 2))) void nb_warn(const char *format, .
 /* The variable's value, or NULL if it is unset or empty. */
 const char *nb_getenv(const char *name);
 
+/* Under the lock. False, and no change, if a job launcher has started as many ranks or more. */
+bool nb_tell_rank(int32_t rank, int32_t size);
+
 /* A copy that is never freed, and the same one for the same text. NULL without memory. */
 const char *nb_keep(const char *text);
 

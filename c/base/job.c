@@ -134,6 +134,21 @@ static bool name_rendezvous(nb_builder *id) {
     return true;
 }
 
+static bool name_process_group(nb_builder *id) {
+    if (!name_from(id, "torch-", "MASTER_PORT"))
+        return false;
+    name_from(id, "-", "MASTER_ADDR");
+    return true;
+}
+
+static bool name_mvapich(nb_builder *id) {
+    return name_from(id, "mvapich-", "MPIRUN_ID");
+}
+
+static bool name_pmix(nb_builder *id) {
+    return name_from(id, "pmix-", "PMIX_NAMESPACE");
+}
+
 static bool name_pmi(nb_builder *id) {
     return name_from(id, "pmi-", "PMI_JOBID");
 }
@@ -152,9 +167,10 @@ typedef struct {
     const char *sizes[2];
     const char *nodes;                 /* how many tasks of an outer launcher it takes to start it */
     const char *parents[5];            /* the names of the process that starts its tasks */
-    bool (*name)(nb_builder *id);      /* false if it has no id for this job alone */
+    bool (*name)(nb_builder *id);      /* NULL or false if it has no id for this job alone */
     bool (*last_resort)(nb_builder *); /* an id that another job may share */
     bool (*is_shell)(int32_t size);
+    int32_t least_size; /* with fewer ranks, its variables are taken for someone's defaults */
 } launcher;
 
 /* Each usually runs inside those below it. */
@@ -166,17 +182,33 @@ static const launcher launchers[] = {
      .parents = {"pt_elastic", "torchrun"},
      .name = name_torchrun,
      .last_resort = name_rendezvous},
+    {.sign = "LOCAL_RANK", /* DeepSpeed, and others that set torch.distributed's variables */
+     .rank = "RANK",
+     .sizes = {"WORLD_SIZE"},
+     .nodes = "CROSS_SIZE",
+     .last_resort = name_process_group,
+     .least_size = 2},
     {.sign = "OMPI_COMM_WORLD_RANK",
      .rank = "OMPI_COMM_WORLD_RANK",
      .sizes = {"OMPI_COMM_WORLD_SIZE"},
      .parents = {"orted", "prted", "prterun", "mpirun", "mpiexec"},
      .name = name_open_mpi},
-    {.sign = "PMI_RANK", /* MPICH and Intel MPI; the three below may set it too */
+    {.sign = "PMI_RANK", /* MPICH and Intel MPI; those below may set it too */
      .rank = "PMI_RANK",
      .sizes = {"PMI_SIZE"},
      .parents = {"hydra_pmi_proxy"},
      .name = name_hydra,
      .last_resort = name_pmi},
+    {.sign = "MV2_COMM_WORLD_RANK",
+     .rank = "MV2_COMM_WORLD_RANK",
+     .sizes = {"MV2_COMM_WORLD_SIZE"},
+     .parents = {"mpispawn"},
+     .name = name_mvapich},
+    {.sign = "MVP_COMM_WORLD_RANK", /* MVAPICH 3 */
+     .rank = "MVP_COMM_WORLD_RANK",
+     .sizes = {"MVP_COMM_WORLD_SIZE"},
+     .parents = {"mpispawn"},
+     .name = name_mvapich},
     {.sign = "PALS_RANKID",
      .rank = "PALS_RANKID",
      .sizes = {"PMI_SIZE"},
@@ -187,6 +219,7 @@ static const launcher launchers[] = {
      .sizes = {"FLUX_JOB_SIZE"},
      .parents = {"flux-shell"},
      .name = name_flux},
+    {.sign = "PMIX_RANK", .rank = "PMIX_RANK", .parents = {"prted", "prte", "prterun"}, .name = name_pmix},
     {.sign = "SLURM_STEP_ID", /* a batch script has a rank but no step */
      .rank = "SLURM_PROCID",
      .sizes = {"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"},
@@ -195,10 +228,15 @@ static const launcher launchers[] = {
      .is_shell = is_slurm_shell},
 };
 
+static int32_t size_of(const launcher *row) {
+    int32_t second = row->sizes[1] ? number_in(row->sizes[1], 0) : 0;
+    return row->sizes[0] ? number_in(row->sizes[0], second) : 0;
+}
+
 /* The next launcher whose variables are set, or the first for NULL. */
 static const launcher *next_present(const launcher *after) {
     for (const launcher *row = after ? after + 1 : launchers; row < launchers + NB_COUNT(launchers); row++)
-        if (nb_getenv(row->sign) && number_in(row->rank, -1) >= 0)
+        if (nb_getenv(row->sign) && number_in(row->rank, -1) >= 0 && size_of(row) >= row->least_size)
             return row;
     return NULL;
 }
@@ -226,7 +264,8 @@ static const launcher *innermost(void) {
             present_with_parent(child == number_in("SLURM_TASK_PID", 0) ? "slurmstepd" : ancestor.name);
         if (row)
             return row;
-        if (!started_with(pid, first->sign))
+        /* `nvtxbridge nsys` keeps the variables from nsys's own processes. */
+        if (!started_with(pid, first->sign) && !started_with(pid, "NVTXBRIDGE_HIDDEN_VARIABLES"))
             break;
         child = pid;
         pid = ancestor.parent;
@@ -234,22 +273,19 @@ static const launcher *innermost(void) {
     return first;
 }
 
-static int32_t size_of(const launcher *row) {
-    return number_in(row->sizes[0], row->sizes[1] ? number_in(row->sizes[1], 0) : 0);
-}
-
 /* A launcher without an id borrows that of an outer one, provided that all its ranks are inside that job. */
 static void name_job(const launcher *row, nb_builder *id) {
-    if (row->name(id))
+    if (row->name && row->name(id))
         return;
     for (const launcher *outer = next_present(row); outer; outer = next_present(outer))
-        if ((!row->nodes || number_in(row->nodes, -1) == size_of(outer)) && outer->name(id))
+        if ((!row->nodes || number_in(row->nodes, size_of(row)) == size_of(outer)) && outer->name &&
+            outer->name(id))
             return;
     if (!row->last_resort || !row->last_resort(id))
         nb_put(id, "job"); /* ranks cannot agree on a new id */
 }
 
-nvtxbridge_job nvtxbridge_current_job(void) {
+static nvtxbridge_job launchers_job(void) {
     nvtxbridge_job job = {.rank = -1};
     const launcher *row = innermost();
     if (!row || (row->is_shell && row->is_shell(size_of(row))))
@@ -259,5 +295,30 @@ nvtxbridge_job nvtxbridge_current_job(void) {
     job.rank_variable = row->rank;
     nb_builder id = NB_BUILDER(job.id);
     name_job(row, &id);
+    return job;
+}
+
+static struct {
+    int32_t rank, size;
+} told; /* under the lock */
+
+bool nb_tell_rank(int32_t rank, int32_t size) {
+    bool counts = rank >= 0 && rank < size && size > launchers_job().size;
+    if (counts) {
+        told.rank = rank;
+        told.size = size;
+    }
+    return counts;
+}
+
+nvtxbridge_job nvtxbridge_current_job(void) {
+    nvtxbridge_job job = launchers_job();
+    nb_lock();
+    if (told.size) {
+        job.rank = told.rank;
+        job.size = told.size;
+        job.rank_variable = NULL;
+    }
+    nb_unlock();
     return job;
 }

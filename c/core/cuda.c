@@ -12,6 +12,12 @@ typedef struct {
     int (*synchronize_stream)(uintptr_t stream);
     int (*start_profiler)(void);
     int (*stop_profiler)(void);
+    int (*get_device)(int *device, int ordinal);
+    int (*get_primary_state)(int device, unsigned *flags, int *is_active);
+    int (*retain_primary)(void **context, int device);
+    int (*release_primary)(int device);
+    int (*push_context)(void *context);
+    int (*pop_context)(void **context);
 } driver_calls;
 
 atomic_bool nb_cuda_profiler_pending;
@@ -56,6 +62,12 @@ static const driver_calls *driver(void) {
     *(void **)&loaded.synchronize_stream = dlsym(library, "cuStreamSynchronize");
     *(void **)&loaded.start_profiler = dlsym(library, "cuProfilerStart");
     *(void **)&loaded.stop_profiler = dlsym(library, "cuProfilerStop");
+    *(void **)&loaded.get_device = dlsym(library, "cuDeviceGet");
+    *(void **)&loaded.get_primary_state = dlsym(library, "cuDevicePrimaryCtxGetState");
+    *(void **)&loaded.retain_primary = dlsym(library, "cuDevicePrimaryCtxRetain");
+    *(void **)&loaded.release_primary = dlsym(library, "cuDevicePrimaryCtxRelease_v2");
+    *(void **)&loaded.push_context = dlsym(library, "cuCtxPushCurrent_v2");
+    *(void **)&loaded.pop_context = dlsym(library, "cuCtxPopCurrent_v2");
     if (!loaded.stream_is_capturing || !loaded.synchronize || !loaded.synchronize_stream ||
         !loaded.start_profiler || !loaded.stop_profiler)
         return NULL;
@@ -88,6 +100,25 @@ void nvtxbridge_cuda_wait(void) {
     const driver_calls *cuda = driver();
     if (cuda && !nb_cuda_is_capturing_graph())
         cuda->synchronize();
+}
+
+/* The primary context is the one that CUDA's runtime uses. A device that has none yet is left alone. */
+void nvtxbridge_cuda_wait_device(int ordinal) {
+    const driver_calls *cuda = driver();
+    int device = 0;
+    int is_active = 0;
+    unsigned flags = 0;
+    void *context = NULL;
+    if (!cuda || !cuda->release_primary /* the newest of these calls */ ||
+        cuda->get_device(&device, ordinal) != CUDA_SUCCESS ||
+        cuda->get_primary_state(device, &flags, &is_active) != CUDA_SUCCESS || !is_active ||
+        cuda->retain_primary(&context, device) != CUDA_SUCCESS)
+        return;
+    if (cuda->push_context(context) == CUDA_SUCCESS) {
+        nvtxbridge_cuda_wait();
+        cuda->pop_context(&context);
+    }
+    cuda->release_primary(device);
 }
 
 void nvtxbridge_cuda_wait_stream(uintptr_t stream) {

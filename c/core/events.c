@@ -40,7 +40,7 @@ static void free_slot(uint32_t slot) {
     first_free = slot;
 }
 
-uint64_t nvtxbridge_start_span(const char *label, nvtxbridge_style style) {
+NB_INLINE uint64_t start_span(const char *label, nvtxbridge_style style, uint32_t depth) {
     nb_event event = look_up(label, style);
     if (!event.descriptor)
         return 0;
@@ -52,7 +52,7 @@ uint64_t nvtxbridge_start_span(const char *label, nvtxbridge_style style) {
     uint32_t slot = take_slot();
     if (slot) {
         nb_sinks_span started = nb_sinks_start_span(&nb_current_thread->sinks, &event.descriptor->sinks,
-                                                    &(nb_details){.text = event.text});
+                                                    &(nb_details){event.text, depth});
         spans[slot] = (span){event.descriptor, started, spans[slot].serial + 1, 0};
         handle = (uint64_t)spans[slot].serial << 32U | slot;
     }
@@ -61,6 +61,22 @@ uint64_t nvtxbridge_start_span(const char *label, nvtxbridge_style style) {
         nvtxbridge_cuda_profiler(false);
     free(event.text);
     return handle;
+}
+
+uint64_t nvtxbridge_start_span(const char *label, nvtxbridge_style style) {
+    return start_span(label, style, 0);
+}
+
+uint64_t nvtxbridge_start_task_span(const char *label, nvtxbridge_style style, uint32_t depth) {
+    return start_span(label, style, depth);
+}
+
+bool nvtxbridge_is_span_open(uint64_t handle) {
+    uint32_t slot = (uint32_t)handle;
+    nb_lock();
+    bool is_open = slot <= span_count && spans[slot].descriptor && spans[slot].serial == handle >> 32U;
+    nb_unlock();
+    return is_open;
 }
 
 /* Takes the range out of its slot; a serial of 0 takes whichever is there. */

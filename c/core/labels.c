@@ -127,6 +127,10 @@ nvtxbridge_label *nvtxbridge_intern(const char *label, nvtxbridge_style style) {
     return known ? known : admit(text, style, label[text.length] != '\0');
 }
 
+const char *nvtxbridge_label_text(const nvtxbridge_label *label) {
+    return label->text;
+}
+
 nvtxbridge_label *nb_newest_label(void) {
     return newest;
 }

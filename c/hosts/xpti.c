@@ -81,6 +81,14 @@ static void on_launch(uint16_t point, const traced_call *call) {
     }
 }
 
+static void on_wait(uint16_t point, const char *name) {
+    static const nvtxbridge_style fence = {.kind = NVTXBRIDGE_FENCE, .framework = NVTXBRIDGE_SYCL};
+    static _Thread_local uint64_t handle;
+    nvtxbridge_end(handle);
+    bool begins = point == CALL_BEGINS && launch.depth == 0 && nb_listens_to(NVTXBRIDGE_SYCL);
+    handle = begins ? nvtxbridge_begin(name, fence, NULL, NULL) : 0;
+}
+
 static void on_call(uint16_t point, void *parent, void *event, uint64_t instance, const void *data) {
     (void)parent, (void)event, (void)instance;
     const traced_call *call = data;
@@ -91,6 +99,10 @@ static void on_call(uint16_t point, void *parent, void *event, uint64_t instance
     if (nb_starts(function, "urEnqueueKernelLaunch") ||
         nb_starts(function, "urEnqueueCooperativeKernelLaunch"))
         on_launch(point, call);
+    else if (nb_equals(function, "urQueueFinish"))
+        on_wait(point, "sycl::queue::wait");
+    else if (nb_equals(function, "urEventWait"))
+        on_wait(point, "sycl::event::wait");
     else if (succeeded && nb_equals(function, "urKernelCreate")) /* program, name, &kernel */
         learn_name(*(void **)*call->arguments[2], *call->arguments[1]);
     else if (succeeded && nb_equals(function, "urKernelCreateWithNativeHandle")) /* ..., &kernel */

@@ -24,7 +24,7 @@ typedef struct {
 /* What only a few events have. Sinks get NULL for the others. */
 typedef struct {
     const char *text; /* the event's own name, where the nb_name stands in for many */
-    uint64_t bytes;
+    uint64_t value;   /* a copy's bytes, or the depth of a task's span */
 } nb_details;
 
 /* Who holds memory: a label at one call site in a memory space, or else the space itself. Never freed. */
@@ -101,6 +101,7 @@ typedef struct {
     /* The bridge waits for kernels, though `sync` may be off. */                                            \
     void nb_##S##_note_waiting(void);                                                                        \
     void nb_##S##_metadata(const char *key, const char *value);                                              \
+    void nb_##S##_change_rank(int32_t rank, int32_t size);                                                   \
     void nb_##S##_note(const nb_note *);                                                                     \
     /* The state of a thread that has ended goes to a new one. */                                            \
     void nb_##S##_reuse_thread(nb_##S##_thread *);                                                           \

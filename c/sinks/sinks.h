@@ -117,6 +117,12 @@ static inline void nb_sinks_metadata(const char *key, const char *value) {
 #undef CALL
 }
 
+static inline void nb_sinks_change_rank(int32_t rank, int32_t size) {
+#define CALL(S) nb_##S##_change_rank(rank, size);
+    NB_SINKS(CALL)
+#undef CALL
+}
+
 static inline void nb_sinks_note(const nb_note *note) {
 #define CALL(S) nb_##S##_note(note);
     NB_SINKS(CALL)

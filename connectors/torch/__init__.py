@@ -1,13 +1,14 @@
 """PyTorch. An extension module marks operators, backward nodes and `record_function` blocks from PyTorch's own
 callbacks, with no Python frame of its own."""
 
+import functools
 import os
 
 import torch
 
 import nvtxbridge
 
-from . import _callbacks, compiled, cuda, modules, views
+from . import _callbacks, checkpoints, compiled, cuda, distributed, modules, views
 
 
 def attach(bridge: nvtxbridge.Bridge) -> None:
@@ -20,6 +21,8 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
     modules.attach(bridge)
     compiled.attach(bridge)
     cuda.attach(bridge)
+    bridge.when_imported("torch.utils.checkpoint", functools.partial(checkpoints.attach, bridge))
+    bridge.when_imported("torch.distributed.distributed_c10d", functools.partial(distributed.attach, bridge))
     _callbacks.connect()
 
 
@@ -29,13 +32,16 @@ def _probe() -> str | None:
     sequence_number = 0x6E767478
     with torch.inference_mode(False), torch.enable_grad():
         leaf = torch.empty(0, dtype=torch.float32, device="cpu", requires_grad=True)
+        node = None
         _callbacks.start_probe(sequence_number)
         try:
             node = leaf.t().grad_fn
             node._set_sequence_nr(sequence_number)
             node(leaf)
             with torch.autograd.profiler.record_function("nvtxbridge"):
-                pass
+                leaf.t()
+                torch.cat([leaf])
+                torch.empty(0, device="meta")
         finally:
-            fault = _callbacks.finish_probe()
+            fault = _callbacks.finish_probe(node)
     return fault

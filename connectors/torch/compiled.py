@@ -17,6 +17,7 @@ from . import _callbacks
 from .modules import encode, title
 
 _names: dict[str, str] = {}  # by compile id, such as "0/1"
+_NOTHING = contextlib.nullcontext()
 
 
 def attach(bridge: nvtxbridge.Bridge) -> None:
@@ -32,14 +33,18 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
 
 
 @contextlib.contextmanager
-def _compiling(name: str) -> Iterator[None]:
+def _compiling(label: bytes, inner: contextlib.AbstractContextManager[object] = _NOTHING) -> Iterator[None]:
     """Operators and modules inside are only being traced, so they get no ranges."""
-    label = encode(f"compile {name}")
     try:
         _callbacks.enter_compilation(label)
-        yield
+        with inner:
+            yield
     finally:
         _callbacks.leave_compilation(label)
+
+
+def _label(name: str) -> bytes:
+    return encode(f"compile {name}")
 
 
 def _function_name(code: CodeType, variables: Mapping[str, Any]) -> str:
@@ -47,7 +52,7 @@ def _function_name(code: CodeType, variables: Mapping[str, Any]) -> str:
     if resumed := re.fullmatch(r"(.*?)(?:torch_dynamo_resume_in_)+(.+?)(?:_at_\d+)*_at_(\d+)", name):
         return f"{resumed[1]}{resumed[2]} from line {resumed[3]}"  # the part after a graph break
     # A decorator's inner function, such as the one that Dynamo puts around PyTorch's own modules.
-    decorated = next((variables.get(free) for free in code.co_freevars if free in ("fn", "func")), None)
+    decorated = next((variables.get(free) for free in code.co_freevars if free in ("fn", "func", "function")), None)
     if isinstance(decorated, torch.nn.Module):
         return f"{title(decorated)}.forward"
     if code.co_flags & inspect.CO_VARARGS and hasattr(decorated, "__qualname__"):
@@ -65,7 +70,7 @@ def _mark_compilation(bridge: nvtxbridge.Bridge, convert_frame: ModuleType) -> N
     def compile_frame(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         name = _function_name(args[0], args[2] or {})
         _name_region(kwargs.get("compile_id"), name)
-        with _compiling(name):
+        with _compiling(_label(name)):
             return original(*args, **kwargs)
 
     if convert_frame._compile.__code__.co_varnames[:3] != ("code", "globals", "locals"):
@@ -80,12 +85,11 @@ def _mark_backward_compilation(bridge: nvtxbridge.Bridge, callback: ModuleType) 
     """A callback registered in the usual way would be lost at torch.compiler.reset()."""
     lazy_backward = callback.CallbackTrigger.LAZY_BACKWARD
 
-    @contextlib.contextmanager
-    def install(original: Callable[..., Any], handler: Any, trigger: Any, compile_id: str) -> Iterator[None]:
-        name = f"{_names.get(compile_id, compile_id)} backward"
-        with _compiling(name) if trigger is lazy_backward else contextlib.nullcontext():  # noqa: SIM117
-            with original(handler, trigger, compile_id):
-                yield
+    def install(original: Callable[..., Any], handler: Any, trigger: Any, compile_id: str) -> Any:
+        callbacks = original(handler, trigger, compile_id)
+        if trigger is not lazy_backward:
+            return callbacks
+        return _compiling(_label(f"{_names.get(compile_id, compile_id)} backward"), callbacks)
 
     bridge.intercept(callback.CompilationCallbackHandler, "install_callbacks", install)
 
@@ -96,7 +100,7 @@ def _kernel_name(kernel: Any) -> str:
 
 def _mark_triton_kernels(bridge: nvtxbridge.Bridge, heuristics: ModuleType) -> None:
     def tune(original: Callable[..., Any], kernel: Any, *args: Any, **kwargs: Any) -> Any:
-        with _compiling(_kernel_name(kernel)):
+        with _compiling(_label(_kernel_name(kernel))):
             return original(kernel, *args, **kwargs)
 
     # Not Triton's launch hooks, with which Inductor gives up its static launcher.

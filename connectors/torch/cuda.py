@@ -13,13 +13,16 @@ from . import _callbacks
 
 
 def attach(bridge: nvtxbridge.Bridge) -> None:
+    bridge.wrap(torch._C, "_accelerator_synchronizeDevice", name="torch.accelerator.synchronize", kind="fence")
+    bridge.wrap(torch.Stream, "synchronize", name="torch.Stream.synchronize", kind="fence")
+    bridge.wrap(torch.Event, "synchronize", name="torch.Event.synchronize", kind="fence")
+    _count_captures(bridge)
     if not hasattr(torch._C, "_cuda_synchronize"):  # a build for the CPU
         return
     bridge.wrap(torch._C, "_cuda_synchronize", name="torch.cuda.synchronize", kind="fence")
     bridge.wrap(torch._C._CudaStreamBase, "synchronize", name="torch.cuda.Stream.synchronize", kind="fence")
     bridge.wrap(torch._C._CudaEventBase, "synchronize", name="torch.cuda.Event.synchronize", kind="fence")
     bridge.wrap(torch.cuda.CUDAGraph, "replay", name="torch.cuda.CUDAGraph.replay", kind="region")
-    _count_captures(bridge)
     if bridge.wants("memory"):
         _count_memory(bridge)
 
@@ -53,8 +56,11 @@ def _count_captures(bridge: nvtxbridge.Bridge) -> None:
         for graph_id in list(capturing):
             forget(graph_id)
 
-    bridge.intercept(torch.cuda.CUDAGraph, "capture_begin", begin)
-    bridge.intercept(torch.cuda.CUDAGraph, "capture_end", end)
+    for graph_type in filter(None, (torch.cuda.CUDAGraph, getattr(torch.accelerator, "Graph", None))):
+        bridge.intercept(graph_type, "capture_begin", begin)
+        for ending in ("capture_end", "capture_end_pre"):  # PyTorch 2.14 can end a capture in two steps
+            if hasattr(graph_type, ending):
+                bridge.intercept(graph_type, ending, end)
     bridge.on_uninstall(forget_all)
 
 
@@ -73,12 +79,14 @@ def _count_memory(bridge: nvtxbridge.Bridge) -> None:
         if passed_peak or now != before:
             bridge.counter(f"memory torch cuda:{device}", now)
 
+    @bridge.guard
     def sample() -> None:
         with contextlib.suppress(RuntimeError, KeyError):  # an allocator of the program's own keeps no statistics
             for device in range(torch._C._cuda_getDeviceCount() if torch.cuda.is_initialized() else 0):
                 if torch._C._cuda_hasPrimaryContext(device):
                     sample_device(device)
 
+    @bridge.guard
     def stop() -> None:
         atexit.unregister(stop)
         _callbacks.sample_memory(None)

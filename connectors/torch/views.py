@@ -1,5 +1,5 @@
 """Operators that launch nothing by themselves. One of them gets a range only when it calls an operator that does
-work, as `reshape` does when it has to copy."""
+work, as `reshape` does when it has to copy. Those that only read a value are fences."""
 
 import functools
 
@@ -17,6 +17,7 @@ VIEWS = """_autocast_to_full_precision _autocast_to_reduced_precision _conj _fw_
 # Allocations, questions about a tensor, and dropout, which does nothing in evaluation.
 OTHERS = """_has_compatible_shallow_copy_type dropout dropout_ empty empty_like empty_permuted empty_strided is_pinned
     is_same_size new_empty new_empty_strided record_stream result_type set_""".split()
+READS = ("_local_scalar_dense", "is_nonzero", "item")
 NODES = """AliasBackward0 PermuteBackward0 ReshapeAliasBackward0 SqueezeBackward0 SqueezeBackward1 SqueezeBackward2
     TBackward0 TransposeBackward0 UnsafeViewBackward0 UnsqueezeBackward0 ViewBackward0""".split()
 
@@ -25,6 +26,8 @@ NODES = """AliasBackward0 PermuteBackward0 ReshapeAliasBackward0 SqueezeBackward
 def define() -> None:
     for name in (f"aten::{operator}".encode() for operator in VIEWS + OTHERS):
         _callbacks.define(_callbacks.FUNCTIONS, name, _callbacks.VIEW, name)
+    for name in (f"aten::{operator}".encode() for operator in READS):
+        _callbacks.define(_callbacks.FUNCTIONS, name, _callbacks.FENCE, name)
     for name in (node.encode() for node in NODES):
         _callbacks.define(_callbacks.NODES, name, _callbacks.VIEW, name)
     # It takes over a parameter's first gradient, and adds only the later ones.

@@ -1,7 +1,6 @@
 """What a connector works with."""
 
 import contextlib
-import functools
 import itertools
 import os
 import sys
@@ -12,8 +11,9 @@ from typing import Any, Literal, ParamSpec, TypeVar
 
 from nvtxbridge import _function_names, _hosts, _imports, _wrapping
 from nvtxbridge._device_tables import DeviceTables
+from nvtxbridge._guard import Guard
 from nvtxbridge._kinds import KINDS
-from nvtxbridge._messages import describe, is_from_signal_handler, warn
+from nvtxbridge._messages import contain, describe
 from nvtxbridge._native import calls, lib
 
 _Parameters = ParamSpec("_Parameters")
@@ -48,7 +48,7 @@ class Bridge:
         self._detached = False
         self._waits: dict[int, Callable[[], object]] = {}  # by handle, for `end`
         self._device_tables: DeviceTables | None = None
-        self._failed_hooks: set[str] = set()
+        self._guard = Guard(name)
         self._function_names = _function_names.FunctionNames()
         self.skip_frames_of(name.replace("-", "_"))
 
@@ -111,23 +111,10 @@ class Bridge:
     def intercept(self, owner: Any, attribute: str, around: Callable[..., Any]) -> None:
         """Turn each call of a Python class's method or a module's function into `around(original, *arguments)`.
 
-        It runs Python at each call, so it is for slow ones, such as a compiler's, that need more than a range.
+        It runs Python at each call, so it is for slow ones, such as a compiler's, that need more than a range. If
+        `around` fails, the user gets one warning, and the caller gets the outcome of one call of `original`.
         """
-        before = vars(owner)[attribute]
-        original = before.__func__ if isinstance(before, classmethod) else before
-
-        @functools.wraps(original)
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            return around(original, *args, **kwargs)
-
-        replacement: Any = classmethod(wrapper) if isinstance(before, classmethod) else wrapper
-
-        def restore() -> None:
-            if vars(owner).get(attribute) is replacement:
-                setattr(owner, attribute, before)
-
-        setattr(owner, attribute, replacement)
-        self.on_uninstall(restore)
+        _wrapping.intercept(owner, attribute, lambda original: self._guard.around(original, around), self._undo)
 
     def is_inside(self, group: str) -> bool:
         """Whether this thread is inside a call that was wrapped with `outermost=group`."""
@@ -162,34 +149,24 @@ class Bridge:
             return
         try:
             if wait := self._waits.pop(handle, None):
-                wait()
+                calls.wait(wait)
         finally:
             calls.end(handle)
 
     def guard(self, hook: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result | None]:
         """Decorate a function that the framework will call. If it raises, the user gets one warning and the
         framework gets None. Ctrl-C, and what the program's signal handlers raise, still reach the program."""
-
-        @functools.wraps(hook)
-        def guarded(*args: _Parameters.args, **kwargs: _Parameters.kwargs) -> _Result | None:
-            try:
-                return hook(*args, **kwargs)
-            except Exception as error:
-                if is_from_signal_handler(error):
-                    raise
-                name = getattr(hook, "__name__", type(hook).__name__)
-                if name not in self._failed_hooks:
-                    self._failed_hooks.add(name)
-                    warn(f"the {self._name} connector's hook {name} raised {error!r}; the program goes on")
-                return None
-
-        return guarded
+        return self._guard.hook(hook)
 
     def counter(self, name: str, value: float) -> None:
         """One sample of a named quantity."""
         if not self._detached:
             style = (KINDS["counter"].number, self._framework, 0)
             lib.nvtxbridge_counter(name.encode("utf-8", "backslashreplace"), style, float(value))
+
+    def set_rank(self, rank: int, size: int) -> None:
+        """Tell this process's rank among `size`. It counts unless a job launcher has started that many already."""
+        lib.nvtxbridge_set_rank(rank, size)
 
     def wants(self, what: str) -> bool:
         """Whether the settings ask for a kind of event, such as "memory", or for "sync". Under `ncu --inside` it
@@ -233,9 +210,7 @@ class Bridge:
                 with self._transaction():
                     attach(sys.modules[module])
             except Exception as error:
-                if is_from_signal_handler(error):
-                    raise
-                warn(f"the {self._name} connector does not cover {module}: {describe(error)}")
+                contain(error, f"the {self._name} connector does not cover {module}: {describe(error)}")
 
         self._undo.callback(_imports.when_imported(module, attach_part))
 
@@ -274,4 +249,4 @@ class Bridge:
         try:
             self._whole_undo.close()
         except Exception as error:
-            warn(f"the {self._name} connector did not detach cleanly: {describe(error)}")
+            contain(error, f"the {self._name} connector did not detach cleanly: {describe(error)}")

@@ -13,7 +13,7 @@ import os
 import sys
 
 from nvtxbridge import _imports, _plugins, _workers
-from nvtxbridge._messages import Error, describe, is_from_signal_handler, warn
+from nvtxbridge._messages import Error, contain, describe
 from nvtxbridge.connectors import BUILT_IN, BuiltIn
 
 TYPE_CHECKING = False
@@ -97,9 +97,9 @@ def _attach(connector: Connector | BuiltIn, *, import_first: bool = False) -> No
         if bridge:
             bridge._detach()
             _attached.pop(connector.name, None)
-        if not isinstance(error, Exception) or is_from_signal_handler(error):
+        if not isinstance(error, Exception):
             raise
-        warn(f"the {connector.name} connector is not attached: {describe(error)}")
+        contain(error, f"the {connector.name} connector is not attached: {describe(error)}")
 
 
 def _attach_on_import(connector: Connector | BuiltIn) -> None:

@@ -39,6 +39,15 @@ def is_from_signal_handler(error: BaseException) -> bool:
     return step is not None
 
 
+def contain(error: Exception, message: str | None) -> None:
+    """The rule for every error of a connector, a plugin or the bridge's own hooks: the user gets `message`, if there
+    is one, and the program goes on. Only what the program's own signal handler raised is raised again."""
+    if is_from_signal_handler(error):
+        raise error
+    if message:
+        warn(message)
+
+
 def warn(message: str) -> None:
     # Not warnings.warn, which the host may have turned into an exception.
     try:

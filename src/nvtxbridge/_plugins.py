@@ -6,7 +6,7 @@ import importlib
 import os
 import sys
 
-from nvtxbridge._messages import describe, is_from_signal_handler, warn
+from nvtxbridge._messages import contain, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -71,9 +71,7 @@ def _own_manager() -> PluginManager:
 
 
 def _skip(name: str, error: Exception) -> None:
-    if is_from_signal_handler(error):
-        raise error
-    warn(f"skipping the plugin {name}: {describe(error)}")
+    contain(error, f"skipping the plugin {name}: {describe(error)}")
 
 
 def _found_manager() -> PluginManager | None:

@@ -8,7 +8,7 @@ import types
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator
 from typing import TYPE_CHECKING, Any
 
-from nvtxbridge import _native
+from nvtxbridge import _compilers, _native
 from nvtxbridge._kinds import KINDS
 from nvtxbridge._native import calls
 
@@ -37,8 +37,12 @@ else:
 
 def mark(name: str) -> None:
     """Note a moment on the timeline."""
-    if not _native.missing:
+    if not _native.missing and not _compilers.is_tracing():
         calls.begin(name, _MARK, _PYTHON, None)
+
+
+if not _native.missing:
+    _compilers.prepare(mark)
 
 
 @functools.lru_cache(maxsize=256)
@@ -109,6 +113,7 @@ def decorate(function: Callable[..., Any], name: str | None, argb: int) -> Any:
 
     # Real functions, not the native wrapper: recursion through that would use up the C stack.
     wrapper: Callable[..., Any] = plain
+    plain.__code__ = plain.__code__.replace()  # Dynamo keeps what it compiled by code, and only eight versions of each
     if inspect.isgeneratorfunction(function):
         is_awaitable = getattr(getattr(function, "__code__", None), "co_flags", 0) & inspect.CO_ITERABLE_COROUTINE
         wrapper = types.coroutine(generator) if is_awaitable else generator

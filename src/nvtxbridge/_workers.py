@@ -11,7 +11,7 @@ import os
 import sys
 
 from nvtxbridge import _imports
-from nvtxbridge._messages import describe, is_from_signal_handler, warn
+from nvtxbridge._messages import contain, describe
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -83,6 +83,8 @@ def _follow_pools() -> None:
     def _terminate_pool(cls: type, *args: Any) -> None:
         try:
             _let_idle_workers_exit(*(args[place] for place in places))
+        except Exception as error:
+            contain(error, f"the workers of a pool may lose ranges: {describe(error)}")
         finally:
             original(cls, *args)
         note_forks()
@@ -140,9 +142,7 @@ def _when_imported(module: str, follow: Callable[[], None]) -> None:
         try:
             follow()
         except Exception as error:
-            if is_from_signal_handler(error):
-                raise
-            warn(f"the workers of {module} may lose ranges: {describe(error)}")
+            contain(error, f"the workers of {module} may lose ranges: {describe(error)}")
 
     _undo.append(_imports.when_imported(module, guarded))
 

@@ -7,7 +7,7 @@ import functools
 import pkgutil
 import sys
 import types
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from nvtxbridge._native import calls
@@ -107,22 +107,38 @@ def _wrapper_for_object(owner: object, attribute: str, annotation: Annotation) -
     return calls.Wrapper(original, annotation, False, _reduction(owner, attribute))
 
 
+def _replace(owner: object, attribute: str, replacement: object, undo: contextlib.ExitStack) -> None:
+    before = vars(owner).get(attribute, _ABSENT)
+
+    def restore() -> None:
+        # Whoever replaced it since holds on to it. A wrapper that is closed only passes calls on.
+        if vars(owner).get(attribute) is replacement:
+            _store(owner, attribute, before)
+
+    _store(owner, attribute, replacement)
+    undo.callback(restore)
+
+
 def wrap(owner: object, attribute: str, annotation: Annotation, undo: contextlib.ExitStack) -> None:
     undo.callback(annotation.close)
-    before = vars(owner).get(attribute, _ABSENT)
+    if isinstance(owner, type) and attribute == "__buffer__":  # before Python 3.12 it is only a slot
+        return calls.wrap_buffer(owner, annotation)
     if isinstance(owner, type):
         wrapper = _wrapper_for_class(owner, attribute, annotation)
     else:
         wrapper = _wrapper_for_object(owner, attribute, annotation)
-
-    def restore() -> None:
-        # Whoever replaced the wrapper since holds on to it. Closed, it only passes calls on.
-        if vars(owner).get(attribute) is wrapper:
-            _store(owner, attribute, before)
-
     if isinstance(owner, type) and attribute == "__call__":
         for member in _family(owner):
             if calls.use_vectorcall(member, False):
                 undo.callback(functools.partial(calls.use_vectorcall, member, True))
-    _store(owner, attribute, wrapper)
-    undo.callback(restore)
+    return _replace(owner, attribute, wrapper, undo)
+
+
+def intercept(owner: object, attribute: str, decorate: Callable[[Any], Any], undo: contextlib.ExitStack) -> None:
+    original = _class_member(owner, attribute) if isinstance(owner, type) else getattr(owner, attribute)
+    if isinstance(original, (classmethod, staticmethod)):
+        _replace(owner, attribute, type(original)(decorate(original.__func__)), undo)
+    elif callable(original):
+        _replace(owner, attribute, decorate(original), undo)
+    else:
+        raise TypeError(f"{attribute} is not a function or a method")

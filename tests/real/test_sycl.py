@@ -61,7 +61,7 @@ def test_a_cpp_program_shows_its_lambdas_function(profiled):
     run(prefix / "bin/icpx", "-fsycl", "-g", "-O2", PROGRAMS / "sycl_app.cpp", f"-Wl,-rpath,{prefix}/lib", "-o", "app")
     done, report = profiled("./app")
     assert "thrown\n3\n" in done.stdout
-    assert stems(tree(report)) - {"main::Throws"} == {"main::Clear", "Solver::step::lambda#1"}
-    assert sorted(counts(report).values())[-1] == 3
+    assert stems(tree(report)) - {"main::Throws"} == {"main::Clear", "Solver::step::lambda#1", "sycl::queue::wait"}
+    assert sorted(counts(report, "kernel").values())[-1] == 3 and list(counts(report, "fence")) == ["sycl::queue::wait"]
     lines = marked_lines(PROGRAMS / "sycl_app.cpp")
     assert (by_line("out.sqlite", "Clear"), by_line("out.sqlite", "step")) == ({lines["clear"]: 1}, {lines["step"]: 3})

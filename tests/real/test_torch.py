@@ -93,7 +93,7 @@ class TestEager:
     def test_checkpoints_count_no_module_inside_itself(self, eager):
         found = eager.tree("checkpoints")
         assert found["Checkpointed > CheckpointFunctionBackward > Checkpointed.old > TanhBackward0"] == 1
-        assert found["Checkpointed > Checkpointed.new > SigmoidBackward0 > aten::sigmoid"] == 1
+        assert found["Checkpointed > recomputation > Checkpointed.new > aten::sigmoid"] == 1
         assert all(len(set(names)) == len(names) for names in (path.split(" > ") for path in found))
 
     def test_paths_in_unusual_models(self, eager):
@@ -219,6 +219,7 @@ def test_the_callbacks_calling_convention_on_aarch64():
     """There, C cannot name the register for a std::unique_ptr result. A C++ caller stands in for libtorch."""
     script(
         """
+        #include "inputs.c"
         #include "libtorch.c"
         static nb_context *start(const nb_record *record) {
             nb_context *context = nb_new_context();

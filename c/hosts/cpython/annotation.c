@@ -33,6 +33,7 @@ static PyObject *annotation_close(PyObject *object, PyObject *unused) {
     nb_annotation *self = (nb_annotation *)object;
     NB_STORE(self->closed, true);
     nb_release_slots(self);
+    nb_release_buffers(self);
     if (self->name != Py_None)
         nb_name_cache_clear(self);
     Py_RETURN_NONE;

@@ -5,6 +5,16 @@
 static _Thread_local uint64_t open_groups;
 /* A connector's function may call what it is asked about. Such calls get no range. */
 static _Thread_local bool in_callback;
+/* The bridge's own waits are no fences of the program. */
+static _Thread_local bool is_waiting;
+
+PyObject *nb_call_wait(PyObject *wait, PyObject *subject) {
+    bool was_waiting = is_waiting;
+    is_waiting = true;
+    PyObject *done = subject ? PyObject_CallOneArg(wait, subject) : PyObject_CallNoArgs(wait);
+    is_waiting = was_waiting;
+    return done;
+}
 
 PyObject *nb_is_inside(PyObject *module, PyObject *group) {
     return PyBool_FromLong((open_groups & PyLong_AsUnsignedLongLongMask(group)) != 0);
@@ -59,8 +69,7 @@ static void wait_for_device(const nb_call *call, PyObject *result) {
         if (!subject && is_given(annotation->wait_on))
             subject = Py_None;
     }
-    PyObject *done =
-        subject ? PyObject_CallOneArg(annotation->wait, subject) : PyObject_CallNoArgs(annotation->wait);
+    PyObject *done = nb_call_wait(annotation->wait, subject);
     if (!done)
         nb_suppress_error(&annotation->warned, "waiting for the device");
     Py_XDECREF(done);
@@ -131,14 +140,20 @@ static int is_excluded(const nb_call *call) {
 bool nb_enter(nb_call *call) {
     const nb_annotation *annotation = call->annotation;
     uint64_t *groups = annotation->group ? &open_groups : NULL;
-    if (groups && (*groups & annotation->group))
+    if ((groups && (*groups & annotation->group)) ||
+        (annotation->style.kind == NVTXBRIDGE_FENCE && is_waiting))
         return true;
     int excluded = annotation->unless == Py_None ? 0 : is_excluded(call);
     if (excluded)
         return excluded > 0;
     nb_name name = name_call(call);
     nvtxbridge_wait wait = annotation->wait == Py_None || annotation->waits_on_result ? NULL : wait_before;
-    if (name.label) {
+    if (name.text != Py_None && (name.label || name.text) && annotation->style.kind == NVTXBRIDGE_REGION &&
+        nb_current_greenlet()) {
+        const char *label = name.label ? nvtxbridge_label_text(name.label) : nb_utf8(&name.text);
+        call->span = nb_start_task_span(label, annotation->style);
+        Py_XDECREF(name.text);
+    } else if (name.label) {
         call->handle = nvtxbridge_begin_interned(name.label, wait, call);
     } else if (name.text && name.text != Py_None) {
         call->handle = nvtxbridge_begin(nb_utf8(&name.text), annotation->style, wait, call);
@@ -168,6 +183,8 @@ PyObject *nb_leave(nb_call *call, PyObject *result) {
         if (PyErr_Occurred())
             Py_CLEAR(result);
     }
+    if (call->span)
+        nvtxbridge_end_span(call->span);
     nvtxbridge_end(call->handle);
     return result;
 }

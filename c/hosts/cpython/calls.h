@@ -2,7 +2,7 @@
 #ifndef NB_CALLS_H
 #define NB_CALLS_H
 #define PY_SSIZE_T_CLEAN
-#include "nvtxbridge.h"
+#include "tasks.h"
 #include <Python.h>
 
 /* The GIL guards this module's tables. A free-threaded Python takes this mutex instead. Nothing that can
@@ -52,6 +52,7 @@ typedef struct {
     Py_ssize_t count;
     PyObject *keywords; /* a dict, a vectorcall's tuple of names, or NULL */
     uint64_t handle;
+    uint64_t span;    /* in its place, for a region in a greenlet */
     uint64_t *groups; /* the thread's open groups, if this call opened one */
 } nb_call;
 
@@ -87,6 +88,8 @@ bool nb_suppress_error(bool *warned, const char *what);
 /* False only with an exception that must not be suppressed. */
 bool nb_enter(nb_call *call);
 PyObject *nb_leave(nb_call *call, PyObject *result);
+/* Calls a connector's `wait`, with the subject unless that is NULL. */
+PyObject *nb_call_wait(PyObject *wait, PyObject *subject);
 PyObject *nb_is_inside(PyObject *module, PyObject *group);
 
 bool nb_start_device_tables(void);
@@ -113,7 +116,21 @@ nb_origin nb_origin_of(const char *file);
 /* False with an exception. */
 bool nb_start_finding_sites(void);
 
+/* Calls read() with this thread's state, with or without the GIL. It gives 0 where there is no Python. */
+uint32_t nb_read_frames(uint32_t (*read)(PyThreadState *thread));
+
+/* See tasks.h. */
+bool nb_start_tasks(PyObject *module);
+uintptr_t nb_current_greenlet(void);
+uint64_t nb_start_task_span(const char *label, nvtxbridge_style style);
+/* Can other code run on this thread before the block that the caller enters has ended? */
+bool nb_can_be_suspended(void);
+
+PyObject *nb_set_tracing_hook(PyObject *module, PyObject *function);
+
 PyObject *nb_wrap_slot(PyObject *module, PyObject *arguments);
+PyObject *nb_wrap_buffer(PyObject *module, PyObject *arguments);
+void nb_release_buffers(const nb_annotation *annotation);
 void nb_release_slots(const nb_annotation *annotation);
 
 #endif

@@ -15,7 +15,7 @@ static void wait_for(uint16_t framework) {
     PyObject *earlier = PyErr_Occurred() ? nb_fetch_error() : NULL;
     PyObject *number = PyLong_FromLong(framework);
     PyObject *wait = number ? PyObject_GetItem(waits, number) : NULL;
-    Py_XDECREF(wait ? PyObject_CallNoArgs(wait) : NULL);
+    Py_XDECREF(wait ? nb_call_wait(wait, NULL) : NULL);
     if (PyErr_Occurred())
         Py_AddPendingCall(raise_again, nb_fetch_error());
     Py_XDECREF(wait);

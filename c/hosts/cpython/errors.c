@@ -18,26 +18,26 @@ void nb_restore_error(PyObject *error) {
     PyErr_Restore(Py_NewRef(Py_TYPE(error)), error, PyException_GetTraceback(error));
 }
 
-static bool is_from_signal_handler(PyObject *error) {
-    PyObject *ask = nb_import("nvtxbridge._messages", "is_from_signal_handler");
-    PyObject *answer = ask ? PyObject_CallOneArg(ask, error) : NULL;
-    bool is_yes = answer == Py_True;
-    Py_XDECREF(ask);
-    Py_XDECREF(answer);
-    PyErr_Clear();
-    return is_yes;
-}
-
 bool nb_suppress_error(bool *warned, const char *what) {
     if (!PyErr_ExceptionMatches(PyExc_Exception))
         return false;
     PyObject *error = nb_fetch_error();
-    if (is_from_signal_handler(error)) {
-        nb_restore_error(error);
+    PyObject *message = NB_LOAD(*warned)
+                            ? Py_NewRef(Py_None)
+                            : PyUnicode_FromFormat("%s raised %R; the program goes on", what, error);
+    PyObject *contain = message ? nb_import("nvtxbridge._messages", "contain") : NULL;
+    Py_XDECREF(contain ? PyObject_CallFunctionObjArgs(contain, error, message, NULL) : NULL);
+    PyObject *raised = PyErr_Occurred() ? nb_fetch_error() : NULL;
+    /* contain() may also fail by itself, as at the recursion limit. */
+    bool is_programs = raised && (raised == error || !PyErr_GivenExceptionMatches(raised, PyExc_Exception));
+    Py_XDECREF(contain);
+    Py_XDECREF(message);
+    Py_DECREF(error);
+    if (is_programs) {
+        nb_restore_error(raised);
         return false;
     }
-    if (!__atomic_exchange_n(warned, true, __ATOMIC_RELAXED))
-        PySys_FormatStderr("nvtxbridge: %s raised %R; the program goes on\n", what, error);
-    Py_DECREF(error);
+    Py_XDECREF(raised);
+    NB_STORE(*warned, true);
     return true;
 }

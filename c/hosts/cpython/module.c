@@ -51,7 +51,11 @@ static bool read_event(PyObject *const *arguments, Py_ssize_t count, nvtxbridge_
 }
 
 static void call_wait(void *wait) {
-    Py_XDECREF(PyObject_CallNoArgs(wait));
+    Py_XDECREF(nb_call_wait(wait, NULL));
+}
+
+static PyObject *wait_unmarked(PyObject *module, PyObject *wait) {
+    return nb_call_wait(wait, NULL);
 }
 
 /* begin(label, kind, framework, wait) -> handle. Unlike cffi it keeps the GIL, so the rename hook can run. */
@@ -177,11 +181,14 @@ static PyObject *set_rename(PyObject *module, PyObject *function) {
 static PyMethodDef functions[] = {
     {"begin", (PyCFunction)(void (*)(void))begin, METH_FASTCALL, NULL},
     {"end", end, METH_O, NULL},
+    {"wait", wait_unmarked, METH_O, NULL},
+    {"wrap_buffer", nb_wrap_buffer, METH_VARARGS, NULL},
     {"is_inside", nb_is_inside, METH_O, NULL},
     {"set_attribute", set_attribute, METH_VARARGS, NULL},
     {"use_vectorcall", use_vectorcall, METH_VARARGS, NULL},
     {"wrap_slot", nb_wrap_slot, METH_VARARGS, NULL},
     {"skip_folder", nb_skip_folder, METH_O, NULL},
+    {"set_tracing_hook", nb_set_tracing_hook, METH_O, NULL},
     {"set_rename", set_rename, METH_O, NULL},
     {"add_device_table", nb_add_device_table, METH_VARARGS, NULL},
     {0},
@@ -196,7 +203,7 @@ PyMODINIT_FUNC PyInit__calls(void) { // NOLINT(bugprone-reserved-identifier)
     if (module &&
         (PyModule_AddType(module, &nb_annotation_type) < 0 ||
          PyModule_AddType(module, &nb_wrapper_type) < 0 || PyModule_AddType(module, &nb_region_type) < 0 ||
-         !nb_start_finding_sites() || !nb_start_device_tables()))
+         !nb_start_finding_sites() || !nb_start_device_tables() || !nb_start_tasks(module)))
         Py_CLEAR(module);
 #ifdef Py_GIL_DISABLED
     if (module)

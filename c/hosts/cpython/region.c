@@ -11,6 +11,7 @@ typedef struct {
     uint64_t handle;
     const void *thread;
     const void *frame; /* only compared */
+    PyObject *scope;   /* leaves the compiler's scope that stands for the range */
     bool is_span;
 } entry;
 
@@ -24,26 +25,13 @@ typedef struct {
     entry first;
 } region;
 
-static bool is_delegate(const PyCodeObject *code) {
-    return PyUnicode_GET_LENGTH(code->co_name) >= 9 &&
-           (PyUnicode_CompareWithASCIIString(code->co_name, "__enter__") == 0 ||
-            PyUnicode_CompareWithASCIIString(code->co_name, "enter_context") == 0);
-}
+/* If a compiler is tracing, it enters that one's scope of this name, and returns a function that leaves it.
+ */
+static PyObject *tracing_hook;
 
-/* Can other code run on this thread before the block ends? ExitStack and other context managers enter on
- * behalf of their caller. */
-static bool can_be_suspended(PyFrameObject *frame) {
-    if (!frame)
-        return false;
-    PyCodeObject *code = PyFrame_GetCode(frame);
-    bool suspends = code->co_flags & (CO_GENERATOR | CO_COROUTINE | CO_ASYNC_GENERATOR);
-    if (!suspends && is_delegate(code)) {
-        PyFrameObject *caller = PyFrame_GetBack(frame);
-        suspends = can_be_suspended(caller);
-        Py_XDECREF(caller);
-    }
-    Py_DECREF(code);
-    return suspends;
+PyObject *nb_set_tracing_hook(PyObject *module, PyObject *function) {
+    NB_STORE(tracing_hook, Py_NewRef(function)); /* never freed, since other threads may be calling it */
+    Py_RETURN_NONE;
 }
 
 static bool make_room(region *self) {
@@ -58,22 +46,29 @@ static bool make_room(region *self) {
     return true;
 }
 
+static void begin_range(const region *self, entry *entered) {
+    PyObject *text = Py_NewRef(self->name);
+    const char *label = nb_utf8(&text);
+    entered->frame = PyEval_GetFrame();
+    entered->is_span = nb_can_be_suspended();
+    entered->handle = entered->is_span ? nb_start_task_span(label, self->style)
+                                       : nvtxbridge_begin(label, self->style, NULL, NULL);
+    Py_DECREF(text);
+}
+
 static PyObject *region_enter(PyObject *object, PyObject *unused) {
     region *self = (region *)object;
     if (self->name == Py_None)
         return PyErr_Format(PyExc_TypeError, "region() needs a name, unless it decorates a function");
     bool has_room = false;
     entry entered = {.thread = PyThreadState_Get()};
-    if (nb_is_listening()) {
-        PyFrameObject *frame = PyEval_GetFrame();
-        PyObject *text = Py_NewRef(self->name);
-        const char *label = nb_utf8(&text);
-        entered.frame = frame;
-        entered.is_span = can_be_suspended(frame);
-        entered.handle = entered.is_span ? nvtxbridge_start_span(label, self->style)
-                                         : nvtxbridge_begin(label, self->style, NULL, NULL);
-        Py_DECREF(text);
-    }
+    PyObject *hook = NB_LOAD(tracing_hook);
+    if (hook && !(entered.scope = PyObject_CallOneArg(hook, self->name)))
+        return NULL; /* as from Ctrl-C */
+    if (entered.scope == Py_None)
+        Py_CLEAR(entered.scope);
+    if (!entered.scope && nb_is_listening())
+        begin_range(self, &entered);
     Py_BEGIN_CRITICAL_SECTION(object);
     has_room = self->count < self->capacity || make_room(self);
     if (has_room)
@@ -111,7 +106,9 @@ static PyObject *region_exit(PyObject *object, PyObject *const *arguments, Py_ss
     Py_END_CRITICAL_SECTION();
     if (left.handle)
         (left.is_span ? nvtxbridge_end_span : nvtxbridge_end)(left.handle);
-    Py_RETURN_NONE;
+    PyObject *done = left.scope ? PyObject_CallNoArgs(left.scope) : Py_NewRef(Py_None);
+    Py_XDECREF(left.scope);
+    return done;
 }
 
 static PyObject *decorate(PyObject *function, PyObject *name, uint32_t argb) {
@@ -193,6 +190,8 @@ static PyObject *region_construct(PyObject *type, PyObject *const *arguments, si
 
 static void region_dealloc(PyObject *object) {
     region *self = (region *)object;
+    for (Py_ssize_t i = 0; i < self->count; i++)
+        Py_XDECREF(self->entries[i].scope);
     if (self->entries != &self->first)
         PyMem_Free(self->entries);
     Py_DECREF(self->name);

@@ -82,16 +82,20 @@ static uint32_t find_in(PyThreadState *thread) {
     return chosen->code ? look_up(table, chosen, chosen->offset) : 0;
 }
 
-static uint32_t find_site(void) {
+uint32_t nb_read_frames(uint32_t (*read)(PyThreadState *thread)) {
     PyThreadState *thread = PyGILState_GetThisThreadState();
     if (!thread)
         return 0;
     if (thread == nb_running_thread())
-        return find_in(thread);
+        return read(thread);
     __atomic_add_fetch(&detached_readers, 1, __ATOMIC_SEQ_CST);
-    uint32_t site = __atomic_load_n(&is_exiting, __ATOMIC_SEQ_CST) ? 0 : find_in(thread);
+    uint32_t found = __atomic_load_n(&is_exiting, __ATOMIC_SEQ_CST) ? 0 : read(thread);
     __atomic_sub_fetch(&detached_readers, 1, __ATOMIC_RELEASE);
-    return site;
+    return found;
+}
+
+static uint32_t find_site(void) {
+    return nb_read_frames(find_in);
 }
 
 static PyObject *stop_detached_readers(PyObject *module, PyObject *unused) {

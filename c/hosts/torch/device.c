@@ -6,10 +6,16 @@
 static atomic_int captures;
 static atomic_int waiting_threads;
 
-void nb_wait_for_device(void *unused) {
+void nb_wait_for_devices(uint64_t devices) {
     waiting_threads++;
-    if (captures <= 0)
-        nvtxbridge_cuda_wait();
+    for (uint64_t left = devices ? devices : 1ULL << NB_CURRENT_DEVICE; left && captures <= 0;
+         left &= left - 1) {
+        int device = __builtin_ctzll(left);
+        if (device == NB_CURRENT_DEVICE)
+            nvtxbridge_cuda_wait();
+        else
+            nvtxbridge_cuda_wait_device(device);
+    }
     waiting_threads--;
 }
 

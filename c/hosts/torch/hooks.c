@@ -12,6 +12,7 @@ typedef struct {
 static hook call_hook, getattr_hook;
 /* These are kept after the hooks are removed, for calls in flight. See hook_modules in _callbacks.pyi. */
 static PyObject *module_type, *known_modules, *name_module, *adopt_children, *set_eval_frame;
+static PyObject *forward_hooks; /* the attribute's name */
 static PyObject *sample_function;
 
 static _Thread_local void *running_module; /* only an id: it may be gone */
@@ -45,7 +46,8 @@ static PyObject *entry_of(PyObject *module) {
     return entry;
 }
 
-/* A new reference to the number that module_name() gave, or to 0 for no region. NULL with an exception. */
+/* A new reference to the number that module_name() gave, or to 0 or None for no region. NULL with an
+ * exception. */
 static PyObject *name_of(PyObject *module) {
     PyObject *entry = entry_of(module);
     PyObject *name =
@@ -67,6 +69,16 @@ static bool is_watched(void) {
     return !is_in_helper && !nb_is_compiling();
 }
 
+/* They may put hooks on the module's output, as FSDP2's do. */
+static bool has_forward_hooks(PyObject *module) {
+    PyObject *hooks = PyObject_GenericGetAttr(module, forward_hooks);
+    bool has_any = hooks && PyDict_Check(hooks) && PyDict_GET_SIZE(hooks) > 0;
+    if (!hooks)
+        PyErr_Clear();
+    Py_XDECREF(hooks);
+    return has_any;
+}
+
 static PyObject *call_module(PyObject *function, PyObject *const *arguments, size_t flags,
                              PyObject *keywords) {
     if (!nb_is_marking() || PyVectorcall_NARGS(flags) == 0 || !is_module(arguments[0]) || !is_watched())
@@ -74,14 +86,15 @@ static PyObject *call_module(PyObject *function, PyObject *const *arguments, siz
     PyObject *number = name_of(arguments[0]);
     if (!number)
         return NULL; /* as from Ctrl-C */
-    const nb_name *name = PyLong_AsVoidPtr(number);
+    nb_module_call call = {number == Py_None ? NULL : PyLong_AsVoidPtr(number), nb_tasks->greenlet(), 0};
     Py_DECREF(number);
     void *caller = running_module;
     running_module = arguments[0];
-    if (name)
-        nb_enter_scope((const void *)&caller, name);
+    uint64_t first_node = nb_libtorch.next_sequence_number();
+    nb_enter_module(&call);
     PyObject *result = call_hook.original(function, arguments, flags, keywords);
-    nb_leave((const void *)&caller);
+    bool has_made_nodes = result && nb_libtorch.next_sequence_number() != first_node;
+    nb_leave_module(&call, has_made_nodes && has_forward_hooks(arguments[0]));
     running_module = caller;
     return result;
 }
@@ -89,10 +102,10 @@ static PyObject *call_module(PyObject *function, PyObject *const *arguments, siz
 /* A model need not be called itself, as in model.encoder(x). Then this is the only sight of it. */
 static PyObject *get_child(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
     PyObject *child = getattr_hook.original(function, arguments, flags, keywords);
-    if (!child || !nb_is_marking() || PyVectorcall_NARGS(flags) == 0 || !is_module(child) || !is_watched())
+    if (!child || !nb_is_marking() || PyVectorcall_NARGS(flags) != 2 || !is_module(child) || !is_watched())
         return child;
     PyObject *known = entry_of(child);
-    known = known ? known : call_helper(adopt_children, arguments[0], NULL);
+    known = known ? known : call_helper(adopt_children, arguments[0], arguments[1]);
     if (!known)
         Py_CLEAR(child);
     Py_XDECREF(known);
@@ -129,6 +142,8 @@ PyObject *nb_hook_modules(PyObject *module, PyObject *arguments) {
     if (!PyArg_ParseTuple(arguments, "O!O!O!O!OOO", &PyType_Type, &given[0], &PyFunction_Type, &call,
                           &PyFunction_Type, &getattr, &PyDict_Type, &given[1], &given[2], &given[3],
                           &given[4]))
+        return NULL;
+    if (!forward_hooks && !(forward_hooks = PyUnicode_InternFromString("_forward_hooks")))
         return NULL;
     for (size_t i = 0; i < sizeof kept / sizeof kept[0]; i++)
         Py_XSETREF(*kept[i], Py_NewRef(given[i]));

@@ -1,12 +1,13 @@
 #include "libtorch.h"
+#include "inputs.h"
 #include <dlfcn.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { FUNCTION_SCOPE = 0, BACKWARD_SCOPE = 1, USER_SCOPE = 7, SCOPES_USED = 3 };
+enum { FUNCTION_SCOPE = 0, BACKWARD_SCOPE = 1, USER_SCOPE = 7, SCOPES_USED = 3, NEEDS_INPUTS = 10 };
 
-/* at::RecordFunctionCallback, passed by value. After the scopes come flags that must all be false. The array
+/* at::RecordFunctionCallback, passed by value. After the scopes come flags, such as NEEDS_INPUTS. The array
  * is longer than scopes and flags need, so that a libtorch that has more of them reads zeros. */
 typedef struct {
     void (*start)(void);
@@ -22,7 +23,14 @@ typedef struct std_function {
     void (*invoke)(const struct std_function *self);
 } std_function;
 
+/* A std::shared_ptr or a c10::intrusive_ptr. Its size makes C return it through memory, as C++ does. */
+typedef struct {
+    int64_t *node;
+    void *rest[2];
+} node_pointer;
+
 nb_libtorch_calls nb_libtorch;
+static node_pointer (*current_node)(void);
 static uint64_t (*add_global_callback)(callback added);
 static uint64_t (*add_thread_callback)(callback added);
 static void (*remove_callback)(uint64_t handle);
@@ -39,12 +47,16 @@ const char *nb_find_libtorch(const char *path) {
         {&remove_callback, "_ZN2at14removeCallbackEm"},
         {&default_engine, "_ZN5torch8autograd6Engine18get_default_engineEv"},
         {&queue_callback, "_ZN5torch8autograd6Engine14queue_callbackESt8functionIFvvEE"},
+        {&current_node, "_ZN5torch8autograd16get_current_nodeEv"},
         {&nb_libtorch.name, "_ZNK2at14RecordFunction4nameEv"},
         {&nb_libtorch.is_async, "_ZNK2at14RecordFunction7isAsyncEv"},
         {&nb_libtorch.thread_id, "_ZN2at14RecordFunction15currentThreadIdEv"},
         {&nb_libtorch.next_sequence_number, "_ZN2at15sequence_number4peekEv"},
         {&nb_libtorch.backward_pass_id, "_ZN5torch8autograd25get_current_graph_task_idEv"},
         {&nb_libtorch.uncaught_exceptions, "_ZSt19uncaught_exceptionsv"},
+        {&nb_libtorch.device_type, "aoti_torch_get_device_type"},
+        {&nb_libtorch.device_index, "aoti_torch_get_device_index"},
+        {&nb_libtorch.undefined_tensor, "_ZN3c1019UndefinedTensorImpl10_singletonE"},
     };
     void *library = dlopen(path, RTLD_LAZY | RTLD_NOLOAD);
     for (size_t i = 0; i < sizeof wanted / sizeof wanted[0]; i++) {
@@ -89,14 +101,19 @@ static void remove_all(uint64_t *handles) {
     }
 }
 
-void nb_observe(const nb_observer *observer) {
+void nb_observe(const nb_observer *observer, bool with_inputs) {
     static uint64_t handles[SCOPES_USED];
-    if (!observer) {
+    static bool had_inputs;
+    with_inputs &= nb_knows_inputs();
+    if (!observer || with_inputs != had_inputs)
         remove_all(handles);
-    } else if (!handles[0]) {
+    had_inputs = with_inputs;
+    if (observer && !handles[0]) {
         atomic_store(&current, observer);
-        handles[0] = add_global_callback(
-            (callback){ENTRY_OF(start_function), observer->end, 1, {[FUNCTION_SCOPE] = 1}});
+        handles[0] = add_global_callback((callback){ENTRY_OF(start_function),
+                                                    observer->end,
+                                                    1,
+                                                    {[FUNCTION_SCOPE] = 1, [NEEDS_INPUTS] = with_inputs}});
         handles[1] =
             add_global_callback((callback){ENTRY_OF(start_node), observer->end, 1, {[BACKWARD_SCOPE] = 1}});
         handles[2] =
@@ -108,6 +125,11 @@ void nb_observe(const nb_observer *observer) {
  * the inputs (2), the keyword inputs (7) and the outputs (3) lie between them. */
 enum { WORDS_SEARCHED = 32, FORWARD_THREAD_DISTANCE = 13 };
 static int sequence_word;
+
+/* A node begins with its table of virtual functions, and with the counts of an intrusive_ptr or the two words
+ * of a weak_ptr to itself. Its sequence number follows, and three words later its thread. */
+enum { INTRUSIVE_NODE = 2, SHARED_NODE = 3, NODE_THREAD_DISTANCE = 3 };
+static int node_layout; /* the place of the sequence number, or 0 if it is unknown */
 
 static struct probe {
     int64_t sequence_number;
@@ -124,7 +146,22 @@ static int64_t word_of(const nb_record *record, int index) {
     return word;
 }
 
+static nb_inputs inputs_at(const nb_record *record, int place) {
+    nb_inputs inputs;
+    memcpy(&inputs, (const int64_t *)record + place + 1, sizeof inputs);
+    return inputs;
+}
+
+/* Each place must hold the right value in two records: the operator's and the node's. */
+static bool has_found_numbers(void) {
+    const int64_t *words = probe.function_words + probe.sequence_word;
+    return probe.sequence_word && words[0] == probe.function_sequence_number && probe.saw_forward_thread &&
+           words[FORWARD_THREAD_DISTANCE] == 0;
+}
+
 static void see_function(const nb_record *record) {
+    if (probe.saw_user && has_found_numbers())
+        nb_probe_inputs(nb_libtorch.name(record), inputs_at(record, probe.sequence_word));
     if (probe.saw_function || strncmp(nb_libtorch.name(record), "aten::", strlen("aten::")) != 0)
         return;
     probe.saw_function = true;
@@ -149,31 +186,47 @@ START_CALLBACK(probe_user, (probe.saw_user = true, NULL));
 
 void nb_start_probe(int64_t sequence_number) {
     probe = (struct probe){.sequence_number = sequence_number};
-    probe.handles[0] =
-        add_thread_callback((callback){ENTRY_OF(probe_function), NULL, 1, {[FUNCTION_SCOPE] = 1}});
+    probe.handles[0] = add_thread_callback(
+        (callback){ENTRY_OF(probe_function), NULL, 1, {[FUNCTION_SCOPE] = 1, [NEEDS_INPUTS] = 1}});
     probe.handles[1] = add_thread_callback((callback){ENTRY_OF(probe_node), NULL, 1, {[BACKWARD_SCOPE] = 1}});
     probe.handles[2] = add_thread_callback((callback){ENTRY_OF(probe_user), NULL, 1, {[USER_SCOPE] = 1}});
 }
 
-const char *nb_finish_probe(void) {
+static int layout_of(const int64_t *node) {
+    int place = node[1] == (intptr_t)node ? SHARED_NODE : INTRUSIVE_NODE;
+    bool holds = node[place] == probe.sequence_number &&
+                 node[place + NODE_THREAD_DISTANCE] == (int64_t)nb_libtorch.thread_id();
+    return holds ? place : 0;
+}
+
+const char *nb_finish_probe(const void *node) {
     remove_all(probe.handles);
     if (!probe.saw_function || !probe.saw_user)
         return "its callbacks did not run";
-    /* Each place must hold the right value in two records: the operator's and the node's. */
-    const int64_t *words = probe.function_words + probe.sequence_word;
-    if (!probe.sequence_word || words[0] != probe.function_sequence_number || !probe.saw_forward_thread ||
-        words[FORWARD_THREAD_DISTANCE] != 0)
+    if (!has_found_numbers())
         return "at::RecordFunction has another layout";
     sequence_word = probe.sequence_word;
+    node_layout = node ? layout_of(node) : 0;
     return NULL;
 }
 
-int64_t nb_sequence_number(const nb_record *record) {
-    return word_of(record, sequence_word);
+nb_node_id nb_node_of(const nb_record *record) {
+    return (nb_node_id){word_of(record, sequence_word),
+                        (uint64_t)word_of(record, sequence_word + FORWARD_THREAD_DISTANCE)};
 }
 
-uint64_t nb_forward_thread_id(const nb_record *record) {
-    return (uint64_t)word_of(record, sequence_word + FORWARD_THREAD_DISTANCE);
+nb_node_id nb_current_node(void) {
+    node_pointer held = node_layout ? current_node() : (node_pointer){0};
+    if (!held.node)
+        return (nb_node_id){-1, 0};
+    /* The engine holds the node too, so giving the reference back only lowers a count. */
+    void **counted = node_layout == SHARED_NODE ? (void **)held.rest[0] : (void **)held.node;
+    __atomic_sub_fetch((uint32_t *)(counted + 1), 1, __ATOMIC_ACQ_REL);
+    return (nb_node_id){held.node[node_layout], (uint64_t)held.node[node_layout + NODE_THREAD_DISTANCE]};
+}
+
+uint64_t nb_devices_of(const nb_record *record) {
+    return nb_knows_inputs() ? nb_devices_among(inputs_at(record, sequence_word)) : 0;
 }
 
 static void destroy_context(void *context) {

@@ -2,6 +2,8 @@
 #include "hooks.h"
 #include "torch.h"
 
+const nb_task_calls *nb_tasks;
+
 static PyObject *text_or_none(const char *text) {
     return text ? PyUnicode_FromString(text) : Py_NewRef(Py_None);
 }
@@ -21,8 +23,11 @@ static PyObject *start_probe(PyObject *module, PyObject *number) {
     Py_RETURN_NONE;
 }
 
-static PyObject *finish_probe(PyObject *module, PyObject *unused) {
-    return text_or_none(nb_finish_probe());
+/* The Python object of one of PyTorch's own nodes begins with a pointer to that node. */
+static PyObject *finish_probe(PyObject *module, PyObject *node) {
+    bool is_own = !PyType_HasFeature(Py_TYPE(node), Py_TPFLAGS_HEAPTYPE) && node != Py_None &&
+                  Py_TYPE(node)->tp_basicsize > (Py_ssize_t)sizeof *node;
+    return text_or_none(nb_finish_probe(is_own ? *(const void **)(node + 1) : NULL));
 }
 
 static PyObject *connect(PyObject *module, PyObject *unused) {
@@ -65,9 +70,46 @@ static PyObject *leave_compilation(PyObject *module, PyObject *label) {
     Py_RETURN_NONE;
 }
 
+static PyObject *set_checkpoint(PyObject *module, PyObject *number) {
+    uint32_t checkpoint = (uint32_t)PyLong_AsUnsignedLongMask(number);
+    return PyErr_Occurred() ? NULL : PyLong_FromUnsignedLong(nb_set_checkpoint(checkpoint));
+}
+
+static PyObject *recomputation_scope(PyObject *module, PyObject *unused) {
+    return PyLong_FromVoidPtr(nb_is_marking() && !nb_is_compiling() ? (void *)nb_recomputation_scope()
+                                                                    : NULL);
+}
+
+typedef struct {
+    PyObject *const *arguments; /* the function is the first */
+    Py_ssize_t count;
+    PyObject *result;
+} python_call;
+
+static void make_call(void *context) {
+    python_call *call = context;
+    call->result =
+        PyObject_Vectorcall(call->arguments[0], call->arguments + 1, (size_t)call->count - 1, NULL);
+}
+
+static PyObject *recompute(PyObject *module, PyObject *const *arguments, Py_ssize_t count) {
+    if (count < 3)
+        return PyErr_Format(PyExc_TypeError, "recompute() takes a scope, a checkpoint and a function");
+    const nb_scope *scope = PyLong_AsVoidPtr(arguments[0]);
+    uint32_t checkpoint = (uint32_t)PyLong_AsUnsignedLongMask(arguments[1]);
+    python_call call = {arguments + 2, count - 2, NULL};
+    if (PyErr_Occurred())
+        return NULL;
+    if (scope && nb_is_marking() && !nb_is_compiling())
+        nb_recompute(scope, checkpoint, make_call, &call);
+    else
+        make_call(&call);
+    return call.result;
+}
+
 static PyObject *wait_for_device(PyObject *module, PyObject *unused) {
     PyThreadState *state = PyEval_SaveThread();
-    nb_wait_for_device(NULL);
+    nb_wait_for_devices(0);
     PyEval_RestoreThread(state);
     Py_RETURN_NONE;
 }
@@ -85,7 +127,7 @@ static PyObject *count_captures(PyObject *module, PyObject *number) {
 static PyMethodDef functions[] = {
     {"find", find, METH_O, NULL},
     {"start_probe", start_probe, METH_O, NULL},
-    {"finish_probe", finish_probe, METH_NOARGS, NULL},
+    {"finish_probe", finish_probe, METH_O, NULL},
     {"connect", connect, METH_NOARGS, NULL},
     {"disconnect", disconnect, METH_NOARGS, NULL},
     {"define", define, METH_VARARGS, NULL},
@@ -93,6 +135,9 @@ static PyMethodDef functions[] = {
     {"module_name", module_name, METH_O, NULL},
     {"enter_compilation", enter_compilation, METH_O, NULL},
     {"leave_compilation", leave_compilation, METH_O, NULL},
+    {"set_checkpoint", set_checkpoint, METH_O, NULL},
+    {"recomputation_scope", recomputation_scope, METH_NOARGS, NULL},
+    {"recompute", (PyCFunction)(void (*)(void))recompute, METH_FASTCALL, NULL},
     {"wait_for_device", wait_for_device, METH_NOARGS, NULL},
     {"count_captures", count_captures, METH_O, NULL},
     {"sample_memory", nb_sample_memory, METH_O, NULL},
@@ -108,12 +153,10 @@ PyMODINIT_FUNC PyInit__callbacks(void) { // NOLINT(bugprone-reserved-identifier)
     static const struct {
         const char *name;
         int value;
-    } constants[] = {{"FUNCTIONS", NB_FUNCTIONS},
-                     {"NODES", NB_NODES},
-                     {"IGNORED", NB_IGNORED},
-                     {"VIEW", NB_VIEW},
-                     {"SCOPE", NB_SCOPE}};
-    PyObject *module = PyModule_Create(&definition);
+    } constants[] = {{"FUNCTIONS", NB_FUNCTIONS}, {"NODES", NB_NODES}, {"IGNORED", NB_IGNORED},
+                     {"VIEW", NB_VIEW},           {"FENCE", NB_FENCE}, {"SCOPE", NB_SCOPE}};
+    nb_tasks = PyCapsule_Import(NB_TASKS_CAPSULE, 0);
+    PyObject *module = nb_tasks ? PyModule_Create(&definition) : NULL;
     for (size_t i = 0; module && i < sizeof constants / sizeof constants[0]; i++)
         if (PyModule_AddIntConstant(module, constants[i].name, constants[i].value) < 0)
             Py_CLEAR(module);

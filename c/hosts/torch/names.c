@@ -30,7 +30,7 @@ static nb_role role_of_function(const char *key, const nb_record *record) {
     if (starts_with(key, "Torch-Compiled Region"))
         return NB_SCOPE;
     /* What has no sequence number is one of PyTorch's notes for its own profiler. */
-    return nb_sequence_number(record) >= 0 ? NB_FUNCTION : NB_IGNORED;
+    return nb_node_of(record).sequence_number >= 0 ? NB_FUNCTION : NB_IGNORED;
 }
 
 /* PyTorch's own nodes end in a digit (MulBackward0), or have a namespace. */
@@ -57,7 +57,8 @@ const nb_name *nb_define_name(nb_namespace space, const char *key, nb_role role,
     bool is_marked = role != NB_IGNORED && role != NB_EVALUATION;
     name->space = space;
     name->role = role;
-    name->style = (nvtxbridge_style){is_region ? NVTXBRIDGE_REGION : NVTXBRIDGE_KERNEL, nb_framework, 0};
+    uint16_t kind = is_region ? NVTXBRIDGE_REGION : role == NB_FENCE ? NVTXBRIDGE_FENCE : NVTXBRIDGE_KERNEL;
+    name->style = (nvtxbridge_style){kind, nb_framework, 0};
     name->label = is_marked ? nvtxbridge_intern(label, name->style) : NULL;
     memcpy(name->key, key, key_bytes);
     name->text = memcpy(name->key + key_bytes, label, label_bytes);

@@ -12,7 +12,9 @@ static atomic_int scope_count;
 typedef struct {
     _Atomic uint64_t key;
     _Atomic(const nb_scope *) scope;
+    _Atomic(const nb_scope *) hooked;
     _Atomic uint32_t site;
+    _Atomic uint32_t checkpoint;
 } origin;
 
 static origin origins[REMEMBERED_NODES];
@@ -65,16 +67,30 @@ void nb_remember_origin(uint64_t first, uint64_t end, nb_origin made_in) {
         atomic_store_explicit(&slot->key, key_of(thread_id, number), memory_order_relaxed);
         atomic_store_explicit(&slot->site, made_in.site, memory_order_release);
         atomic_store_explicit(&slot->scope, made_in.scope, memory_order_release);
+        atomic_store_explicit(&slot->hooked, made_in.hooked, memory_order_release);
+        atomic_store_explicit(&slot->checkpoint, made_in.checkpoint, memory_order_release);
     }
 }
 
-nb_origin nb_origin_of(const nb_record *node) {
-    uint64_t thread_id = nb_forward_thread_id(node);
-    uint64_t number = (uint64_t)nb_sequence_number(node);
+void nb_remember_hooks(uint64_t number, const nb_scope *caller) {
+    uint64_t thread_id = nb_libtorch.thread_id();
+    origin *slot = slot_of(thread_id, number);
+    const nb_scope *module = slot->key == key_of(thread_id, number) ? slot->scope : NULL;
+    while (module && module->parent != caller)
+        module = module->parent;
+    if (module)
+        slot->hooked = module;
+}
+
+nb_origin nb_origin_of(nb_node_id node) {
+    uint64_t thread_id = node.thread_id;
+    uint64_t number = (uint64_t)node.sequence_number;
     origin *slot = slot_of(thread_id, number);
     /* In this order, a slot that another thread is taking over shows that thread's key. */
     nb_origin made_in = {atomic_load_explicit(&slot->scope, memory_order_acquire),
-                         atomic_load_explicit(&slot->site, memory_order_acquire)};
+                         atomic_load_explicit(&slot->hooked, memory_order_acquire),
+                         atomic_load_explicit(&slot->site, memory_order_acquire),
+                         atomic_load_explicit(&slot->checkpoint, memory_order_acquire)};
     uint64_t key = atomic_load_explicit(&slot->key, memory_order_relaxed);
     if (key == key_of(thread_id, number))
         return made_in;
@@ -82,5 +98,5 @@ nb_origin nb_origin_of(const nb_record *node) {
      * forward. */
     if (key > key_of(thread_id, number) || (key && key >> SEQUENCE_BITS != thread_id))
         note_lost_origins();
-    return (nb_origin){NULL, 0};
+    return (nb_origin){0};
 }

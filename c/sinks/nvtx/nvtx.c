@@ -123,9 +123,9 @@ static nvtxEventAttributes_t with_details(nvtxEventAttributes_t attributes, cons
         attributes.messageType = NVTX_MESSAGE_TYPE_ASCII;
         attributes.message.ascii = details->text;
     }
-    if (details && details->bytes) {
+    if (details && details->value) {
         attributes.payloadType = NVTX_PAYLOAD_TYPE_UNSIGNED_INT64;
-        attributes.payload.ullValue = details->bytes;
+        attributes.payload.ullValue = details->value;
     }
     return attributes;
 }
@@ -233,6 +233,15 @@ void nb_nvtx_sample(nb_nvtx_thread *thread, const nb_name *name, const nb_nvtx_n
 
 void nb_nvtx_metadata(const char *key, const char *value) {
     nb_leave_fact("metadata", key, value);
+}
+
+/* Not by naming the rank's category again, which would leave two names with no order. */
+void nb_nvtx_change_rank(int32_t rank, int32_t size) {
+    char pid[16];
+    char text[48];
+    (void)snprintf(pid, sizeof pid, "%d", getpid());
+    (void)snprintf(text, sizeof text, "rank %d of %d", rank, size);
+    nb_leave_fact("rank", pid, text);
 }
 
 void nb_nvtx_allocate(const nb_owner *owner, int64_t bytes) {

@@ -124,6 +124,16 @@ void nb_recording_metadata(const char *key, const char *value) {
         nb_write_text(recording, NB_TEXT_CHUNK, 0, 0, (const char *const[]){key, value, ""});
 }
 
+void nb_recording_change_rank(int32_t rank, int32_t size) {
+    for (int i = 0; i < NB_RECORDINGS; i++) {
+        const nb_recording *recording = NB_PEEK(nb_recordings[i]);
+        if (recording && recording->file.header) {
+            recording->file.header->rank = rank;
+            recording->file.header->ranks = size;
+        }
+    }
+}
+
 void nb_note_in_block(const nb_note *note) {
     if (NB_PEEK(nb_recordings[NB_BLOCK_RECORDING]))
         nb_write_note(NB_PEEK(nb_recordings[NB_BLOCK_RECORDING]), note);

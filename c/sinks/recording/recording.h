@@ -41,7 +41,10 @@ typedef struct {
 } nb_recording_thread;
 
 typedef char nb_recording_name; /* the name's numbers are all it needs */
-typedef uint64_t nb_recording_span;
+typedef struct {
+    uint64_t start;
+    uint64_t value;
+} nb_recording_span;
 
 NB_DECLARE_SINK(recording)
 
@@ -159,7 +162,7 @@ NB_INLINE void nb_recording_push(nb_recording_thread *thread, const nb_name *nam
             if (thread->recorders[i].recording)
                 range->nodes[i] = nb_node_under(&thread->recorders[i], range[-1].nodes[i], name);
         range->in_children = 0;
-        range->bytes = details ? details->bytes : 0;
+        range->bytes = details ? details->value : 0;
         range->start = nb_ticks();
         for (int i = 0; i < NB_RECORDINGS; i++)
             if (range->nodes[i] && NB_LIKELY(!range->nodes[i]->shared))

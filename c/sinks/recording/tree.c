@@ -97,7 +97,7 @@ nb_gap_record *nb_add_gap(nb_recorder *recorder, uint64_t key) {
     return add_keyed_record(recorder->recording, NB_GAP_CHUNK, sizeof(nb_gap_record), &recorder->gaps, key);
 }
 
-void nb_record_unusual(nb_recorder *recorder, nb_node *node, uint64_t start, nb_sums range) {
+static void count_unusual(nb_recorder *recorder, nb_node *node, uint64_t start, nb_sums range) {
     bool shared = node->shared;
     if (shared)
         nb_lock();
@@ -111,6 +111,10 @@ void nb_record_unusual(nb_recorder *recorder, nb_node *node, uint64_t start, nb_
     nb_add_to_node(node, start, range);
     if (shared)
         nb_unlock();
+}
+
+void nb_record_unusual(nb_recorder *recorder, nb_node *node, uint64_t start, nb_sums range) {
+    count_unusual(recorder, node, start, range);
     nb_write_event(recorder, node, start, range.total, range.bytes);
 }
 
@@ -136,12 +140,13 @@ nb_recording_span nb_recording_start_span(nb_recording_thread *thread, const nb_
     for (int i = 0; i < NB_RECORDINGS; i++)
         if (thread->recorders[i].recording)
             nb_shared_node(thread->recorders[i].recording, name);
-    return nb_ticks();
+    return (nb_recording_span){nb_ticks(), details ? details->value : 0};
 }
 
 void nb_recording_end_span(nb_recording_thread *thread, const nb_name *name, const nb_recording_name *own,
-                           nb_recording_span start) {
+                           nb_recording_span span) {
     (void)own;
+    uint64_t start = span.start;
     if (!nb_is_recorded(thread))
         return;
     uint64_t now = nb_ticks();
@@ -150,8 +155,10 @@ void nb_recording_end_span(nb_recording_thread *thread, const nb_name *name, con
         nb_recording *recording = thread->recorders[i].recording;
         nb_node *node =
             recording && start >= recording->file.origin.ticks ? nb_shared_node(recording, name) : NULL;
-        if (node)
-            nb_record_unusual(&thread->recorders[i], node, start, (nb_sums){total, total, 0});
+        if (node) {
+            count_unusual(&thread->recorders[i], node, start, (nb_sums){total, total, 0});
+            nb_write_event(&thread->recorders[i], node, start, total, span.value);
+        }
     }
 }
 

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from nvtxbridge.report.model.timeline import Integers
-from nvtxbridge.report.readers.arrays import NO_ROWS, Flags, distinct_pairs
+from nvtxbridge.report.readers.arrays import NO_ROWS, Flags, distinct_pairs, pick
 
 BLOCK = 1 << 18
 DEEPEST = 256
@@ -18,6 +18,7 @@ class Intervals(NamedTuple):
     code: Integers
     """Ranges with one code have the same name and attributes."""
     bytes: Integers
+    """For a task's start/end range it is the depth among its own task's, and those of the tasks that made that."""
 
 
 def put_in_order(ranges: Intervals) -> None:
@@ -77,6 +78,23 @@ def nest(ranges: Intervals, place: Callable[[int, int], int]) -> tuple[Integers,
         if first + BLOCK < len(ranges.start):
             still_open = rows[end > ranges.start[first + BLOCK]]
     return parent, path
+
+
+def of_other_tasks(spans: Intervals) -> Flags:
+    """Which of these spans, of which none crosses another, lie inside or around one of another task.
+
+    A span's true parent has a lower depth. Both of such a pair may hold what the other's task did."""
+    apart = np.zeros(len(spans.start), bool)
+    rows = np.flatnonzero(spans.bytes > 0)
+    while len(rows):
+        some = pick(spans, rows)
+        parent, _ = nest(some, lambda parent, code: 0)
+        inner = np.flatnonzero((parent >= 0) & (some.bytes[parent] >= some.bytes))
+        if not len(inner):
+            break
+        apart[rows[inner]] = apart[rows[parent[inner]]] = True
+        rows = rows[~apart[rows]]
+    return apart
 
 
 def innermost(ranges: Intervals, parent: Integers, moments: Integers) -> Integers:

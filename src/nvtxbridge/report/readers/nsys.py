@@ -62,7 +62,8 @@ def _describe(profile: Profile, number: int, file: Path) -> Process:
     run = profile.notes["run"]
     source = Source(file=str(file), format="nsys", pid=number & THREAD_MASK, program=profile.programs.get(number, ""))
     source.origin_ns, source.idle_ns, source.run = profile.origin_ns, profile.idle_ns, decode(run.get(b"id", b""))
-    source.rank, source.ranks = categories.rank(profile.events.categories.get(number, {}).get(categories.RANK, b""))
+    at_start = profile.events.categories.get(number, {}).get(categories.RANK, b"")
+    source.rank, source.ranks = categories.rank(profile.notes["rank"].get(b"%d" % source.pid, at_start))
     source.sampled, source.synced = b"sampled" in run, b"synced" in run
     source.uses_gpu = profile.uses_gpu
     if run.get(b"sampled", b"").isdigit():

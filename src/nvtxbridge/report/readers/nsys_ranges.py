@@ -14,7 +14,7 @@ from nvtxbridge.report.model.timeline import Integers
 from nvtxbridge.report.readers import categories, naming
 from nvtxbridge.report.readers.arrays import Flags, distinct, joined, pick
 from nvtxbridge.report.readers.call_paths import Frame
-from nvtxbridge.report.readers.nesting import Intervals, crossing, inside_any, put_in_order
+from nvtxbridge.report.readers.nesting import Intervals, crossing, inside_any, of_other_tasks, put_in_order
 from nvtxbridge.report.readers.nsys_events import MARK, START_END, Style
 from nvtxbridge.report.readers.nsys_profile import Profile
 
@@ -133,6 +133,8 @@ class ProcessRanges:
         if spans:
             rest = slice(None) if not loose.any() else np.flatnonzero(~loose)
             loose[rest] = crossing(ranges.start[rest], ranges.end[rest], self._among(ranges.code[rest], spans))
+            rows = np.flatnonzero(self._among(ranges.code, spans & self._ours) & ~loose)
+            loose[rows] = of_other_tasks(pick(ranges, rows))
         return loose
 
     def starts_of(self, name: str) -> list[Integers]:

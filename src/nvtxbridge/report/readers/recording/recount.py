@@ -37,6 +37,7 @@ def from_timeline(file: layout.File, tree: Tree, process: Process, since: Since 
         cutoff = counting.cutoff_at(since, np.concatenate([NO_ROWS, *starts]), process)
     process.source.elapsed, process.source.knows_wall_time, process.gaps = None, True, ()
     sums, is_shared = counting.Counting(table, process, cutoff), np.array(tree.shared, bool)
+    is_region = np.array([key.kind == "region" for key in tree.keys], bool)
     for thread, ranges in threads.items():
 
         def place(parent: int, node: int, thread: int = thread) -> int:
@@ -46,6 +47,8 @@ def from_timeline(file: layout.File, tree: Tree, process: Process, since: Since 
             nesting.put_in_order(ranges)
             spans = is_shared[ranges.code]
             loose = nesting.crossing(ranges.start, ranges.end, spans) if spans.any() else spans
+            regions = np.flatnonzero(spans & ~loose & is_region[ranges.code])
+            loose[regions] = nesting.of_other_tasks(pick(ranges, regions))
             for part in counting.nested(ranges, loose, place):
                 sums.add(*part)
     sums.finish()

@@ -66,7 +66,8 @@ def _batches(some: Events, tree: Tree) -> Iterator[Batch]:
     for overlapping in (False, True):
         if (chosen := is_range & (is_span == overlapping)).any():
             key, first, duration, copied = (column[chosen] for column in (node, start, end - start, value))
-            yield Ranges(thread, tree.keys, key, first, duration, copied.astype(np.int64), overlapping, tree.sites)
+            size = copied.astype(np.int64) * np.array([name.kind == "copy" for name in tree.keys])[key]
+            yield Ranges(thread, tree.keys, key, first, duration, size, overlapping, tree.sites)
 
 
 def _batches_from(cutoff: int, file: layout.File, tree: Tree) -> Iterator[Batch]:

@@ -1,0 +1,55 @@
+#include "inputs.h"
+#include <string.h>
+
+enum { CUDA = 1, META = 9, DEVICE_OF_EMPTY = 3 };
+
+/* c10::detail::ListImpl */
+typedef struct {
+    const void *counted[2];
+    const nb_value *begin, *end;
+} list;
+
+static uint32_t tensor_tag, list_tag, device_tag; /* 0, which is None's, until they are known */
+
+void nb_probe_inputs(const char *operator_name, nb_inputs inputs) {
+    static const void *tensor;
+    if (strcmp(operator_name, "aten::t") == 0 && inputs.count == 1) {
+        tensor_tag = inputs.at->tag;
+        tensor = inputs.at->object;
+    } else if (strcmp(operator_name, "aten::cat") == 0 && inputs.count == 2) {
+        const list *tensors = inputs.at->object;
+        if (tensors->end == tensors->begin + 1 && tensors->begin->object == tensor)
+            list_tag = inputs.at->tag;
+    } else if (strcmp(operator_name, "aten::empty") == 0 && inputs.count > DEVICE_OF_EMPTY) {
+        const nb_value *value = &inputs.at[DEVICE_OF_EMPTY];
+        if (value->device.type == META && value->device.index == -1)
+            device_tag = value->tag;
+    }
+}
+
+bool nb_knows_inputs(void) {
+    return tensor_tag && list_tag && device_tag;
+}
+
+static uint64_t bit_of(int32_t type, int32_t index) {
+    return type == CUDA ? 1ULL << (index >= 0 && index < NB_CURRENT_DEVICE ? index : NB_CURRENT_DEVICE) : 0;
+}
+
+uint64_t nb_devices_among(nb_inputs inputs) {
+    uint64_t devices = 0;
+    for (const nb_value *value = inputs.at; value < inputs.at + inputs.count; value++) {
+        int32_t type = 0;
+        int32_t index = 0;
+        if (value->tag == device_tag) {
+            devices |= bit_of(value->device.type, value->device.index);
+        } else if (value->tag == list_tag) {
+            const list *items = value->object;
+            devices |= nb_devices_among((nb_inputs){items->begin, (size_t)(items->end - items->begin)});
+        } else if (value->tag == tensor_tag && value->object != nb_libtorch.undefined_tensor &&
+                   nb_libtorch.device_type(value, &type) == 0 &&
+                   nb_libtorch.device_index(value, &index) == 0) {
+            devices |= bit_of(type, index);
+        }
+    }
+    return devices;
+}
