@@ -49,6 +49,7 @@ if(SKBUILD)
   # In a folder of its own, which `nvtxbridge env` puts on the loader's path.
   install(TARGETS nvtxbridge DESTINATION nvtxbridge/lib)
   include(cmake/PythonModules.cmake)
+  include(cmake/Privacy.cmake)
 else()
   include(GNUInstallDirs)
   install(TARGETS nvtxbridge)

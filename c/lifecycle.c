@@ -1,4 +1,5 @@
 /* Start, configuration, fork and exit. */
+#include "core/connection.h"
 #include "core/events.h"
 #include "core/notes.h"
 #include "core/settings.h"
@@ -43,9 +44,10 @@ void nvtxbridge_on_listening(void (*wake)(void)) {
 }
 
 static void apply_settings(void) {
+    nb_bridge.is_connected = nb_are_sinks_connected();
     if (!disabled)
-        sinks_listen = nb_sinks_configure(
-            &(nb_sink_settings){nb_settings.domain, nb_settings.output, nb_settings.limit});
+        sinks_listen = nb_sinks_configure(&(nb_sink_settings){nb_settings.domain, nb_settings.output,
+                                                              nb_settings.limit, nb_bridge.is_connected});
     nb_forget_descriptors();
     update_flags();
 }
@@ -75,17 +77,30 @@ static void at_exit(void) {
     nb_unlock();
 }
 
+static void catch_up_with_connection(void) {
+    static const nb_note late = {
+        "the profiler started late, because another thread was loading a library. Its "
+        "report lacks the ranges that began until then.",
+        NB_LOSS, false};
+    apply_settings();
+    nb_give_note(&late);
+}
+
 void nvtxbridge_start(void) {
+    bool is_off = nb_getenv("NVTX_DISABLE") != NULL; /* read as the nvtx package reads it */
+    bool has_connected = !is_off && nb_connect_sinks();
     nb_lock();
     if (!started) {
         started = true;
-        disabled = nb_getenv("NVTX_DISABLE") != NULL; /* read as the nvtx package reads it */
+        disabled = is_off;
         nb_start_clock();
         nb_load_settings();
         apply_settings();
         /* Registered after the NVTX tool's own handlers, these run while the tool still works. */
         pthread_atfork(nb_lock, nb_unlock, after_fork_in_child);
         (void)atexit(at_exit);
+    } else if (has_connected && !disabled && !nb_bridge.is_connected) {
+        catch_up_with_connection();
     }
     nb_unlock();
 }

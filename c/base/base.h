@@ -17,6 +17,7 @@
 enum {
     NB_LABEL_BYTES = 16384,
     NB_DEPTH = 256,
+    NB_MOST_FRAMES = NB_DEPTH + 8, /* with room for kernels and fences under a pile of regions */
     NB_OPEN_SPANS = 65536,
     NB_FRAMEWORKS = 64,
     NB_NOTES = 64,
@@ -33,8 +34,7 @@ enum {
  *   2. the CUDA profiler's lock in core/cuda.c and that of the readings in core/device/gpu.c, which are held
  *      while the driver waits for the device, whose callbacks may mark ranges;
  *   3. the bridge's lock;
- *   4. the NVTX tool's locks, malloc's, and that of the list of modules (dl_iterate_phdr, unwinding).
- * The one exception is NVTX's start, which loads the tool under the bridge's lock (docs/settings.md). */
+ *   4. the NVTX tool's locks, malloc's, and that of the list of modules (dl_iterate_phdr, unwinding). */
 void nb_lock(void);
 void nb_unlock(void);
 

@@ -18,6 +18,7 @@ static void *owners;
 static void *allocations;
 static uint32_t owner_count;
 static atomic_bool has_tracked;
+static bool has_missed_free;
 
 static int compare_pointers(const void *a, const void *b) {
     return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
@@ -74,7 +75,7 @@ void nb_track_allocation(nb_text space, const char *label, const void *address, 
     const nb_site *site = nb_current_native_site(&thread->sites, NB_POSITION);
     nb_lock();
     has_tracked = true;
-    nb_track_free(address); /* in case its free was never told */
+    has_missed_free |= nb_track_free(address);
     const nb_owner *owner = find_owner(space, label, site);
     allocation *added = owner ? malloc(sizeof *added) : NULL;
     if (added)
@@ -86,19 +87,25 @@ void nb_track_allocation(nb_text space, const char *label, const void *address, 
     nb_unlock();
 }
 
-void nb_track_free(const void *address) {
+bool nb_track_free(const void *address) {
     if (!NB_PEEK(has_tracked))
-        return;
+        return false;
     nb_lock();
     allocation **found = tfind(&(allocation){.address = address}, &allocations, compare_allocations);
     allocation *freed = found ? *found : NULL;
+    bool was_held = freed && freed->bytes; /* empty allocations may share an address */
     if (freed) {
         tdelete(freed, &allocations, compare_allocations);
-        if (freed->bytes)
+        if (was_held)
             nb_sinks_allocate(freed->owner, -freed->bytes);
         free(freed);
     }
     nb_unlock();
+    return was_held;
+}
+
+bool nb_has_missed_a_free(void) {
+    return has_missed_free;
 }
 
 void nb_close_spaces(void) {

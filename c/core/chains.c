@@ -17,6 +17,13 @@ typedef struct branch {
 static _Atomic(branch *) root;
 static atomic_uint chain_count;
 
+/* A frame with a variable-length array makes a new chain for each of its sizes, all with one site. */
+enum { MOST_VARIANTS = 64 };
+static struct {
+    const nb_chain *first;
+    uint32_t count;
+} variants[1 + NB_SITES];
+
 static NB_COLD void ask_for_bounds(nb_stack_bounds *stack) {
     pthread_attr_t attributes;
     void *floor = NULL;
@@ -94,9 +101,7 @@ static bool insert(nb_chain *chain, const nb_chain *nearest, const nb_stack_boun
     return true;
 }
 
-static nb_chain *add_chain(const nb_chain *nearest, const nb_stack_bounds *stack, uintptr_t position,
-                           unsigned depth) {
-    const nb_backtrace *trace = nb_unwind(position, stack->top, depth);
+static nb_chain *new_chain(const nb_backtrace *trace, const nb_stack_bounds *stack) {
     uint32_t count = (trace->slot_count + NB_SLOT_STEP - 1) / NB_SLOT_STEP * NB_SLOT_STEP;
     nb_chain *chain = count ? calloc(1, sizeof *chain + count * sizeof(nb_stack_slot)) : NULL;
     if (!chain)
@@ -108,13 +113,54 @@ static nb_chain *add_chain(const nb_chain *nearest, const nb_stack_bounds *stack
     chain->may_be_unloaded = trace->may_be_unloaded;
     chain->site = nb_intern_site(trace->text, trace->is_focused);
     chain->unloads = stack->unloads;
-    if (!insert(chain, nearest, stack, position)) {
+    return chain;
+}
+
+/* Once a site has too many variants: the offset at which this one parts from the first. Otherwise 0. */
+static uintptr_t count_variant(const nb_chain *chain) {
+    uint32_t site = chain->site;
+    if (!variants[site].first)
+        variants[site].first = chain;
+    const nb_chain *first = variants[site].first;
+    if (!site || ++variants[site].count <= MOST_VARIANTS)
+        return 0;
+    for (uint32_t i = 1; i < chain->count && i < first->count; i++)
+        if (chain->slots[i].offset != first->slots[i].offset)
+            return chain->slots[i].offset;
+    return 0;
+}
+
+/* The chain that ends below `top` takes the place of all that begin like it. */
+static nb_chain *add_stem(const nb_stack_bounds *stack, uintptr_t position, uintptr_t top, unsigned depth) {
+    const nb_backtrace *trace = nb_unwind(position, top, depth);
+    nb_chain *stem = new_chain(trace, stack);
+    branch *leaf = stem ? calloc(1, sizeof *leaf) : NULL;
+    if (!leaf) {
+        free(stem);
+        return NULL;
+    }
+    stem->stem_top = top - position;
+    leaf->chain = stem;
+    _Atomic(branch *) *link = &root;
+    while (!NB_PEEK(*link)->chain && NB_PEEK(*link)->order < 64 * trace->slot_count)
+        link = child_of(NB_PEEK(*link), stack, position);
+    leaf->children[0] = NB_PEEK(*link); /* unused, but readers may still be in there */
+    atomic_store_explicit(link, leaf, memory_order_release);
+    return stem;
+}
+
+static nb_chain *add_chain(const nb_chain *nearest, const nb_stack_bounds *stack, uintptr_t position,
+                           unsigned depth) {
+    nb_chain *chain = new_chain(nb_unwind(position, stack->top, depth), stack);
+    if (!chain || !insert(chain, nearest, stack, position)) {
         free(chain);
         return NULL;
     }
     if (++chain_count == NB_SITES)
         nb_note_site_limit();
-    return chain;
+    uintptr_t varying = count_variant(chain);
+    nb_chain *stem = varying ? add_stem(stack, position, position + varying, depth) : NULL;
+    return stem ? stem : chain;
 }
 
 static NB_COLD const nb_chain *learn(nb_stack_bounds *stack, uintptr_t position, unsigned depth) {
@@ -125,7 +171,8 @@ static NB_COLD const nb_chain *learn(nb_stack_bounds *stack, uintptr_t position,
     if (!chain || !nb_is_on_stack(chain, stack, position)) {
         chain = chain_count < NB_SITES ? add_chain(chain, stack, position, depth) : NULL;
     } else if (chain->unloads != stack->unloads) {
-        const nb_backtrace *trace = nb_unwind(position, stack->top, depth);
+        const nb_backtrace *trace =
+            nb_unwind(position, chain->stem_top ? position + chain->stem_top : stack->top, depth);
         chain->site = nb_intern_site(trace->text, trace->is_focused);
         chain->unloads = stack->unloads;
     }

@@ -1,5 +1,5 @@
 /* Chains of native return addresses. Each is unwound once. After that it is known by the words that it left
- * on the stack, since a function's frame has the same size on every call. */
+ * on the stack, since a function's frame nearly always has the same size. */
 #ifndef NB_CHAINS_H
 #define NB_CHAINS_H
 #include "base/clock.h"
@@ -18,7 +18,8 @@ typedef struct {
     _Atomic uint32_t unloads; /* as counted when the site was found */
     bool may_be_unloaded;
     uint32_t count;
-    uintptr_t reach; /* the highest offset */
+    uintptr_t reach;    /* the highest offset */
+    uintptr_t stem_top; /* where it was cut, below a frame whose size varies; else 0 */
     nb_stack_slot slots[];
 } nb_chain;
 

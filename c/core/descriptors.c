@@ -51,7 +51,8 @@ static nb_descriptor *find_or_add(nvtxbridge_label *label, const char *text, uin
         const nb_name *other = &known->sinks.name;
         if (other->every != every || other->synced != name.synced || strcmp(other->text, text) != 0)
             continue;
-        if (known->captures == captures && known->domain == domain)
+        if (known->captures == captures && known->domain == domain &&
+            known->is_connected == nb_bridge.is_connected)
             return known;
         name.id = other->id;
     }
@@ -64,6 +65,7 @@ static nb_descriptor *find_or_add(nvtxbridge_label *label, const char *text, uin
     name.serial = name.id = name.id ? name.id : nb_next_name_number();
     added->sinks.name = name;
     added->domain = domain;
+    added->is_connected = nb_bridge.is_connected;
     added->is_unusual = added->captures = captures;
     if (every > 0)
         nb_sinks_prepare(&added->sinks);

@@ -8,6 +8,7 @@
 typedef struct nb_descriptor {
     nb_sinks_name sinks;
     const char *domain;
+    bool is_connected; /* the sinks had met their tools when they prepared it */
     bool captures;
     bool is_unusual;                   /* it captures, or has a focus */
     const struct nb_descriptor *focus; /* the region around each launch, for `ncu --kernel FILE:LINE` */

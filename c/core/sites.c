@@ -172,10 +172,18 @@ nb_descriptor *nb_locate_without_hint(nb_thread_sites *sites, nb_descriptor *pla
     return descriptor;
 }
 
+const nb_chain *nb_current_chain(nb_thread_sites *sites, uintptr_t position) {
+    return NB_PEEK(nb_bridge.sites) ? nb_find_chain(&sites->stack, position, KOKKOS_DEPTH) : NULL;
+}
+
+const nb_site *nb_site_of(uint32_t id) {
+    return id ? &sites_by_id[id].site : NULL;
+}
+
 const nb_site *nb_current_native_site(nb_thread_sites *sites, uintptr_t position) {
     if (!NB_PEEK(nb_bridge.sites))
         return NULL;
-    const nb_chain *chain = nb_find_chain(&sites->stack, position, KOKKOS_DEPTH);
+    const nb_chain *chain = nb_current_chain(sites, position);
     const known_site *site = combine(chain ? chain->site : 0, nvtxbridge_current_site());
     return site ? &site->site : NULL;
 }

@@ -28,6 +28,10 @@ NB_COLD void nb_note_site_limit(void);
 /* The descriptor at a native site and a finder's, of which either may be 0. */
 nb_descriptor *nb_at_site(nb_descriptor *plain, uint32_t native, uint32_t found);
 nb_descriptor *nb_locate_without_hint(nb_thread_sites *sites, nb_descriptor *plain, uintptr_t position);
+/* The chain of a Kokkos callback's callers. NULL if sites are off. */
+const nb_chain *nb_current_chain(nb_thread_sites *sites, uintptr_t position);
+/* Under the lock. NULL for 0. */
+const nb_site *nb_site_of(uint32_t id);
 /* For what has no descriptor. May be NULL. */
 const nb_site *nb_current_native_site(nb_thread_sites *sites, uintptr_t position);
 

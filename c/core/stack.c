@@ -12,7 +12,8 @@ static pthread_key_t exit_key;
 static bool has_exit_key;
 
 void nb_close_down_to(nb_thread *thread, uint32_t depth) {
-    thread->excess = 0;
+    if (depth < NB_DEPTH)
+        thread->excess = 0;
     while (thread->depth > depth)
         nb_pop(thread);
 }
@@ -105,6 +106,10 @@ static const char *commonest_name(const nb_thread *thread) {
         }
     }
     return name;
+}
+
+bool nb_has_spare_room(const nb_thread *thread, nvtxbridge_style style) {
+    return thread->depth < NB_MOST_FRAMES && (nb_is_kernel(style.kind) || style.kind == NVTXBRIDGE_FENCE);
 }
 
 void nb_overflow(nb_thread *thread, nb_event event) {

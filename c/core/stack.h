@@ -26,8 +26,8 @@ typedef struct nb_thread {
     struct {
         uint64_t top_handle;
         const char *name;
-    } pile;                        /* what fills the stack, as last worked out */
-    nb_frame frames[1 + NB_DEPTH]; /* frames[0] is the parent of the outermost range */
+    } pile;                              /* what fills the stack, as last worked out */
+    nb_frame frames[1 + NB_MOST_FRAMES]; /* frames[0] is the parent of the outermost range */
     nb_sinks_thread sinks;
 } nb_thread;
 
@@ -35,6 +35,7 @@ NB_EXTERN _Thread_local nb_thread *nb_current_thread;
 
 NB_COLD nb_thread *nb_adopt_thread(void);
 NB_COLD nb_thread *nb_exiting_thread(void);
+NB_COLD bool nb_has_spare_room(const nb_thread *thread, nvtxbridge_style style);
 NB_COLD void nb_overflow(nb_thread *thread, nb_event event);
 NB_COLD void nb_push_unusual(nb_thread *thread, nb_event event, uint64_t bytes);
 NB_COLD void nb_pop_unusual(nb_thread *thread, const nb_descriptor *descriptor);
@@ -55,7 +56,7 @@ NB_INLINE nb_frame *nb_top(nb_thread *thread) {
 /* NULL past the depth limit. Takes over event.text. A range is on the stack only while every sink has it,
  * since a signal handler may call exit() at any point, and that pops the stack. */
 NB_INLINE nb_frame *nb_push(nb_thread *thread, nb_event event, nvtxbridge_style style, uint64_t bytes) {
-    if (NB_UNLIKELY(thread->depth == NB_DEPTH)) {
+    if (NB_UNLIKELY(thread->depth >= NB_DEPTH) && !nb_has_spare_room(thread, style)) {
         nb_overflow(thread, event);
         return NULL;
     }
@@ -89,8 +90,7 @@ NB_INLINE void nb_pop(nb_thread *thread) {
 
 /* Closes a range, after whatever was left open inside it. */
 NB_INLINE void nb_close(nb_thread *thread, const nb_frame *frame) {
-    thread->excess = 0;
-    if (NB_LIKELY(frame == nb_top(thread)))
+    if (NB_LIKELY(frame == nb_top(thread) && !thread->excess))
         nb_pop(thread);
     else
         nb_close_down_to(thread, (uint32_t)(frame - thread->frames) - 1);

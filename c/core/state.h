@@ -18,6 +18,7 @@ typedef struct {
     atomic_bool sites;
     /* Stays set once anything has listened, so that every range that began sees its end. */
     atomic_bool tracking;
+    bool is_connected; /* under the lock: the sinks were configured with their tools */
     nb_host_state hosts[NB_FRAMEWORKS];
 } nb_state;
 

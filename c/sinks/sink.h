@@ -59,6 +59,7 @@ typedef struct {
     const char *domain;
     const char *output; /* NULL for no recording */
     uint64_t limit;
+    bool is_connected; /* `connect` has returned */
 } nb_sink_settings;
 
 typedef enum { NB_REMARK, NB_LOSS } nb_severity;
@@ -87,11 +88,17 @@ typedef struct {
     void nb_##S##_end_span(nb_##S##_thread *, const nb_name *, const nb_##S##_name *, nb_##S##_span);        \
     void nb_##S##_mark(nb_##S##_thread *, const nb_name *, const nb_##S##_name *, const nb_details *);       \
     void nb_##S##_sample(nb_##S##_thread *, const nb_name *, const nb_##S##_name *, double value);           \
+    /* These two may use the loader, and are called without a lock: the first by any thread, the second      \
+     * once. */                                                                                              \
+    void nb_##S##_preload(void);                                                                             \
+    void nb_##S##_connect(void);                                                                             \
     /* These are called under the bridge's lock. `configure` tells whether the sink listens. */              \
     bool nb_##S##_configure(const nb_sink_settings *);                                                       \
     void nb_##S##_prepare(const nb_name *, nb_##S##_name *);                                                 \
     /* The name is a copy of a prepared one, and now has a site. */                                          \
     void nb_##S##_locate(const nb_name *, nb_##S##_name *);                                                  \
+    /* For a site that a note refers to by its id. */                                                        \
+    void nb_##S##_keep_site(const nb_site *);                                                                \
     /* A free has negative bytes. What is still held when the host has closed its spaces is a leak. */       \
     void nb_##S##_allocate(const nb_owner *, int64_t bytes);                                                 \
     void nb_##S##_close_spaces(void);                                                                        \

@@ -61,6 +61,24 @@ static inline void nb_sinks_sample(nb_sinks_thread *thread, const nb_sinks_name 
 #undef CALL
 }
 
+static inline void nb_sinks_preload(void) {
+#define CALL(S) nb_##S##_preload();
+    NB_SINKS(CALL)
+#undef CALL
+}
+
+static inline void nb_sinks_connect(void) {
+#define CALL(S) nb_##S##_connect();
+    NB_SINKS(CALL)
+#undef CALL
+}
+
+static inline void nb_sinks_keep_site(const nb_site *site) {
+#define CALL(S) nb_##S##_keep_site(site);
+    NB_SINKS(CALL)
+#undef CALL
+}
+
 static inline bool nb_sinks_configure(const nb_sink_settings *settings) {
     bool listening = false;
 #define CALL(S) listening |= nb_##S##_configure(settings);

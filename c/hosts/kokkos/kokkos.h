@@ -24,5 +24,6 @@ void nb_kokkos_fence(uint32_t device);
 void nb_fence_for_next_tool(void);
 void nb_close_kokkos_ranges(void);
 void nb_stop_kokkos_sections(void);
+void nb_finish_kokkos_memory(void);
 
 #endif

@@ -3,11 +3,10 @@
 #include "core/notes.h"
 #include "core/stack.h"
 #include "hosts/kokkos/kokkos.h"
+#include "hosts/kokkos/regions.h"
 
 typedef void (*begin_callback)(const char *label, uint32_t device, uint64_t *id);
 typedef void (*end_callback)(uint64_t id);
-
-enum { ID_ADDRESS, STACK_POSITION };
 
 /* Ends of copies that arrived on a thread where no copy was open. */
 static atomic_int stray_copy_ends;
@@ -132,21 +131,32 @@ PAIR(fence, NVTXBRIDGE_FENCE)
 static __attribute__((noinline)) void push(const char *label, nvtxbridge_kind kind, uint64_t bytes) {
     uintptr_t position = NB_POSITION;
     nb_thread *thread = thread_for_begin(kind, NULL, position);
-    nb_frame *frame =
-        thread ? nb_push(thread, look_up(thread, label, kind, position), nb_kokkos_style(kind), bytes) : NULL;
-    if (frame)
+    if (!thread)
+        return;
+    nb_event event = look_up(thread, label, kind, position);
+    const nb_chain *chain = NULL;
+    if (kind == NVTXBRIDGE_REGION && event.descriptor) {
+        chain = nb_current_chain(&thread->sites, position);
+        nb_check_region(thread, event.descriptor, chain, position);
+    }
+    nb_frame *frame = nb_push(thread, event, nb_kokkos_style(kind), bytes);
+    if (frame) {
+        frame->caller[PUSHED_BY] = (uintptr_t)chain;
         frame->caller[STACK_POSITION] = position;
-    else if (thread)
+    } else {
         thread->excess++;
+    }
 }
 
-static bool pop(nvtxbridge_kind kind) {
+static __attribute__((noinline)) bool pop(nvtxbridge_kind kind) {
     nb_thread *thread = nb_current_thread;
     if (thread && thread->excess > 0) {
         thread->excess--;
         return true;
     }
     const nb_frame *frame = thread ? find_open(thread, kind, NULL) : NULL;
+    if (frame && frame->descriptor && kind == NVTXBRIDGE_REGION)
+        nb_remember_pop(thread, frame, nb_current_chain(&thread->sites, NB_POSITION));
     if (frame)
         nb_close(thread, frame);
     return frame != NULL;
@@ -212,6 +222,8 @@ void kokkosp_profile_event(const char *label) {
 
 void nb_close_kokkos_ranges(void) {
     nb_thread *thread = nb_current_thread;
+    if (thread)
+        nb_note_open_regions(thread);
     for (uint32_t depth = 1; thread && depth <= thread->depth; depth++)
         if (is_kokkos(&thread->frames[depth]))
             nb_close_down_to(thread, depth - 1);

@@ -1,5 +1,5 @@
 /* The bridge as a Kokkos tool: loading, arguments, help, and the next tool in the chain. */
-#include "core/allocations.h"
+#include "base/text.h"
 #include "core/cuda.h"
 #include "core/events.h"
 #include "core/settings.h"
@@ -87,7 +87,7 @@ void kokkosp_finalize_library(void) {
     nb_stop_kokkos_sections();
     fence_all = NULL; /* Kokkos may be unloaded next */
     if (NB_PEEK(running_copies) > 0 && atomic_fetch_sub(&running_copies, 1) == 1) {
-        nb_close_spaces();
+        nb_finish_kokkos_memory();
         NB_FORWARD(finalize_library, );
     }
 }

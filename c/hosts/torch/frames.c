@@ -37,7 +37,7 @@ void nb_start_work(frame *view) {
 
 frame *nb_push_frame(thread_state *thread, const void *token, frame_state state) {
     static atomic_bool noted;
-    if (thread->depth == NB_MOST_FRAMES) {
+    if (thread->depth == MOST_FRAMES) {
         if (!atomic_exchange(&noted, true))
             nvtxbridge_note_loss("PyTorch's calls nested deeper than 255 were not marked", false);
         return NULL;

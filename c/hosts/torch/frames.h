@@ -3,7 +3,7 @@
 #define NB_TORCH_FRAMES_H
 #include "torch.h"
 
-enum { NB_MOST_FRAMES = 255 };
+enum { MOST_FRAMES = 255 };
 
 typedef enum {
     REGION,     /* operators inside it are marked */
@@ -40,7 +40,7 @@ typedef struct {
     uint32_t recomputed;   /* that of the last one to be recomputed in this backward pass */
     waiting_node waiting;
     uint64_t first_new_node;
-    frame frames[1 + NB_MOST_FRAMES]; /* frames[0] is outside all ranges */
+    frame frames[1 + MOST_FRAMES]; /* frames[0] is outside all ranges */
 } thread_state;
 
 extern _Thread_local thread_state nb_torch_thread;

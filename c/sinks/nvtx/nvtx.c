@@ -2,6 +2,7 @@
 #include "sinks/ledger.h"
 #include "sinks/nvtx/facts.h"
 #include "sinks/nvtx/format.h"
+#include <dlfcn.h>
 #include <nvtx3/nvToolsExtCounters.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -35,10 +36,22 @@ static struct {
 static uint32_t last_owner; /* 0 if the ledger has not changed since it was last left */
 
 static bool has_tool(void) {
-    nvtxInitialize(NULL);
     /* NVTX has no call that tells whether a tool is there, but without one it clears its own table. */
     return NVTX_VERSIONED_IDENTIFIER(nvtxGlobals).nvtxDomainRangePushEx_impl_fnptr ||
            NVTX_VERSIONED_IDENTIFIER(nvtxGlobals).nvtxRangePushEx_impl_fnptr;
+}
+
+void nb_nvtx_preload(void) {
+    const char *tool = nb_getenv("NVTX_INJECTION64_PATH");
+    if (tool)
+        dlopen(tool, RTLD_LAZY);
+}
+
+/* The counters are an extension, which would otherwise load the tool once more at the first counter. */
+void nb_nvtx_connect(void) {
+    nvtxInitialize(NULL);
+    if (has_tool())
+        NVTX_EXT_COUNTERS_VERSIONED_ID(nvtxExtCountersInitOnce)();
 }
 
 static domain *find_or_add_domain(const char *name) {
@@ -54,7 +67,7 @@ static domain *find_or_add_domain(const char *name) {
 }
 
 bool nb_nvtx_configure(const nb_sink_settings *settings) {
-    if (current_domain || has_tool())
+    if (settings->is_connected && has_tool())
         current_domain = find_or_add_domain(settings->domain);
     return current_domain != NULL;
 }
@@ -182,6 +195,11 @@ static void describe_site(const nb_site *site) {
     }
 }
 
+void nb_nvtx_keep_site(const nb_site *site) {
+    if (current_domain)
+        describe_site(site);
+}
+
 /* The tool stores a category with every range anyway, so a site costs it nothing. */
 void nb_nvtx_locate(const nb_name *name, nb_nvtx_name *own) {
     if (!current_domain || !own->attributes.category)
@@ -202,6 +220,8 @@ void nb_nvtx_push_detailed(const nb_nvtx_name *own, const nb_details *details) {
 nb_nvtx_span nb_nvtx_start_span(nb_nvtx_thread *thread, const nb_name *name, const nb_nvtx_name *own,
                                 const nb_details *details) {
     (void)thread, (void)name;
+    if (!nb_nvtx_has_tool(own))
+        return 0;
     nvtxEventAttributes_t attributes = with_details(own->attributes, details);
     return own->domain ? nvtxDomainRangeStartEx(own->domain, &attributes) : nvtxRangeStartEx(&attributes);
 }
@@ -211,7 +231,7 @@ void nb_nvtx_end_span(nb_nvtx_thread *thread, const nb_name *name, const nb_nvtx
     (void)thread, (void)name;
     if (own->domain)
         nvtxDomainRangeEnd(own->domain, span);
-    else
+    else if (nb_nvtx_has_tool(own))
         nvtxRangeEnd(span);
 }
 
@@ -221,7 +241,7 @@ void nb_nvtx_mark(nb_nvtx_thread *thread, const nb_name *name, const nb_nvtx_nam
     nvtxEventAttributes_t attributes = with_details(own->attributes, details);
     if (own->domain)
         nvtxDomainMarkEx(own->domain, &attributes);
-    else
+    else if (nb_nvtx_has_tool(own))
         nvtxMarkEx(&attributes);
 }
 

@@ -1,4 +1,4 @@
-/* The NVTX sink. Without a tool, NVTX's inline functions find a null pointer and return. */
+/* The NVTX sink. */
 #ifndef NB_NVTX_H
 #define NB_NVTX_H
 #include "sinks/sink.h"
@@ -18,6 +18,11 @@ NB_DECLARE_SINK(nvtx)
 
 NB_COLD void nb_nvtx_push_detailed(const nb_nvtx_name *own, const nb_details *details);
 
+/* If not, NVTX must not be called: it may still be starting on another thread, and would wait for that. */
+NB_INLINE bool nb_nvtx_has_tool(const nb_nvtx_name *own) {
+    return own->attributes.version != 0;
+}
+
 /* The default domain takes the calls without a domain, as the upstream connector's users expect. */
 NB_INLINE void nb_nvtx_push(const nb_nvtx_thread *thread, const nb_name *name, const nb_nvtx_name *own,
                             const nb_details *details) {
@@ -26,7 +31,7 @@ NB_INLINE void nb_nvtx_push(const nb_nvtx_thread *thread, const nb_name *name, c
         nb_nvtx_push_detailed(own, details);
     else if (NB_LIKELY(own->domain))
         nvtxDomainRangePushEx(own->domain, &own->attributes);
-    else
+    else if (nb_nvtx_has_tool(own))
         nvtxRangePushEx(&own->attributes);
 }
 
@@ -34,7 +39,7 @@ NB_INLINE void nb_nvtx_pop(const nb_nvtx_thread *thread, const nb_nvtx_name *own
     (void)thread;
     if (NB_LIKELY(own->domain))
         nvtxDomainRangePop(own->domain);
-    else
+    else if (nb_nvtx_has_tool(own))
         nvtxRangePop();
 }
 

@@ -108,11 +108,12 @@ static int create(nb_file *file) {
     struct stat status;
     void *mapping = NULL;
     int error = fstat(descriptor, &status) == 0 ? map_new_bytes(descriptor, 0, header.size, &mapping) : errno;
+    /* The empty file stays. It needs no block, and tells the report of the loss. */
+    if (!mapping && ftruncate(descriptor, 0) != 0)
+        error = error ? error : errno;
     close(descriptor);
-    if (!mapping) {
-        unlink(file->path);
+    if (!mapping)
         return error;
-    }
     file->device = status.st_dev;
     file->inode = status.st_ino;
     file->header = mapping;

@@ -64,6 +64,12 @@ static const char *run_id(void) {
     return job.id;
 }
 
+void nb_recording_preload(void) {
+}
+
+void nb_recording_connect(void) {
+}
+
 bool nb_recording_configure(const nb_sink_settings *settings) {
     nb_recording *current = NB_PEEK(nb_recordings[NB_RUN_RECORDING]);
     const char *folder = settings->output;
@@ -86,6 +92,7 @@ void nb_expect_abrupt_exit(void) {
 }
 
 void nb_recording_after_fork(void) {
+    may_end_abruptly = true; /* _exit is the proper end of a forked child */
     for (int i = 0; i < NB_RECORDINGS; i++) {
         nb_recording *parents = NB_PEEK(nb_recordings[i]);
         if (parents) {
@@ -110,6 +117,12 @@ void nb_recording_prepare(const nb_name *name, nb_recording_name *own) {
 
 void nb_recording_locate(const nb_name *name, nb_recording_name *own) {
     (void)name, (void)own;
+}
+
+void nb_recording_keep_site(const nb_site *site) {
+    for (int i = 0; i < NB_RECORDINGS; i++)
+        if (NB_PEEK(nb_recordings[i]))
+            nb_write_site(NB_PEEK(nb_recordings[i]), site);
 }
 
 void nb_recording_metadata(const char *key, const char *value) {

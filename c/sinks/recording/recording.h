@@ -37,7 +37,7 @@ typedef struct {
 typedef struct {
     nb_recorder recorders[NB_RECORDINGS];
     uint32_t depth;
-    nb_open_range open[2 + 2 * NB_DEPTH]; /* a parent for all, an interrupted push, and focus regions */
+    nb_open_range open[2 + 2 * NB_MOST_FRAMES]; /* a parent for all, an interrupted push, and focus regions */
 } nb_recording_thread;
 
 typedef char nb_recording_name; /* the name's numbers are all it needs */

@@ -27,10 +27,11 @@ def print_library_path() -> int:
 def _run(words: list[str]) -> int:
     if words == ["path"]:  # job scripts call this once per rank, and argparse alone would double its time
         return print_library_path()
-    from nvtxbridge.cli import parsing
+    from nvtxbridge.cli import ending, parsing
 
     options = parsing.parse(words)
-    status: int = options.run(options)
+    with ending.as_exceptions():
+        status: int = options.run(options)
     return status
 
 

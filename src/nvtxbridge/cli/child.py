@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import NoReturn
 
 from nvtxbridge._messages import Error
+from nvtxbridge.cli.ending import die_of
 
 _IGNORED_BY_PYTHON = ("SIGPIPE", "SIGXFSZ")
 # Every other signal is passed on. These cannot be caught, or concern the launcher's own children, terminal and files.
@@ -181,7 +182,7 @@ def run(
 
 
 def pass_on(status: int) -> int:
-    """Dies of the signal that the program died of, since a shell treats that differently from an exit."""
+    """Has the launcher die of the signal that the program died of."""
     if status >= 0:
         return status
     import resource
@@ -189,9 +190,7 @@ def pass_on(status: int) -> int:
     with contextlib.suppress(OSError, ValueError, AttributeError):
         sys.stderr.flush()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # keep the program's core file
-        signal.signal(-status, signal.SIG_DFL)
-    os.kill(os.getpid(), -status)
-    return 128 - status
+    return die_of(-status)
 
 
 def ending(status: int) -> str:

@@ -41,7 +41,7 @@ def _read(path: str, since: str | None) -> Report:
 
 
 def _summary(changes: list[Change], regressions: set[Change], over_percent: float) -> str:
-    names = [change for change in changes if change.kind != WALL.kind]
+    names = [change for change in changes if change.kind != WALL.kind and not change.launch_only]
     failed = len(regressions.intersection(names))
     wall = "The wall time and " if failed < len(regressions) else ""
     noise = " and the noise" if any(change.noise_ns is not None for change in changes) else ""
@@ -59,7 +59,7 @@ def run(options: argparse.Namespace) -> int:
         raise Error("neither run has a range of those kinds")
     notes = [*losses, *(f"The settings differ: {difference}" for difference in settings)]
     notes += [*old.report.notes, *new.report.notes, *comparability.remarks(old, new, changes)]
-    obstacles = [*settings, *losses]
+    obstacles = [*settings, *losses, *comparability.unmeasured_work(old, new, changes)]
     regressions: set[Change] = set()
     within_noise: set[Change] = set()
     if options.fail_over is not None and not obstacles:

@@ -181,8 +181,11 @@ def run(options: argparse.Namespace) -> int:
         child.become(options.command, {})
     install = _find(profiler)
     if _native.missing:
-        warn(f"kernels keep their own names: {_native.missing}")
-    request, run_id = _request(options), settings.run_id(job)
+        stored = ", and the report stores the whole environment" * (profiler is commands.NSYS)
+        warn(f"kernels keep their own names{stored}: {_native.missing}")
+    request = _request(options)
+    folder = Path(name) if (name := macros.expanded(_folder_of_runs(options.output) or "")) else None
+    run_id = settings.run_id(job, folder)
     repeats = repeating.suffixes(options.repeat, job)
     whole = _report_path(options, job, run_id, "")
     changes = {} if _native.missing else _variables(options, request)
@@ -206,8 +209,8 @@ def run(options: argparse.Namespace) -> int:
         _clear_earlier_repeats(whole, request.force)
     for report in reports:
         _check_output(report, request)
-    if folder := macros.expanded(_folder_of_runs(options.output) or ""):
-        runs.leave_stamp(Path(folder), run_id, repeats=len(repeats))
+    if folder:
+        runs.leave_stamp(folder, run_id, len(repeats), job.size if job else 0)
     made: list[Path] = []
 
     def once(index: int) -> int:

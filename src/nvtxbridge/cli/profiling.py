@@ -7,10 +7,12 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
+from nvtxbridge import _native
 from nvtxbridge._messages import Error, warn
 from nvtxbridge.cli import child
-from nvtxbridge.nsight import agent, commands, discovery, export, failures, macros
+from nvtxbridge.nsight import agent, commands, discovery, environment, export, failures, macros
 
 
 class Profiling:
@@ -35,12 +37,26 @@ class Profiling:
                 self._changes["NVTXBRIDGE_FORKS"] = str(self._forks)
         make = commands.nsys_arguments if install.tool == "nsys" else commands.ncu_arguments
         is_replaced = commands.program_environment(commands.PROFILERS[install.tool], request) is not None
-        program = child.with_variables(command, self._changes) if is_replaced else command
-        self._arguments = [*make(request, str(report)), *program]
+        self._options = make(request, str(report))
+        self._program = child.with_variables(command, self._changes) if is_replaced else list(command)
+        self._name = command[0]
+        self._hiding: list[str] = []
+        if install.tool == "nsys" and not _native.missing:
+            self._hiding = environment.hiding([*self._options, *request.from_file])
+
+    def _command(self, *own_options: str, helper: Path | None = None) -> list[str]:
+        restores = self._hiding and commands.inherits_environment(self._request)
+        restoring = [str(helper or environment.helper()), "--restore"] if restores else []
+        return [str(self._install.path), *own_options, *self._options, *restoring, *self._program]
+
+    def _start(self, *own_options: str, **hooks: Any) -> int:
+        with environment.helper_named(self._name) if self._hiding else contextlib.nullcontext() as helper:
+            command = [*self._hiding, *self._command(*own_options, helper=helper)]
+            return child.run(command, self._changes, is_profiler=True, **hooks)
 
     def as_shell(self) -> str:
         lines = [f"{name}={shlex.quote(value)}" for name, value in self._changes.items()]
-        return " \\\n".join([*lines, shlex.join([str(self._install.path), *self._arguments])])
+        return " \\\n".join([*lines, *map(shlex.join, filter(None, (self._hiding, self._command())))])
 
     def _files(self) -> set[tuple[Path, int]]:
         """The profiler may expand macros in the name, and number the reports of repeated captures."""
@@ -67,8 +83,7 @@ class Profiling:
     def _run_nsys(self) -> int:
         def attempt() -> tuple[int, str | None]:
             pids: list[int] = []
-            command = [str(self._install.path), *self._arguments]
-            status = child.run(command, self._changes, is_profiler=True, on_start=pids.append)
+            status = self._start(on_start=pids.append)
             may_have_failed = status >= 0 and not child.stop_requests and not self._files() - self._before
             return status, f"profile-{pids[0]}" if pids and may_have_failed else None
 
@@ -77,9 +92,8 @@ class Profiling:
         return status or int(bool(self._lost and not self._lost.has_launched))
 
     def _run_ncu(self) -> int:
-        profiler = str(self._install.path)
         if self._request.has("--log-file", "--page", "--csv", "--print-summary"):
-            return child.run([profiler, *self._arguments], self._changes, is_profiler=True)
+            return self._start()
         # ncu writes to stdout, among the program's output. From a file its errors can be explained too.
         with tempfile.TemporaryDirectory(prefix="nvtxbridge-") as folder:
             log = Path(folder, "ncu.log")
@@ -93,8 +107,7 @@ class Profiling:
                         sys.stderr.buffer.write(news.encode("latin-1"))
                         sys.stderr.flush()
 
-            logging = ["--log-file", macros.escaped(log)]
-            status = child.run([profiler, *logging, *self._arguments], self._changes, relay, is_profiler=True)
+            status = self._start("--log-file", macros.escaped(log), meanwhile=relay)
             relay()
         return status
 

@@ -26,7 +26,7 @@ def _run_rank(options: argparse.Namespace, changes: dict[str, str], folder: Path
     if rank == 0 and any(folder.glob(own)):
         warn(
             f"{folder} already holds the run {run_id}, and its report will add this one to it. "
-            "To keep them apart, choose another -o or set NVTXBRIDGE_RUN"
+            "To keep them apart, choose another -o or NVTXBRIDGE_RUN"
         )
     if not sites.are_on(options):
         child.become(options.command, changes)
@@ -35,12 +35,22 @@ def _run_rank(options: argparse.Namespace, changes: dict[str, str], folder: Path
     return status
 
 
+def _write_fault(folder: Path, run_id: str) -> str | None:
+    """With no room for one more file, the library cannot even leave an empty one."""
+    try:
+        common.prepare_folder(folder)
+    except Error as error:
+        runs.empty_stamp(folder, run_id)
+        return f"The run {error}"
+    return None
+
+
 def run(options: argparse.Namespace) -> int:
     child.check_program(options.command)
     job = _native.current_job()
     repeats = repeating.suffixes(options.repeat, job)
     folder = Path(options.output or os.environ.get("NVTXBRIDGE_OUTPUT") or common.DEFAULT_FOLDER)
-    run_id = settings.run_id(job)
+    run_id = settings.run_id(job, folder)
     changes = settings.launch_environment(options, os.environ)
     changes |= {"NVTXBRIDGE_RUN": run_id, "NVTXBRIDGE_OUTPUT": str(folder.absolute())}
     try:
@@ -48,7 +58,7 @@ def run(options: argparse.Namespace) -> int:
     except Error as error:
         warn(f"{error}; the program runs without a recording")
         child.become(options.command, changes | {"NVTXBRIDGE_OUTPUT": ""})
-    runs.leave_stamp(folder, run_id, repeats=len(repeats))
+    runs.leave_stamp(folder, run_id, len(repeats), job.size if job else 0)
     if job:
         return child.pass_on(_run_rank(options, changes, folder, job.rank))
     status = repeating.run(
@@ -58,8 +68,8 @@ def run(options: argparse.Namespace) -> int:
         if any(folder.glob(f"{run_id}*{recording.SUFFIX}")):
             common.print_table(sites.read_and_save([folder], run_id, folder / run_id), folder)
         else:
-            why = f"The program {child.ending(status)}" if status else diagnosis.cause(options.command, changes)
-            warn(f"nothing was recorded. {why}")
+            why = _write_fault(folder, run_id) or (status and f"The program {child.ending(status)}")
+            warn(f"nothing was recorded. {why or diagnosis.cause(options.command, changes)}")
     except (Error, OSError) as error:
         warn(f"no table: {error}")
     return child.pass_on(status)

@@ -24,7 +24,13 @@ def add_parser(verbs: common.Verbs) -> None:
     add("--by", choices=SPLITS, default="name", help="one row per name, or per name and line, rank, process or thread")
     selection.add_options(parser)
     add("--full-names", action="store_const", const=True, help="show whole C++ names")
-    add("--no-source", dest="source", action="store_const", const=False, help="leave source text out of the page")
+    add(
+        "--no-source",
+        dest="source",
+        action="store_const",
+        const=False,
+        help="leave source text and absolute paths out of the page",
+    )
     add("--merge", metavar="FILE", help="with --format trace: lay this Chrome-format trace into the timeline")
     add("--at", metavar="KERNEL", help="with --merge: at this kernel's first launch")
     add("--merge-unit", metavar="UNIT", help="with --merge: ns, us, ms or s, if that trace's times are not in us")

@@ -4,9 +4,11 @@ import argparse
 import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
 from nvtxbridge import _environment, _native
 from nvtxbridge._messages import Error, warn
+from nvtxbridge.report import runs
 
 
 def add_flags(parser: argparse.ArgumentParser, without: Sequence[str] = ()) -> None:
@@ -43,8 +45,13 @@ def for_hosts(environ: Mapping[str, str], *hosts: Callable[[Mapping[str, str]], 
     return changes
 
 
-def run_id(job: _native.Job | None) -> str:
-    return (os.environ.get("NVTXBRIDGE_RUN") or job.id) if job else _environment.new_run_id()
+def run_id(job: _native.Job | None, folder: Path | None) -> str:
+    """`folder` is the one that the run shares with others, if it does."""
+    if not job:
+        return _environment.new_run_id()
+    if chosen := os.environ.get("NVTXBRIDGE_RUN"):
+        return chosen
+    return runs.run_of_rank(folder, job.id, job.rank, job.size) if folder else job.id
 
 
 def launch_environment(options: argparse.Namespace, environ: Mapping[str, str]) -> dict[str, str]:

@@ -84,7 +84,7 @@ class Request:
     inside: bool = False
 
     @functools.cached_property
-    def _from_file(self) -> list[str]:
+    def from_file(self) -> list[str]:
         """nsys's --command-file: words between spaces, without quoting, on lines that do not start with #."""
         name = _value(self.options, ("--command-file",))
         lines = os.fsdecode(Path(name).read_bytes()).splitlines() if name else []
@@ -93,7 +93,7 @@ class Request:
     def value(self, *names: str) -> str | None:
         """An option's value, from the command line or else from the command file."""
         given = _value(self.options, names)
-        return _value(self._from_file, names) if given is None else given
+        return _value(self.from_file, names) if given is None else given
 
     def has(self, *names: str) -> bool:
         return self.value(*names) is not None
@@ -230,9 +230,13 @@ def ncu_arguments(request: Request, output: str) -> list[str]:
     return [*arguments, *_without_trace(request.options), "--export", output, *["--force-overwrite"] * request.force]
 
 
+def inherits_environment(request: Request) -> bool:
+    return is_true(request.value("-n", "--inherit-environment") or "true")
+
+
 def program_environment(profiler: Profiler, request: Request) -> dict[str, str] | None:
     """What nsys's -n and -e would give the program, with the bridge's own settings. None without those options."""
-    inherits = is_true(request.value("-n", "--inherit-environment") or "true")
+    inherits = inherits_environment(request)
     if profiler is not NSYS or (inherits and not request.has("-e", "--env-var")):
         return None
     kept = {name: value for name, value in os.environ.items() if inherits or name.startswith("NVTXBRIDGE_")}

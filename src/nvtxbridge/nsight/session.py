@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from nvtxbridge._messages import Error
-from nvtxbridge.nsight import discovery, export, helper, layouts
+from nvtxbridge.nsight import discovery, environment, export, helper, layouts
 
 _SESSION = "NSYS_PROFILING_SESSION_ID"
 _TIMEOUT = 60.0
@@ -35,7 +35,9 @@ def is_waiting() -> bool:
 
 def _control(nsys: discovery.Install, verb: str, *options: str) -> None:
     timeout = _TIMEOUT if verb == "start" else None  # stopping writes the report
-    outcome = helper.run([nsys.path, verb, f"--session={os.environ[_SESSION]}", *options], timeout)
+    outcome = helper.run(
+        [nsys.path, verb, f"--session={os.environ[_SESSION]}", *options], timeout, environment.needed(os.environ)
+    )
     if outcome.status != 0:
         raise Error(f"`nsys {verb}` failed: {outcome.last_line}")
 

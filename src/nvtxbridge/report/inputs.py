@@ -38,7 +38,8 @@ def is_profile(path: str) -> bool:
 
 def why_unreadable(file: Path) -> str:
     if file.stat().st_size == 0:
-        return f"{file} is empty"
+        cause = ": its process could not write it, as on a full disk" if file.suffix == recording.SUFFIX else ""
+        return f"{file} is empty{cause}"
     if file.suffix == ".qdstrm":
         return f"{file} is nsys's raw stream, which only that version's QdstrmImporter turns into a report"
     return f"{file} is neither a recording nor a report of Nsight Systems or Nsight Compute"
@@ -76,6 +77,7 @@ def _spellings(given: Path) -> list[Path]:
 class Inputs:
     def __init__(self, paths: list[Path], run: str | None) -> None:
         self.notes: list[str] = []
+        self.losses: list[str] = []
         self.sorts: dict[Path, str | None] = {}
         self.repeats: dict[str, int] = {}
         """How often each run that was chosen was meant to be repeated."""
@@ -108,6 +110,7 @@ class Inputs:
             found.add(file, sort == "recording")
         self.sorts |= {file: sorts[file] for file in found.choose(sorts, run, self.notes)}
         self.repeats |= found.chosen_repeats
+        self.losses += found.losses
 
     def profiles(self) -> list[list[Path]]:
         """Each profile once, with the files that hold it in the order in which to try them."""

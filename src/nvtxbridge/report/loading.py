@@ -74,6 +74,7 @@ class _Loading:
             self._builder.add_sum(source, paths)
 
     def _losses(self) -> Iterator[str]:
+        yield from self._inputs.losses
         yield from (f"Left out: {fault}." for fault in self._faults[:_MOST_LEFT_OUT])
         if self._faults[_MOST_LEFT_OUT:]:
             yield f"Left out: {len(self._faults) - _MOST_LEFT_OUT} more files that cannot be read."

@@ -1,11 +1,14 @@
 """Tells apart the runs that share a folder."""
 
 import contextlib
+import itertools
 import json
+import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
 from nvtxbridge._environment import RUN_ID_PATTERN
 from nvtxbridge._messages import Error
@@ -14,6 +17,7 @@ from nvtxbridge.report.readers import recording
 
 STAMP_SUFFIX = ".nvtxrun"
 _STAMP_VERSION = 1
+_SLOWEST_START = 2  # in seconds: how much later than the first a job's ranks usually begin
 _REPEAT = re.compile(r"\.rep(\d{1,6})(?=\.|$)")
 
 
@@ -21,11 +25,43 @@ def as_file_name(text: str) -> str:
     return re.sub(r"[^\w.-]|^\.", "_", text)
 
 
-def leave_stamp(folder: Path, run: str, repeats: int = 1) -> None:
+def _stamp_of(folder: Path, run: str) -> Path:
+    return folder / f"{as_file_name(run)}{STAMP_SUFFIX}"
+
+
+def leave_stamp(folder: Path, run: str, repeats: int = 1, ranks: int = 0) -> None:
     """Says that a run began, so that an earlier one never passes for the newest, even if this one leaves nothing."""
+    fields = {"version": _STAMP_VERSION, "run": run, "started_ns": time.time_ns(), "repeats": repeats}
     # Of a job's ranks, the first one writes it.
-    with contextlib.suppress(OSError), (folder / f"{as_file_name(run)}{STAMP_SUFFIX}").open("x") as stamp:
-        json.dump({"version": _STAMP_VERSION, "run": run, "started_ns": time.time_ns(), "repeats": repeats}, stamp)
+    with contextlib.suppress(OSError), _stamp_of(folder, run).open("x") as stamp:
+        json.dump(fields | {"ranks": ranks} if ranks else fields, stamp)
+
+
+def empty_stamp(folder: Path, run: str) -> None:
+    """Says that the folder could not be written. That needs no room, and a full disk leaves a new stamp so too."""
+    with contextlib.suppress(OSError):
+        os.truncate(_stamp_of(folder, run), 0)
+
+
+def _newest_with_id(folder: Path, job: str) -> tuple[str, str]:
+    """The last run of a job with this id, or the id itself, and the run after that."""
+    runs = itertools.chain([job], (f"{job}-{number}" for number in itertools.count(2)))
+    return next(pair for pair in itertools.pairwise(runs) if not _stamp_of(folder, pair[1]).exists())
+
+
+def run_of_rank(folder: Path, job: str, rank: int, ranks: int) -> str:
+    """A launcher may give two jobs one id. The second one is then the run `<id>-2`. Its ranks cannot talk to each
+    other, but each finds that it has run before, or that another one has begun the next run."""
+    newest, following = _newest_with_id(folder, job)
+    if not _stamp_of(folder, newest).exists():
+        return newest
+    stamp, name = _read_stamp(_stamp_of(folder, newest)), as_file_name(newest)
+    own_files = itertools.chain(folder.glob(f"{name}.rank{rank}.*"), folder.glob(f"{name}/*.rank{rank}.*"))
+    if stamp.ranks not in (0, ranks) or any(own_files):
+        return following
+    if time.time_ns() - stamp.started_ns > _SLOWEST_START * 1e9:  # this rank is late, or left nothing the last time
+        time.sleep(_SLOWEST_START)
+    return _newest_with_id(folder, job)[0]
 
 
 def split_off_repeat(source: Source) -> None:
@@ -34,12 +70,19 @@ def split_off_repeat(source: Source) -> None:
         source.run, source.repeat = source.run[: found.start()], int(found[1])
 
 
-def _read_stamp(file: Path) -> tuple[str, int, int]:
+class _Stamp(NamedTuple):
+    run: str
+    started_ns: int
+    repeats: int = 1
+    ranks: int = 0
+
+
+def _read_stamp(file: Path) -> _Stamp:
     try:
         stamp = json.loads(file.read_bytes())
-        return str(stamp["run"]), int(stamp["started_ns"]), int(stamp.get("repeats", 1))
+        return _Stamp(str(stamp["run"]), int(stamp["started_ns"]), int(stamp.get("repeats", 1)), stamp.get("ranks", 0))
     except (ValueError, TypeError, KeyError, OverflowError):  # as on a full disk
-        return file.stem, file.stat().st_mtime_ns, 1
+        return _Stamp(file.stem, file.stat().st_mtime_ns)
 
 
 class Runs:
@@ -47,9 +90,11 @@ class Runs:
 
     def __init__(self, folder: Path, stamps: Iterable[Path]) -> None:
         self._folder = folder
-        stamped = list(map(_read_stamp, stamps))
-        self._started = {run: started for run, started, _ in stamped}
-        self._repeats = {run: repeats for run, _, repeats in stamped}
+        stamped = {file: _read_stamp(file) for file in stamps}
+        self._started = {stamp.run: stamp.started_ns for stamp in stamped.values()}
+        self._repeats = {stamp.run: stamp.repeats for stamp in stamped.values()}
+        self._unwritten = {stamp.run for file, stamp in stamped.items() if not file.stat().st_size}
+        self.losses: list[str] = []
         self.chosen_repeats: dict[str, int] = {}
         self.job_folders = {folder / as_file_name(run): run for run in self._started}
         self._files: dict[Path, str] = {}
@@ -74,7 +119,7 @@ class Runs:
         matches = (run for run in self._started if re.match(rf"{re.escape(as_file_name(run))}\b", file.name))
         return max(matches, key=len, default=None)
 
-    def choose(self, files: Iterable[Path], run: str | None, notes: list[str]) -> list[Path]:
+    def choose(self, files: Collection[Path], run: str | None, notes: list[str]) -> list[Path]:
         """The files of that run, or of the newest with those that belong to none."""
         started = self._written | self._started
         newest_first = sorted(started, key=started.__getitem__, reverse=True)
@@ -83,6 +128,8 @@ class Runs:
             return list(files)
         chosen = run or newest_first[0]
         self.chosen_repeats = {chosen: self._repeats.get(chosen, 1)}
+        if chosen in self._unwritten and not any(self._run_of(file) == chosen for file in files):
+            self.losses.append(f"The run {chosen} could not write in {self._folder}, as on a full disk.")
         if run:
             if run not in started:
                 raise Error(f"{self._folder} holds no run {run}; it has {listed or 'only reports that you named'}")

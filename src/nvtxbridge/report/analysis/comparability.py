@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nvtxbridge._kinds import KERNEL_KINDS
-from nvtxbridge.report.analysis.comparison import Change
+from nvtxbridge.report.analysis.comparison import WALL, Change
 from nvtxbridge.report.model.keys import SYMBOL
+from nvtxbridge.report.model.launches import ASYNCHRONOUS
 from nvtxbridge.report.model.notes import spell_ranks
 from nvtxbridge.report.model.report import Report
 
@@ -50,6 +51,18 @@ def different_settings(old: Run, new: Run) -> Iterator[str]:
         yield f"`every` was {before} in {old.path} and {after} in {new.path}."
 
 
+def unmeasured_work(old: Run, new: Run, changes: list[Change]) -> Iterator[str]:
+    """Where only launches are timed, the kernels' work is in the wall time, provided that the program waited."""
+    if not any(change.launch_only for change in changes):
+        return
+    if not any(change.kind == WALL.kind for change in changes):
+        yield "the kernels' times are only those of their launches. Record with --sync, or compare the wall time too."
+    for path, report in dict((old, new)).items():
+        is_asynchronous = any(row.launch_only and row.framework in ASYNCHRONOUS for row in report.rows)
+        if is_asynchronous and not report.has_gpu_times and not any(row.kind == "fence" for row in report.rows):
+            yield f"{path} has launches and no fence, so its times leave out the kernels' work."
+
+
 def _step(changes: list[Change]) -> Change | None:
     """The costliest name that recurs: the region of a time step or, without one, a kernel."""
     recurring = [
@@ -73,6 +86,8 @@ def remarks(old: Run, new: Run, changes: list[Change]) -> Iterator[str]:
         )
     if any(change.kind == "compile" for change in changes):
         yield "Compilation has its own lines, and is left out of the ranges around it and of the wall time."
+    if any(change.launch_only for change in changes):
+        yield "The time of a launch is not that of its kernel, so it fails no gate. The work is in the wall time."
     repeats = [len(run.report.repeats) or 1 for run in (old, new)]
     if repeats == [1, 1]:
         yield "These are single runs, so the noise is unknown. Make them with --repeat 5 to measure it."

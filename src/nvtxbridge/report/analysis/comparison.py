@@ -1,7 +1,7 @@
 """Two runs, name by name."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from nvtxbridge._messages import Error
 from nvtxbridge.report.analysis.matching import match
@@ -57,6 +57,8 @@ class Change:
     best_percent: float | None = None
     """The change from the best repeat of one run to that of the other. None unless both were repeated."""
     slowest_best_percent: float | None = None
+    launch_only: bool = False
+    """The times are those of a kernel's launches, and say nothing of the kernel. They never count as grown."""
 
     @property
     def percent(self) -> float | None:
@@ -76,7 +78,7 @@ class Change:
 
     def grew(self, over_percent: float, small_percent: float = 1.0, beyond_noise: bool = True) -> bool:
         """On average or on the slowest rank. A new name grew, and one below `small_percent` of both runs did not."""
-        return any(
+        return not self.launch_only and any(
             _grew(old, new, over_percent, *(doubts if beyond_noise else (None, None)))
             and 100 * (share or 0) >= small_percent
             for old, new, share, doubts in (
@@ -151,7 +153,9 @@ def diff(old: Report, new: Report, wall: bool = False) -> list[Change]:
         keys = [key for key in (was, now) if key]
         key = Key(keys[-1].name, keys[-1 if new.from_bridge else 0].kind)
         timings = before.of(was, clock) if was else None, after.of(now, clock) if now else None
-        changes.append(_change(key, clock, *timings, by_rank, was.name if was else None))
+        change = _change(key, clock, *timings, by_rank, was.name if was else None)
+        is_launch = clock == "host" and (was in old.launches or now in new.launches)
+        changes.append(replace(change, launch_only=True) if is_launch else change)
     changes.sort(key=lambda change: (-abs((change.old_ns or 0) - (change.new_ns or 0)), change.name, change.kind))
     if wall and all(walls := (before.wall(), after.wall())):
         changes.insert(0, _change(WALL, "host", *walls, by_rank=False, old_name=None))

@@ -178,8 +178,8 @@ def _imbalance(run: _Run) -> Iterator[_Evidence]:
     kernels = [row for row in report.all_rows if row.balance and row.kind in (*KERNEL_KINDS, SYMBOL)]
     if not balance or not kernels or report.missing_ranks:
         return
-    if balance.clock == "host" and any(source.uses_gpu and not source.synced for source in report.sources):
-        return  # these are the times of launches, not of kernels
+    if balance.clock == "host" and report.launches:
+        return
     inner = [path for path in run.compilations if any(step.key.kind in KERNEL_KINDS for step in run.chain(path))]
     compiling = rank_totals(inner, report.ranks, balance.clock)
     # A rank with no kernel has another job, such as handing out work.

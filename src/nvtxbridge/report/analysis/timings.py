@@ -54,7 +54,7 @@ class _Repeat:
         for row in report.all_rows:  # a kernel has a row for each range that launches it
             self._rows[row.key].append(row)
         self._compilations: list[MergedPath] = []
-        self._compiled_inside: dict[tuple[Key, str], list[MergedPath]] = collections.defaultdict(list)
+        self._compiled_inside: dict[Key, list[MergedPath]] = collections.defaultdict(list)
         for path in report.paths:
             if path.key.kind == "compile":
                 self._add_compilation(path)
@@ -74,19 +74,17 @@ class _Repeat:
         if any(key.kind == "compile" for key in around):
             return
         self._compilations.append(path)
-        # A range that runs inside itself has its host time once for each level, and its GPU time once.
-        for clock, keys in (("host", around), ("gpu", set(around))):
-            for key in keys:
-                self._compiled_inside[key, clock].append(path)
+        for key in set(around):  # a range that runs inside itself has its time once
+            self._compiled_inside[key].append(path)
 
     def total(self, key: Key, clock: str) -> float:
-        compiling = sum(_time(path, clock) for path in self._compiled_inside.get((key, clock), ()))
+        compiling = sum(_time(path, clock) for path in self._compiled_inside.get(key, ()))
         return max(sum(_time(row, clock) for row in self._rows.get(key, ())) - compiling, 0) / self.ranks
 
     def slowest(self, key: Key, clock: str) -> float | None:
         if self.ranks == 1:
             return self.total(key, clock)
-        compiling = rank_totals(self._compiled_inside.get((key, clock), ()), self._report.ranks, clock)
+        compiling = rank_totals(self._compiled_inside.get(key, ()), self._report.ranks, clock)
         times = {rank: -time for rank, time in compiling.items()}
         for row in self._rows.get(key, ()):
             if row.balance is None or row.balance.clock != clock:

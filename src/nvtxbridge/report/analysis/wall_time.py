@@ -23,11 +23,14 @@ class Breakdown(NamedTuple):
 
 def breakdown(report: Report) -> Breakdown:
     """Time belongs to the innermost activity, but everything inside a compilation belongs to that."""
-    times = dict.fromkeys(_ACTIVITIES.values(), 0)
+    times = dict.fromkeys(["launches", *_ACTIVITIES.values()], 0)
     activity: list[str | None] = [None] * (len(report.paths) + 1)  # the last entry stands for the parent -1
     for index, path in enumerate(report.paths):
         outer = activity[path.parent]
-        activity[index] = own = outer if outer == "compilation" else _ACTIVITIES.get(path.key.kind, outer)
+        own = _ACTIVITIES.get(path.key.kind, outer)
+        if own == "kernels" and (report.has_gpu_times or path.key in report.launches):
+            own = "launches"
+        activity[index] = own = outer if outer == "compilation" else own
         if own:
             times[own] += path.totals.self_ns or 0
     unmarked = [source.elapsed.unmarked_ns for source in report.sources if source.elapsed]

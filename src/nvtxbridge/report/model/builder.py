@@ -133,5 +133,5 @@ class Builder:
         report.notes += says.on_graphs(self._sources, report.device_ns)
         report.notes += says.on_device_regions(self._device_regions)
         if not report.has_gpu_times and any(row.kind in KERNEL_KINDS for row in report.rows):
-            report.notes += says.on_launch_times(self._sources)
+            report.notes += says.on_launch_times(self._sources, bool(report.launches))
         return report

@@ -103,13 +103,26 @@ class Totals:
     gpu_self_ns: int | None = stored(sum, "ns")
     """Kernels and graphs for which this is the innermost range."""
     total_ns: int | None = stored(
-        sum, "ns", title="Host time", columns="plain:2:total host:2:total gpu:10:host", sort="total", always=True
+        sum,
+        "ns",
+        title="Host time",
+        columns="plain:2:total host:2:total gpu:10:host",
+        sort="total",
+        always=True,
+        inclusive=True,
     )
     self_ns: int | None = stored(
         sum, "ns", title="Host self", columns="plain:3:self host:4:self?", sort="self", always=True
     )
+    nested_ns: int | None = stored(sum)
+    """The host time of its calls inside itself, which total_ns leaves out."""
     mean_ns = derived(
-        lambda t: _mean(t.total_ns, t.count), "ns", title="Host mean", columns="plain:4:mean", sort="mean", always=True
+        lambda t: _mean(t.total_ns and t.total_ns + (t.nested_ns or 0), t.count),
+        "ns",
+        title="Host mean",
+        columns="plain:4:mean",
+        sort="mean",
+        always=True,
     )
     min_ns: int | None = stored(min, "ns", title="Host min", columns="plain:5:min?", sort="min", always=True)
     max_ns: int | None = stored(max, "ns", title="Host max", columns="plain:6:max?", sort="max", always=True)
@@ -176,6 +189,8 @@ class Row(Totals):
     """Its figures cover only the launches that `every` marked."""
     synced: bool = False
     """Its host times include the wait for the GPU."""
+    launch_only: bool = False
+    """Its host times are those of a kernel's launches, which return before the work is done."""
     balance: Balance | None = None
     """Only with several ranks."""
     rank_counts: dict[int, int] = field(default_factory=dict, repr=False)

@@ -47,13 +47,16 @@ def on_inputs(sources: list[Source], missing: list[int]) -> Iterator[str]:
         yield f"The figures add up inputs of different sorts: {', '.join(sorted(formats))}."
 
 
-def on_launch_times(sources: list[Source]) -> Iterator[str]:
+def on_launch_times(sources: list[Source], has_launches: bool) -> Iterator[str]:
     """For a report with kernels and no GPU times."""
     if any(source.uses_gpu is not False and not source.synced for source in sources):
         yield (
             "Host times only: for a kernel that runs asynchronously on a GPU, that is the time of its launch. "
             "For the kernel's own, use `nvtxbridge nsys` on the GPU, or --sync."
         )
+    elif has_launches:
+        remedy = "" if all(source.synced for source in sources) else " For a JAX function's own time, use --sync."
+        yield f"A launch returns before its work is done, so that work shows in the fence that waits for it.{remedy}"
 
 
 def on_graphs(sources: list[Source], device_ns: int) -> Iterator[str]:

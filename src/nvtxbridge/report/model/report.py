@@ -7,7 +7,7 @@ from typing import Any
 
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge._messages import Error
-from nvtxbridge.report.model import inside
+from nvtxbridge.report.model import inside, launches
 from nvtxbridge.report.model.balance import Balance
 from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, Key
 from nvtxbridge.report.model.measures import Row, Totals, merged
@@ -124,6 +124,16 @@ class Report:
     @functools.cached_property
     def has_host_times(self) -> bool:
         return any(row.total_ns is not None for row in self.rows)
+
+    @functools.cached_property
+    def launches(self) -> frozenset[Key]:
+        """The kernels whose host time is only that of their launch, under their own names and their folded ones."""
+        keys = [*(path.key for path in self.paths), *self.names.folded.values()]
+        return launches.among(keys, self.names.frameworks, self.sources)
+
+    def shown_kind(self, key: Key) -> str:
+        """Where a kernel has no GPU time to show, its launch must not pass for it."""
+        return f"{key.kind} launch" if key in self.launches and not self.has_gpu_times else key.kind
 
     @property
     def layout(self) -> str:

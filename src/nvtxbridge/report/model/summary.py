@@ -15,7 +15,6 @@ from nvtxbridge.report.model.report import Names, Report
 
 SPLITS = ("name", "line", "rank", "process", "thread")
 _WORK = ((*KERNEL_KINDS, SYMBOL), ("region",))
-_RECURSIVE = ": it runs inside itself, so its host total counts each level again; its self time does not."
 
 
 class _Summary:
@@ -24,7 +23,6 @@ class _Summary:
         folded = report.names.folded
         self._keys = [folded.get(path.key, path.key) for path in report.paths]
         self._nested: set[int] = set()  # paths inside a range of their own row
-        self.recursive: set[str] = set()
 
     def _enclosing(self, index: int) -> Iterator[int]:
         """Without those that never ended, which have no time that could count twice."""
@@ -68,18 +66,18 @@ class _Summary:
         totals = self._paths[index].totals
         if index not in self._nested:
             return totals
-        totals = without_inclusive(totals)
+        inner = without_inclusive(totals)
+        inner.nested_ns = totals.total_ns
         if totals.total_ns is None:  # ncu counts kernels, not ranges
-            totals.count = 0
-        elif totals.count:
-            self.recursive.add(self._keys[index].name)
-        return totals
+            inner.count = 0
+        return inner
 
     def _row(self, key: Key, inside: str | None, part: Any, members: list[int]) -> Row:
         names = self._report.names
         row = Row(name=key.name, kind=key.kind, inside=inside, **merged(list(map(self._counted, members))))
         row.framework, row.label = names.frameworks.get(key, ""), names.labels.get(key)
         row.part, row.whole_ns = _describe(self._report.by, part), self._whole_ns(part)
+        row.launch_only = key in self._report.launches
         sites: dict[Site, tuple[int, int]] = {}
         for index in members:
             path = self._paths[index]
@@ -97,7 +95,7 @@ class _Summary:
         if len(self._report.ranks) > 1 and self._report.by in ("name", "line"):
             paths = [self._paths[index] for index in members]
             outermost = [self._paths[index] for index in members if index not in self._nested]
-            row.balance = self._balance(outermost if row.device_ns else paths)
+            row.balance = self._balance(outermost)
             row.rank_counts = rank_totals(paths, self._report.ranks, "count")
         return row
 
@@ -134,16 +132,12 @@ def by_cost(row: Row) -> tuple[int, int, str]:
 def _summarize(report: Report) -> Report:
     summary = _Summary(report)
     rows = sorted(summary.rows(), key=by_cost)
-    notes = [note for note in report.notes if not note.endswith(_RECURSIVE)]
-    if summary.recursive:
-        notes.append(", ".join(sorted(summary.recursive)[:3]) + ", ..." * (len(summary.recursive) > 3) + _RECURSIVE)
     return dataclasses.replace(
         report,
         rows=[row for row in rows if row.kind not in UNNAMED],
         kernels=[row for row in rows if row.kind == SYMBOL],
         transfers=[row for row in rows if row.kind == TRANSFER],
         kernel_balance=summary.work_balance(),
-        notes=notes,
     )
 
 

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from nvtxbridge._messages import decode
-from nvtxbridge.report.model.process import Process
+from nvtxbridge.report.model.process import Process, Site
+from nvtxbridge.report.readers import unclosed
 
 
 class Note(NamedTuple):
@@ -21,9 +22,10 @@ class Note(NamedTuple):
         return f"{self.text} This concerns {'' if self.is_final else 'at least '}{ranges}."
 
 
-def add_to(process: Process, notes: Iterable[Note]) -> None:
+def add_to(process: Process, notes: Iterable[Note], sites: Mapping[int, Site | None]) -> None:
     for note in notes:
-        (process.losses if note.is_loss else process.notes).append(str(note))
+        text = unclosed.explain(note.text, sites) if note.text.startswith("\x1e") else str(note)
+        (process.losses if note.is_loss else process.notes).append(text)
 
 
 def by_pid(facts: Mapping[bytes, bytes]) -> dict[int, list[Note]]:

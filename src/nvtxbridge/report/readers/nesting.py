@@ -9,7 +9,7 @@ from nvtxbridge.report.model.timeline import Integers
 from nvtxbridge.report.readers.arrays import NO_ROWS, Flags, distinct_pairs, pick
 
 BLOCK = 1 << 18
-DEEPEST = 256
+DEEPEST = 264
 
 
 class Intervals(NamedTuple):

@@ -69,8 +69,8 @@ def _describe(profile: Profile, number: int, file: Path) -> Process:
     if run.get(b"sampled", b"").isdigit():
         source.every = int(run[b"sampled"])
     process = Process(source, from_bridge=profile.from_bridge, losses=list(profile.losses(number)))
-    losses.add_to(process, losses.by_pid(profile.notes["loss"]).get(source.pid, ()))
     sites = profile.sites_of(number, source)
+    losses.add_to(process, losses.by_pid(profile.notes["loss"]).get(source.pid, ()), sites.by_id)
     process.notes += sites.notes
     process.memory = memory.from_facts(profile.notes["memory"], source.pid, sites.by_id)
     process.metadata = {decode(key): decode(value) for key, value in profile.notes["metadata"].items()}

@@ -56,7 +56,7 @@ def write_table(outcome: Outcome, out: TextIO, all_fences: bool) -> None:
     every_column: list[tuple[str, bool, Callable[[Change], str]]] = [
         ("name", True, lambda change: change.name),
         ("kind", True, lambda change: change.kind),
-        ("clock", True, lambda change: change.clock),
+        ("clock", True, lambda change: "launch" if change.launch_only else change.clock),
         ("count", True, lambda change: _both(change, change.old_count, change.new_count, _count)),
         ("per call", True, lambda change: _both(change, change.old_call_ns, change.new_call_ns, duration)),
         ("old", True, lambda change: duration(change.old_ns)),

@@ -68,4 +68,5 @@ def columns_of(records: list[dict[str, Any]]) -> list[str]:
 
 def fields(row: Row) -> dict[str, Any]:
     pairs = zip(_FIELDS, _values(row), strict=True)
-    return {field: value for field, value in pairs if value is not None or field in _ALWAYS} | row.part
+    found = {field: value for field, value in pairs if value is not None or field in _ALWAYS} | row.part
+    return found | {"launch_only": True} if row.launch_only else found

@@ -24,8 +24,7 @@ def place(site: Site) -> str:
 def host_shares(report: Report) -> dict[str, int]:
     """The host's time by what it was spent on, in the words of the first line."""
     times = wall_time.breakdown(report)
-    words = {"kernels": "launches" if report.has_gpu_times else "kernels"}
-    shares = {words.get(activity, activity): ns for activity, ns in times.activities.items() if ns}
+    shares = {activity: ns for activity, ns in times.activities.items() if ns}
     shares |= {"between them inside regions" if shares else "regions": times.between_ns} if times.between_ns else {}
     return shares | ({_OUTSIDE: times.unmarked_ns} if times.unmarked_ns is not None else {})
 
@@ -76,10 +75,10 @@ def found(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[st
 def on_ranks(report: Report) -> Iterator[str]:
     if not (balance := report.kernel_balance):
         return
-    slowest = balance.slowest_rank
+    slowest, work = balance.slowest_rank, "launches" if balance.clock == "host" and report.launches else "work"
     line = (
         f"Slowest of {len(report.ranks)} ranks: rank {slowest}, with {duration(balance.max_ns)} "
-        f"of work against a mean of {duration(balance.mean_ns)}."
+        f"of {work} against a mean of {duration(balance.mean_ns)}."
     )
     if ranks.is_uneven(balance):
         counts = ranks.kernel_counts(report.all_rows)

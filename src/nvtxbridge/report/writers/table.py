@@ -56,7 +56,7 @@ def _print(
 
 
 def _figures(report: Report, chosen: list[Row], sort: str | None = None) -> list[Column]:
-    kinds = Column("kind", [row.kind for row in chosen])
+    kinds = Column("kind", [report.shown_kind(row.key) for row in chosen])
     return [kinds, *columns.of_parts(chosen), *columns.of_layout(report.layout, chosen, sort)]
 
 

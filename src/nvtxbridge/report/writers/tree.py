@@ -25,7 +25,7 @@ def _pruned(nodes: list[tuple[int, Node]], filter: str | None, kinds: Collection
 
 def _figures(report: Report, nodes: list[Node]) -> dict[str, list[str]]:
     found = {
-        "kind": [node.key.kind for node in nodes],
+        "kind": [report.shown_kind(node.key) for node in nodes],
         "count": [str(node.count or node.gpu_count or "open") for node in nodes],
     }
     if report.has_host_times:

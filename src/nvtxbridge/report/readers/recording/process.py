@@ -163,7 +163,7 @@ class Reader:
             if not known:
                 process.labels, process.frameworks = tree.labels, tree.frameworks
             still_open = list(itertools.compress(tree.keys, nodes["open_since"]))
-            losses.add_to(process, _notes(file, tree, still_open))
+            losses.add_to(process, _notes(file, tree, still_open), tree.all_sites.by_id)
             device_regions.add_to(process, _device_regions(file), self._since)
             if process.device_regions and not self._since:
                 source.passes = functools.partial(_passes, path.absolute())

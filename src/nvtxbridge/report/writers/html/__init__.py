@@ -7,7 +7,7 @@ from importlib import resources
 from typing import TextIO
 
 from nvtxbridge.report.model.report import Report
-from nvtxbridge.report.writers.html import content
+from nvtxbridge.report.writers.html import anonymous, content
 
 _SCRIPTS = ("common", "chart", "overview", "labels", "flame", "table", "source", "details", "resources")
 
@@ -18,7 +18,8 @@ def _asset(name: str) -> str:
 
 def write(report: Report, out: TextIO, source: bool = True) -> None:
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
-    data = json.dumps(content.of(report, source), separators=(",", ":"))
+    shown = content.of(report, source)
+    data = json.dumps(shown if source else anonymous.with_relative_paths(shown, report), separators=(",", ":"))
     parts = {
         "SCRIPT_HASH": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         "STYLE": _asset("page.css"),

@@ -151,6 +151,7 @@ def of(report: Report, with_source: bool) -> dict[str, Any]:
         "notes": [printable(note) for note in (*notes, *summary.on_dropped(dropped)) if note not in report.losses],
         "findings": _findings(report, rows),
         "costliest": _costliest(rows, places),
+        "launches": [place for key, place in places.items() if report.shown_kind(key) != key.kind],
         "kernel_kinds": [*KERNEL_KINDS, SYMBOL],
         "names": [
             [

@@ -50,6 +50,7 @@ const families = { section: "region", mark: "none", "gpu copy": "copy", function
 for (const kind of data.kernel_kinds) families[kind] = "kernel";
 const colourOf = (family) => `var(--${family}, var(--none))`;
 
+const launches = new Set(data.launches);
 const names = data.names.map(([name, shown, kind, where, ncu], place) => {
   const details = data.details[place];
   const family = families[kind] ?? kind;
@@ -57,7 +58,7 @@ const names = data.names.map(([name, shown, kind, where, ncu], place) => {
   shown ??= name;
   const searched = (full === name && shown === name ? name : `${name}\n${shown}\n${full}`).toLowerCase();
   const hasFigures = place < data.with_figures;
-  return { ...details, hasFigures, place, name, shown, full, kind, family, where, ncu, searched, matches: true, nodes: [], sites: [] };
+  return { ...details, hasFigures, place, name, shown, full, kind: launches.has(place) ? `${kind} launch` : kind, family, where, ncu, searched, matches: true, nodes: [], sites: [] };
 });
 
 const root = { children: [] };

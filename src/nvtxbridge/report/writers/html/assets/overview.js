@@ -43,6 +43,9 @@
   }
 
   byId("costliest-section").hidden = !data.costliest.length;
+  if (data.costliest.some(({ place }) => launches.has(place))) {
+    byId("costliest-section").querySelector("h2").textContent = "Costliest launches";
+  }
   function listHousekeeping() {
     byId("search").value = "Kokkos::View::";
     byId("search").dispatchEvent(new Event("input"));

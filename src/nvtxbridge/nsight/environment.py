@@ -1,0 +1,42 @@
+"""The variables that nsys gets. Its report stores them all, and people post reports in public. See c/privacy."""
+
+import contextlib
+import os
+import re
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+
+from nvtxbridge import _native
+
+# Where nsys finds programs and libraries and keeps its files, which GPUs it may sample, and the rank that it shows.
+_NEEDED = re.compile(
+    r"""PATH|LD_LIBRARY_PATH|LD_PRELOAD|HOME|TMPDIR|XDG_CONFIG_HOME|LANG|LC_ALL|LC_CTYPE|CUDA_VISIBLE_DEVICES
+    |CUDA_DEVICE_ORDER|OMPI_COMM_WORLD_RANK|MV2_COMM_WORLD_RANK|PMI_RANK|SLURM_PROCID|(NSYS|QUADD|NVLOG)_\w+""",
+    re.VERBOSE,
+)
+
+
+def needed(environ: Mapping[str, str], words: Iterable[str] = ()) -> dict[str, str]:
+    """`words` are nsys's options, whose macros may name more."""
+    in_macros = {name for word in words for name in re.findall(r"%q\{(\w+)\}", word)}
+    return {name: value for name, value in environ.items() if name in in_macros or _NEEDED.fullmatch(name)}
+
+
+def helper() -> Path:
+    return Path(_native.calls.__file__).with_name("libexec") / "hide-variables"
+
+
+@contextlib.contextmanager
+def helper_named(program: str) -> Iterator[Path]:
+    """The report names a process after the file that nsys started."""
+    with tempfile.TemporaryDirectory(prefix="nvtxbridge-") as folder:
+        link = Path(folder, Path(program).name)
+        link.symlink_to(helper())
+        yield link
+
+
+def hiding(words: Iterable[str]) -> list[str]:
+    """What goes before nsys."""
+    names = ",".join(sorted(needed(os.environ, words)))
+    return [str(helper()), "--hide", str(helper().with_name("libhide-processes.so")), names]
