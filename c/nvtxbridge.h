@@ -142,6 +142,9 @@ void nvtxbridge_cuda_wait(void);
 void nvtxbridge_cuda_wait_device(int ordinal);
 void nvtxbridge_cuda_wait_stream(uintptr_t stream);
 void nvtxbridge_cuda_profiler(bool on);
+bool nvtxbridge_cuda_is_initialized(void);
+/* Has nsys take the events that it still holds, which _exit would lose. It also ends a capture range. */
+bool nvtxbridge_cuda_flush_profile(void);
 
 #pragma GCC visibility pop
 #endif

@@ -55,7 +55,8 @@ def kokkos_34():
         pytest.skip("libtrilinos-kokkos-dev is not installed")
     compiler = [need_program("g++"), "-std=c++14", "-O2", "-g", "-I/usr/include/trilinos"]
     with built_once("kokkos") as (folder, _):
-        for source in (PROGRAMS / "kokkos_events.cpp", PROGRAMS / "planted.cpp", EXAMPLES / "heat.cpp"):
+        own = (PROGRAMS / f"{name}.cpp" for name in ("kokkos_events", "kokkos_faults", "planted"))
+        for source in (*own, EXAMPLES / "heat.cpp"):
             program = folder / source.stem
             if not program.exists() or program.stat().st_mtime < source.stat().st_mtime:
                 run(*compiler, source, "-ltrilinos_kokkoscore", "-o", program)

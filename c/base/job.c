@@ -149,6 +149,11 @@ static bool name_pmix(nb_builder *id) {
     return name_from(id, "pmix-", "PMIX_NAMESPACE");
 }
 
+static bool is_slurms_pmix(void) {
+    const char *job = nb_getenv("PMIX_NAMESPACE");
+    return job && nb_starts(nb_text_of(job), "slurm.pmix.");
+}
+
 static bool name_pmi(nb_builder *id) {
     return name_from(id, "pmi-", "PMI_JOBID");
 }
@@ -170,7 +175,8 @@ typedef struct {
     bool (*name)(nb_builder *id);      /* NULL or false if it has no id for this job alone */
     bool (*last_resort)(nb_builder *); /* an id that another job may share */
     bool (*is_shell)(int32_t size);
-    int32_t least_size; /* with fewer ranks, its variables are taken for someone's defaults */
+    bool (*is_anothers)(void); /* its variables were set by a launcher below, which says more */
+    int32_t least_size;        /* with fewer ranks, its variables are taken for someone's defaults */
 } launcher;
 
 /* Each usually runs inside those below it. */
@@ -219,7 +225,11 @@ static const launcher launchers[] = {
      .sizes = {"FLUX_JOB_SIZE"},
      .parents = {"flux-shell"},
      .name = name_flux},
-    {.sign = "PMIX_RANK", .rank = "PMIX_RANK", .parents = {"prted", "prte", "prterun"}, .name = name_pmix},
+    {.sign = "PMIX_RANK",
+     .rank = "PMIX_RANK",
+     .parents = {"prted", "prte", "prterun"},
+     .name = name_pmix,
+     .is_anothers = is_slurms_pmix},
     {.sign = "SLURM_STEP_ID", /* a batch script has a rank but no step */
      .rank = "SLURM_PROCID",
      .sizes = {"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"},
@@ -236,7 +246,8 @@ static int32_t size_of(const launcher *row) {
 /* The next launcher whose variables are set, or the first for NULL. */
 static const launcher *next_present(const launcher *after) {
     for (const launcher *row = after ? after + 1 : launchers; row < launchers + NB_COUNT(launchers); row++)
-        if (nb_getenv(row->sign) && number_in(row->rank, -1) >= 0 && size_of(row) >= row->least_size)
+        if (nb_getenv(row->sign) && number_in(row->rank, -1) >= 0 && size_of(row) >= row->least_size &&
+            !(row->is_anothers && row->is_anothers()))
             return row;
     return NULL;
 }

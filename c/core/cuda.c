@@ -157,6 +157,17 @@ void nvtxbridge_cuda_profiler(bool on) {
     change_profiler_users(on ? 1 : -1);
 }
 
+bool nvtxbridge_cuda_is_initialized(void) {
+    const driver_calls *cuda = driver();
+    int device = 0;
+    return cuda && cuda->get_device && cuda->get_device(&device, 0) == CUDA_SUCCESS;
+}
+
+bool nvtxbridge_cuda_flush_profile(void) {
+    const driver_calls *cuda = driver();
+    return cuda && cuda->stop_profiler() == CUDA_SUCCESS;
+}
+
 void nb_cuda_release_profiler_lock(void) {
     profiler.lock = (pthread_mutex_t)PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 }

@@ -11,7 +11,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
-from nvtxbridge import _install, _isolated, _workers
+from nvtxbridge import _forks, _install, _isolated, _workers
 from nvtxbridge._messages import Error, is_from_signal_handler, warn
 from nvtxbridge._native import lib
 
@@ -27,7 +27,7 @@ _WORKERS_RAN = (
 )
 
 _running: dict[int, threading.Lock] = {}  # by process: a forked child is not inside its parent's block
-_forks = 0
+_fork_count = 0
 
 
 def _apart(work: Callable[[], _Result], *, finish: bool = True) -> _Result:
@@ -73,8 +73,8 @@ def _as_own_fault() -> Iterator[None]:
 
 
 def _count_fork() -> None:
-    global _forks
-    _forks += 1
+    global _fork_count
+    _fork_count += 1
 
 
 if hasattr(os, "register_at_fork"):
@@ -84,7 +84,7 @@ if hasattr(os, "register_at_fork"):
 def _count_started() -> tuple[int, str]:
     """Changes with each fork, and with each Process that multiprocessing, or a library built on it, makes."""
     counter = getattr(sys.modules.get("multiprocessing.process"), "_process_counter", "count(1)")
-    return _forks, str(counter)
+    return _fork_count, str(counter)
 
 
 def _cpu_times_of_workers() -> dict[int, int]:
@@ -163,7 +163,7 @@ class profile:
             collection = contextlib.ExitStack()
             self.path = collection.enter_context(session.capture(self._output or self._temporary_output()))
             self._stack.callback(_apart, _as_own_fault()(collection.close))
-            self._stack.callback(_workers.note_forks)
+            self._stack.callback(_forks.note)
 
     @_as_own_fault()
     def _start_recording(self) -> None:

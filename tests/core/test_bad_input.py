@@ -96,10 +96,10 @@ def test_ranges_open_at_the_end_are_closed(host, ending):
 
 def test_past_the_depth_limit_pops_still_match(host):
     played = host.play(
-        ("push", "base"), *[("push", "deep")] * 400, *kernel("lost"), *[("pop",)] * 400, *kernel("k"), ("pop",)
+        ("push", "base"), *[("push", "deep")] * 400, *kernel("kept"), *[("pop",)] * 400, *kernel("k"), ("pop",)
     )
     assert played.nvtx.paths[-1] == "base > k"
-    assert counts(played.report) == {"base": 1, "deep": 255, "k": 1}
+    assert counts(played.report) == {"base": 1, "deep": 255, "kept": 1, "k": 1}
     assert len(complaints(played.stderr)) == 1
 
 

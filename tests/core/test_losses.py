@@ -15,9 +15,7 @@ PILING_UP = [("push", "step"), ("push", "solve"), ("pop",)] * 5000
 
 def assert_the_pile_is_noted(report):
     (loss,) = report.losses
-    lost = 2 * 5000 - sum(counts(report).values())
-    assert counts(report) == {"step": 256, "solve": 255} and '"step" piles up' in loss
-    assert f"concerns {lost:,} ranges" in loss
+    assert counts(report) == {"step": 5000, "solve": 5000} and '"solve"' in loss and "is not closed" in loss
 
 
 def test_a_region_that_piles_up(host):

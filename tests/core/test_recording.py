@@ -110,7 +110,10 @@ def test_a_file_size_limit_raises_no_signal(host, limit):
         env["NVTXBRIDGE_SITES"] = "off"
     played = host.play(("repeat", "k", 50_000), nvtx=False, preexec_fn=restrict, env=env)
     assert len(complaints(played.stderr)) == 1
-    assert counts(played.report) == {"k": 50_000} if limit else not list(played.folder.iterdir())
+    if limit:
+        assert counts(played.report) == {"k": 50_000}
+    else:  # an empty file tells of the loss
+        assert [file.stat().st_size for file in played.folder.iterdir()] == [0]
 
 
 def test_a_disk_that_fills(plain_host, tmp_path):

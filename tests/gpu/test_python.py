@@ -1,5 +1,6 @@
 import contextlib
 import json
+import os
 import sqlite3
 import sys
 from pathlib import Path
@@ -204,3 +205,101 @@ def test_triton_leaves_inductor_its_static_launcher_and_syncs_beside_a_capture()
         env={"TORCHINDUCTOR_CACHE_DIR": Path("cache").absolute(), "TORCHINDUCTOR_COMPILE_THREADS": 1},
     )
     assert done.stdout == "5.0\n{True}\n" and counts(load("out"), "kernel") == {"bump": 2}
+
+
+SPIN = """
+    import cupy, nvtxbridge, numpy
+    source = 'extern "C" __global__ void spin() { for (auto start = clock64(); clock64() - start < 100000000;); }'
+    spin = cupy.RawKernel(source, "spin")
+    %s
+    for index, wait in enumerate(waits):
+        wait()  # its first call may load code
+        with nvtxbridge.region(f"way {index}"):
+            spin((1,), (1,), ())
+            wait()
+"""
+WAITS = {
+    "cupy": """event, values = cupy.cuda.Event(), cupy.ones(())
+    waits = [lambda: cupy.cuda.Device().synchronize(), lambda: cupy.cuda.get_current_stream().synchronize(),
+             lambda: cupy.cuda.runtime.deviceSynchronize(), lambda: (event.record(), event.synchronize()),
+             lambda: float(values), lambda: values.item(), lambda: bool(values), lambda: cupy.asnumpy(values)]""",
+    "numba_cuda": """from numba import cuda
+    event, values = cuda.event(), cuda.to_device(numpy.ones(4))
+    waits = [lambda: cuda.synchronize(), lambda: cuda.default_stream().synchronize(),
+             lambda: (event.record(), event.synchronize()), lambda: values.copy_to_host(), lambda: values[0]]""",
+    "cuda.core": """import cuda.core
+    device = cuda.core.Device(); device.set_current()
+    waits = [lambda: device.sync(), lambda: device.default_stream.sync(),
+             lambda: device.default_stream.record().sync()]""",
+}
+
+
+@pytest.mark.parametrize("framework", WAITS)
+def test_every_wait_is_marked_once(framework):
+    need_module(framework)
+    cli("record", "-o", "out", sys.executable, script(SPIN % WAITS[framework]))
+    report = load("out")
+    ways = [node for depth, node in report.walk() if depth == 0 and node.key.name.startswith("way")]
+    waits = [[child for child in way.children.values() if child.key.kind in ("fence", "copy")] for way in ways]
+    assert ways and [[wait.count for wait in found] for found in waits] == [[1]] * len(ways)
+    assert all(wait.total_ns > 20e6 and not wait.children for (wait,) in waits)
+    assert row(report, "spin").launch_only
+
+
+def test_jax_waits_pmap_and_a_region_inside_jit(under_nsys):
+    need_module("jax")
+    app = script("""
+        import jax, jax.numpy as jnp, numpy, nvtxbridge
+
+        @jax.jit
+        def step(x):
+            with nvtxbridge.region("inside"):
+                return (x @ x).sum()
+
+        def double(x):
+            return x * 2
+
+        x, mapped = jnp.ones((8192, 8192)), jax.pmap(double)
+        step(x).block_until_ready()
+        for index, wait in enumerate([jax.block_until_ready, float, numpy.asarray, jax.device_get, str]):
+            with nvtxbridge.region(f"way {index}"):
+                wait(step(x))
+        mapped(jnp.ones((1, 4))), mapped(jnp.ones((1, 4)))
+    """)
+    _, report = under_nsys(sys.executable, app, env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
+    ways = [node for depth, node in report.walk() if depth == 0 and node.key.name.startswith("way")]
+    assert [sum(child.count for child in way.children.values() if child.key.kind == "fence") for way in ways] == [1] * 5
+    assert counts(report)["double"] == 2 and "inside" not in counts(report)
+
+
+def test_two_triton_kernels_of_one_name_have_two_rows(under_nsys):
+    need_module("triton"), need_module("torch")
+    for name, step in (("first", 1), ("second", 2)):
+        kernel = f"""
+            import triton, triton.language as tl
+
+            @triton.jit
+            def kernel(values):
+                tl.store(values, tl.load(values) + {step})
+        """
+        script(kernel, f"{name}.py")
+    app = script("""
+        import first, second, torch
+        values = torch.zeros(1, device="cuda")
+        for module in (first, second, second, first, second):
+            module.kernel[(1,)](values)
+    """)
+    kernels = counts(under_nsys(sys.executable, app)[1], "kernel")
+    assert {name: count for name, count in kernels.items() if "kernel" in name} == {
+        "first.kernel": 2,
+        "second.kernel": 3,
+    }
+
+
+def test_no_report_holds_a_variable(nsys, under_nsys, under_ncu):
+    token = os.urandom(12).hex()
+    app = script("import cupy, os; print(len(os.environ['MY_TOKEN']), cupy.ones(4).sum())")
+    for profile in (under_nsys, under_ncu):
+        done, report = profile(sys.executable, app, env={"MY_TOKEN": token})
+        assert done.stdout.startswith("24 4.0\n") and counts(report)["cupy.sum"]
+    assert not [file for file in Path().glob("out.*") if token.encode() in file.read_bytes()]

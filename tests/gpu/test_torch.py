@@ -1,8 +1,10 @@
+import os
 import sys
 
 import pytest
 
-from support import EXAMPLES, PROGRAMS, complaints, counts, need_module, python, row, run, script, tree
+from nvtxbridge.report import load
+from support import EXAMPLES, PROGRAMS, cli, complaints, counts, need_module, python, row, run, script, tree
 
 pytestmark = pytest.mark.gpu
 
@@ -178,3 +180,121 @@ def test_a_backward_pass_that_ends_on_another_thread_is_noted():
         print(*block.report.losses)
     """)
     assert done.stdout.startswith("[(1, 3)]\n") and "ended late" in done.stdout
+
+
+def test_every_wait_is_a_fence_and_the_wall_time_holds_the_kernels():
+    app = script("""
+        import nvtxbridge, torch
+
+        x = torch.ones(4, device="cuda")
+        waits = [
+            lambda: torch.accelerator.synchronize(), lambda: torch.cuda.synchronize(),
+            lambda: torch.accelerator.current_stream().synchronize(), lambda: torch.cuda.current_stream().synchronize(),
+            lambda: torch.cuda.current_stream().record_event().synchronize(),
+            lambda: x[0].item(), lambda: float(x[0]), lambda: bool(x[0]),
+        ]
+        for index, wait in enumerate(waits):
+            with nvtxbridge.region(f"way {index}"):
+                torch.cuda._sleep(100_000_000)
+                wait()
+    """)
+    cli("record", "-o", "out", sys.executable, app)
+    ways = [node for depth, node in load("out").walk() if depth == 0 and node.key.name.startswith("way")]
+    fences = [[child for child in way.children.values() if child.key.kind == "fence"] for way in ways]
+    assert [[fence.count for fence in found] for found in fences] == [[1]] * 8
+    assert all(fence.total_ns > 20e6 for (fence,) in fences)
+
+
+def test_a_region_in_a_compiled_function_leaves_one_fused_kernel(under_nsys):
+    app = script("""
+        import nvtxbridge, torch
+
+        @torch.compile(fullgraph=True)
+        def step(x):
+            with nvtxbridge.region("inside"):
+                x = x.sin()
+            nvtxbridge.mark("between")
+            return x.cos()
+
+        for _ in range(3):
+            step(torch.ones(1024, device="cuda"))
+    """)
+    _, report = under_nsys(sys.executable, app)
+    assert [(row.name, row.count) for row in triton_rows(report)] == [("triton_poi_fused_cos_sin_0", 3)]
+
+
+def test_recomputed_kernels_count_under_their_own_module(under_nsys):
+    app = script("""
+        import torch, torch.utils.checkpoint
+
+        class Net(torch.nn.Sequential):
+            def forward(self, x):
+                return torch.utils.checkpoint.checkpoint(super().forward, x, use_reentrant=False)
+
+        model = Net(torch.nn.Linear(2048, 2048), torch.nn.Tanh()).cuda()
+        for _ in range(3):
+            model(torch.ones(2048, 2048, device="cuda")).sum().backward()
+    """)
+    _, report = under_nsys(sys.executable, app)
+    assert_kernels_are_named(report)
+    assert report["Net.1"].gpu_ns < 0.2 * report["Net.0"].gpu_ns and report["recomputation"].gpu_ns
+
+
+def test_sync_waits_for_the_device_of_an_operator():
+    done = python("""
+        import nvtxbridge, torch
+
+        x = torch.ones(8192, 8192, device="cuda")
+        x @ x, torch.cuda.synchronize()
+        nvtxbridge.install(sync=True)
+        with nvtxbridge.profile() as block:
+            x @ x
+            print(torch.cuda.current_stream().query(), torch.cuda.current_device())
+        print(block.report["aten::matmul"].total_ns > 5e6)
+    """)
+    assert done.stdout == "True 0\nTrue\n"
+
+
+FORKING = """
+    import multiprocessing, os, sys, torch
+
+    def work(_):
+        x = torch.ones(256, device="cuda")
+        for _ in range(2000):
+            x = x.sin()
+        if sys.argv[1] == "killed":
+            os.kill(os.getpid(), 9)
+
+    forking = multiprocessing.get_context("fork")
+    if sys.argv[1] == "pool":
+        with forking.Pool(2) as pool:
+            pool.map(work, range(2), 1)
+    else:
+        workers = [forking.Process(target=work, args=[0]) for _ in range(2)]
+        [worker.start() for worker in workers], [worker.join() for worker in workers]
+"""
+
+
+@pytest.mark.parametrize("way", ["processes", "pool"])
+def test_forked_workers_have_their_gpu_time(under_nsys, way):
+    _, report = under_nsys(sys.executable, script(FORKING), way)
+    assert (report["aten::sin"].count, report["aten::sin"].gpu_count) == (4000, 4000)
+    assert not report.losses and not os.path.exists("out.forks")
+
+
+def test_a_forked_worker_that_is_killed_keeps_its_host_times(under_nsys):
+    _, report = under_nsys(sys.executable, script(FORKING), "killed")
+    assert report["aten::sin"].count == 4000 and any("GPU work" in loss for loss in report.losses)
+
+
+def test_a_loaders_workers_are_no_loss(under_nsys):
+    app = script("""
+        import torch
+
+        torch.ones(1, device="cuda")
+        options = {"num_workers": 2, "collate_fn": lambda rows: rows[0].cos()}
+        for batch in torch.utils.data.DataLoader(torch.ones(16, 4), **options):
+            batch.cuda().sin()
+    """)
+    _, report = under_nsys(sys.executable, app)
+    assert report["aten::cos"].count == report["aten::sin"].gpu_count == 16 and not report.losses

@@ -48,7 +48,7 @@ def test_the_third_failure_is_the_last(faults):
 
 
 def test_a_program_that_has_started_is_not_started_again(faults, nsys):
-    env = faults(1) | {"LOSE_AFTER": Path("runs").absolute()}
+    env = faults(1) | {"LOSE_AFTER": Path("runs").absolute(), "NVTXBRIDGE_NSYS_VARIABLES": "LOSE_AFTER"}
     program = "echo once >> runs; until [ -e stop ]; do sleep 0.1; done"
     # To a file, since the program outlives the launcher and would hold a pipe open.
     run("sh", "-c", '"$@" > log 2>&1', "sh", "nvtxbridge", *PROFILE, "sh", "-c", program, env=env, status=1)

@@ -20,6 +20,7 @@ def command_for(line, env=None):
     name, *words = shlex.split(line)
     text = cli(name, "--dry-run", "-o", "out", *words, env=stand_in(name) | (env or {})).stdout
     command = " ".join(shlex.split(text.splitlines()[-1])[1:])
+    command = re.sub(r" \S+/hide-variables --restore", "", command)
     return re.sub(r" --nvtx-include regex:.*?\$\]", "", command)  # the real ncu tests that one
 
 
@@ -79,10 +80,9 @@ def test_a_compressed_report_is_found(written):
 
 
 def test_a_dry_run_is_quoted_for_a_shell_and_writes_nothing():
-    env = stand_in("nsys", 'printf "%s\\n" "$NVTXBRIDGE_INCLUDE" "$KOKKOS_TOOLS_LIBS" "$7"')
-    text = cli(
-        "nsys", "--dry-run", "--include", "'a b;c", "echo", "$(touch hacked)", env=env | {"KOKKOS_TOOLS_LIBS": "my.so"}
-    ).stdout
+    env = stand_in("nsys", 'shift 5; exec "$@"') | {"KOKKOS_TOOLS_LIBS": "my.so"}
+    program = ["sh", "-c", 'for text in "$NVTXBRIDGE_INCLUDE" "$KOKKOS_TOOLS_LIBS" "$0"; do echo "$text"; done']
+    text = cli("nsys", "--dry-run", "--include", "'a b;c", *program, "$(touch hacked)", env=env).stdout
     include, tools, argument = run("sh", "-c", text).stdout.splitlines()
     assert (include, argument) == ("'a b;c", "$(touch hacked)") and tools.endswith("libnvtxbridge.so;my.so")
     assert [path.name for path in Path().iterdir()] == ["tools"]

@@ -15,6 +15,7 @@ C_LAYERS = {
     "sinks": {"base"},
     "core": {"base", "names", "sinks"},
     "hosts": {"base", "names", "sinks", "core"},
+    "privacy": set(),
     "lifecycle.c": {"base", "names", "sinks", "core"},
 }
 _REPORT = {"report.model", "report.readers", "report.analysis", "report.writers"}

@@ -2,6 +2,7 @@
  * and waits. Stream 0x20 is capturing a graph. */
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static int succeed(void) {
@@ -49,6 +50,34 @@ int cuStreamSynchronize(uintptr_t stream) {
 
 int cuCtxSynchronize(void) {
     return say("context");
+}
+
+int cuDeviceGet(int *device, int ordinal) {
+    *device = ordinal;
+    return getenv("STAND_IN_UNINITIALIZED") ? 3 : 0;
+}
+
+int cuDevicePrimaryCtxGetState(int device, unsigned *flags, int *is_active) {
+    *is_active = 1;
+    return 0;
+}
+
+int cuDevicePrimaryCtxRetain(uintptr_t *context, int device) {
+    *context = device + 1;
+    return 0;
+}
+
+int cuDevicePrimaryCtxRelease_v2(int device) {
+    return 0;
+}
+
+int cuCtxPushCurrent_v2(uintptr_t context) {
+    printf("device %d\n", (int)context - 1);
+    return 0;
+}
+
+int cuCtxPopCurrent_v2(uintptr_t *context) {
+    return 0;
 }
 
 int cuProfilerStart(void) {

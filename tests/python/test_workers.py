@@ -7,6 +7,7 @@ import pytest
 
 from nvtxbridge.report import load
 from support import cli, counts, need_module, plain_nsys, python, script
+from support.driver import stand_in_driver
 
 QUICK = ["-t", "nvtx", "-s", "none", "--cpuctxsw=none"]
 POOLS = """
@@ -54,12 +55,47 @@ def test_nsys_gets_the_ranges_of_spawned_workers_and_idle_forks_cause_no_note(ns
     assert counts(report) == {"spawn": 9} and not report.notes and not os.path.exists("out.forks")
 
 
+@pytest.mark.parametrize("traced", ["false", "true"])
 @pytest.mark.parametrize("method", ["fork", "forkserver"])
-def test_under_nsys_forked_workers_are_recorded_beside_the_report(nsys, method):
-    done = cli("nsys", *QUICK, "-o", "out", sys.executable, script(POOLS), method)
+def test_under_nsys_forked_workers_are_recorded_beside_the_report(nsys, method, traced):
+    app = script(POOLS.replace("            pass", "            __import__('time').sleep(0.1)"))
+    cli("nsys", *QUICK, f"--trace-fork-before-exec={traced}", "-o", "out", sys.executable, app, method)
     report = load("out.nsys-rep")
-    assert counts(report) == {method: 9} and "does not trace forked" in done.stderr
-    assert ['"spawn"' in loss for loss in report.losses] == [True]
+    assert counts(report) == {method: 9} and not report.losses and not any("killed" in note for note in report.notes)
+    os.rename("out.forks", "elsewhere")
+    assert any("out.forks" in loss for loss in load("out.nsys-rep").losses)
+
+
+FORKS = """
+    import os, sys, nvtxbridge
+
+    def fork(ending):
+        if os.fork() == 0:
+            nvtxbridge.mark("forked")
+            os.environ.pop("STAND_IN_UNINITIALIZED", None)  # it starts CUDA
+            ending(0)
+        os.wait()
+
+    nvtxbridge.mark("parent")
+    fork({"_exit": lambda status: os._exit(status), "exit": sys.exit}[sys.argv[1]])
+"""
+
+
+@pytest.mark.parametrize("ending", ["_exit", "exit"])
+def test_a_clean_fork_is_not_called_killed(nsys, ending):
+    for verb, output in (("record", "out"), ("nsys", "out.nsys-rep")):
+        cli(verb, *QUICK * (verb == "nsys"), "-o", output, sys.executable, script(FORKS), ending)
+        report = load(output)
+        assert counts(report) == {"parent": 1, "forked": 1} and not any("killed" in note for note in report.notes)
+
+
+@pytest.mark.parametrize("parent", ["without CUDA", "with CUDA"])
+def test_gpu_work_that_nsys_was_told_not_to_trace_is_a_loss(nsys, parent):
+    app = script(f"    import ctypes; ctypes.CDLL('{stand_in_driver()['LD_PRELOAD']}'){FORKS}")
+    env = {"STAND_IN_UNINITIALIZED": 1} if parent == "without CUDA" else {}
+    cli("nsys", *QUICK, "--trace-fork-before-exec=false", "-o", "out", sys.executable, app, "_exit", env=env)
+    # The child of a process with CUDA cannot have used it.
+    assert ["GPU work" in loss for loss in load("out.nsys-rep").losses] == [True] * (parent == "without CUDA")
 
 
 def test_without_the_launcher_the_report_of_nsys_has_the_note(nsys, tmp_path):

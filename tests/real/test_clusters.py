@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from nvtxbridge.report import load
-from support import need_module, need_path, need_program, run, script
+from support import QUICK, need_module, need_path, need_program, run, script
 from support.sandbox import sandbox  # noqa: F401
 
 # ruff: noqa: F811 (a fixture is an argument)
@@ -125,6 +125,7 @@ def test_two_jobs_of_intel_mpi_are_two_runs(sandbox, app):
 
 SRUN = {"SLURM_PROCID": 1, "SLURM_STEP_NUM_TASKS": 2, "SLURM_JOB_ID": 7, "SLURM_STEP_ID": 0}
 TORCHRUN = {"TORCHELASTIC_RUN_ID": "none", "RANK": 5, "WORLD_SIZE": 8, "GROUP_WORLD_SIZE": 2}
+DEEPSPEED = {"LOCAL_RANK": 1, "RANK": 5, "WORLD_SIZE": 8, "CROSS_SIZE": 2, "MASTER_ADDR": "node1", "MASTER_PORT": 29500}
 
 
 @pytest.mark.parametrize(
@@ -135,10 +136,62 @@ TORCHRUN = {"TORCHELASTIC_RUN_ID": "none", "RANK": 5, "WORLD_SIZE": 8, "GROUP_WO
         ({"PALS_RANKID": 6, "PALS_APID": "ab-12"}, [6, 0, "pals-ab-12"]),
         ({"PALS_RANKID": 6, "PALS_APID": "ab-12", "PMI_RANK": 6, "PMI_SIZE": 8}, [6, 8, "pals-ab-12"]),
         (TORCHRUN | SRUN, [5, 8, "slurm-7.0"]),
+        (DEEPSPEED | SRUN, [5, 8, "slurm-7.0"]),
+        (DEEPSPEED, [5, 8, "torch-29500-node1"]),
+        ({"LOCAL_RANK": 0, "RANK": 0, "WORLD_SIZE": 1} | SRUN, [1, 2, "slurm-7.0"]),
+        ({"PMIX_RANK": 3, "PMIX_NAMESPACE": "prte-a@2"}, [3, 0, "pmix-prte-a@2"]),
+        ({"MV2_COMM_WORLD_RANK": 2, "MV2_COMM_WORLD_SIZE": 4, "MPIRUN_ID": 77}, [2, 4, "mvapich-77"]),
     ],
-    ids=["Flux", "Flux in Slurm", "PALS", "PALS with PMI", "torchrun on two nodes"],
+    ids=[
+        *("Flux", "Flux in Slurm", "PALS", "PALS with PMI", "torchrun on two nodes"),
+        *("DeepSpeed in Slurm", "DeepSpeed", "an image's defaults in Slurm", "PMIx", "MVAPICH"),
+    ],
 )
 def test_other_launchers_by_their_variables(app, env, job):
     run("nvtxbridge", "record", "-o", "out", *shlex.split(app), env=env)
     (source,) = load("out").sources
     assert [source.rank, source.ranks, source.run] == job
+
+
+def test_pmix_under_srun_keeps_the_jobs_size(app):
+    env = SRUN | {"PMIX_RANK": 1, "PMIX_NAMESPACE": "slurm.pmix.7.0"}
+    run("nvtxbridge", "record", "-o", "out", *shlex.split(app), env=env)
+    (source,) = load("out").sources
+    assert [source.rank, source.ranks, source.run] == [1, 2, "slurm-7.0"]
+
+
+LIGHTNING = """
+    import lightning, torch
+    from lightning.pytorch.plugins.environments import LightningEnvironment
+
+    class Net(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.layer = torch.nn.Linear(2, 1)
+        def training_step(self, batch):
+            return self.layer(batch).sum()
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters())
+
+    trainer = lightning.Trainer(accelerator="cpu", devices=2, strategy="ddp", max_epochs=1, barebones=True,
+                                plugins=[LightningEnvironment()])
+    trainer.fit(Net(), torch.utils.data.DataLoader(torch.ones(8, 2)))
+"""
+
+
+@pytest.mark.parametrize("verb", ["record", "nsys"])
+def test_lightnings_workers_inside_srun_have_their_own_ranks(slurm, nsys, verb):
+    need_module("lightning")
+    launcher = ["nvtxbridge", verb, *QUICK * (verb == "nsys"), "-o", "out/"]
+    run(*slurm, "srun", "-n1", *launcher, sys.executable, script(LIGHTNING), env={"GLOO_SOCKET_IFNAME": "lo"})
+    report = load("out")
+    assert report.ranks == [0, 1] and report["Net.layer"].count == 16 and not report.missing_ranks
+
+
+@pytest.mark.parametrize("verb", ["record", "nsys"])
+def test_two_jobs_with_one_id_are_two_runs(app, nsys, verb):
+    for size in (2, 2, 3):
+        for rank in range(size):
+            env = {"PMI_RANK": rank, "PMI_SIZE": size}
+            run("nvtxbridge", verb, *QUICK * (verb == "nsys"), "-o", "out/", *shlex.split(app), env=env)
+    assert runs_in("out") == [[0, 1], [0, 1], [0, 1, 2]] and load("out")["work"].count == 3

@@ -3,7 +3,7 @@
 import sys
 
 from nvtxbridge.report import load
-from support import cli, complaints, need_module, script, tree
+from support import cli, complaints, counts, need_module, script, tree
 from support.driver import stand_in_driver
 
 
@@ -23,3 +23,10 @@ def test_kernels_get_their_symbols_and_sync_spares_a_capture():
     assert done.stdout.split().count("stream") == 2 and "context" not in done.stdout.split()
     assert tree(load("out")) == {"void scale<float>(float*)": 1, "captured": 1}
     assert not [line for line in complaints(done.stderr) if "connector" in line]
+
+
+def test_a_wait_is_a_fence():
+    need_module("cuda.core")
+    app = script("from cuda.core import Stream\nStream.from_handle(0x10).sync()")
+    cli("record", "-o", "out", sys.executable, app, env=stand_in_driver())
+    assert counts(load("out"), "fence") == {"cuda.core.Stream.sync": 1}

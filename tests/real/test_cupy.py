@@ -102,3 +102,14 @@ def test_each_launch_has_its_line():
     """
     found, lines = evaluate(body), marked_lines("app.py")
     assert found == {"cupy_add": lines["add"], "cupy.sum": lines["sum"]}
+
+
+def test_each_way_to_wait_is_one_fence():
+    found = evaluate("""
+    nvtxbridge.install("cupy")
+    device, stream, runtime = cupy.cuda.Device(0), cupy.cuda.Stream.null, cupy.cuda.runtime
+    waits = lambda: device.synchronize(), lambda: stream.synchronize(), lambda: runtime.deviceSynchronize()
+    print(json.dumps(names_of(*waits)))
+    """)
+    names = ["Device.synchronize", "Stream.synchronize", "runtime.deviceSynchronize"]
+    assert sorted(found) == [[0, f"cupy.cuda.{name}", "fence", 1] for name in names]

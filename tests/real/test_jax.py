@@ -1,8 +1,10 @@
+import json
 import sys
 
 import pytest
 
-from support import PROGRAMS, counts, need_module, python, run, tree
+from nvtxbridge.report import load
+from support import PROGRAMS, cli, counts, need_module, python, run, script, tree
 
 
 @pytest.fixture(autouse=True)
@@ -48,3 +50,95 @@ def test_sync_waits_for_the_result_and_uninstall_closes_a_compilation():
     done = python(program)
     assert done.stdout == "[(0, 'after', 1), (0, 'slow', 1), (0, 'trace leaves', 1)]\n"
     assert "nvtxbridge" not in done.stderr
+
+
+STEPS = """
+    import sys, time, jax, numpy
+
+    @jax.jit
+    def step(values):
+        return jax.lax.fori_loop(0, int(sys.argv[1]), lambda _, values: jax.numpy.tanh(values @ values), values)
+
+    values = step(numpy.ones((400, 400), "f")).block_until_ready()
+    start = time.monotonic_ns()
+    for _ in range(5):
+        values = step(values)
+    values.block_until_ready()
+    print(time.monotonic_ns() - start)
+"""
+
+
+def test_the_wall_time_holds_the_work_and_the_gate_sees_it():
+    for folder, rounds in (("old", 2), ("new", 200)):
+        took = int(cli("record", "-o", folder, sys.executable, script(STEPS), rounds).stdout)
+    report = load("new", since="step:2")
+    assert report.wall_ns > 0.5 * took and report["jax.block_until_ready"].kind == "fence"
+    assert report["step"].launch_only and "kernel launch" in cli("report", "new").stdout
+    verdict = cli("diff", "old", "new", "--from", "step:2", "--fail-over", 100, "--format", "json", status=1).stdout
+    failed = {row["name"] for row in json.loads(verdict)["changes"] if row["regression"]}
+    assert "jax.block_until_ready" in failed and "step" not in failed
+
+
+def test_a_run_that_never_waits_gets_no_verdict():
+    app = script(STEPS.replace(".block_until_ready()", ""))
+    for folder in ("old", "new"):
+        cli("record", "-o", folder, sys.executable, app, 2)
+    assert "launch" in cli("diff", "old", "new", "--from", "step:2", "--fail-over", 100, status=2).stderr
+
+
+def test_each_way_to_wait_is_one_fence():
+    app = script("""
+        import jax, numpy, nvtxbridge
+
+        ways = [jax.block_until_ready, lambda x: x.block_until_ready(), lambda x: jax.block_until_ready([x, x + 1]),
+                float, str, jax.device_get, numpy.asarray, numpy.from_dlpack, lambda x: x.item(), bool]
+        for number, wait in enumerate(ways):
+            with nvtxbridge.region(f"way {number}"):
+                wait(jax.numpy.sin(1.0))
+    """)
+    cli("record", "-o", "out", sys.executable, app)
+    ways = [node for depth, node in load("out").walk() if depth == 0]
+    assert [sum(child.count for child in way.children.values() if child.key.kind == "fence") for way in ways] == [
+        1
+    ] * 10
+
+
+def test_pmap_gives_its_functions_names():
+    app = script("""
+        import functools, jax
+
+        @jax.pmap
+        def train(values): return values * 2
+
+        @functools.partial(jax.pmap, axis_name="devices")
+        def evaluate(values): return jax.lax.psum(values, "devices")
+
+        for _ in range(3):
+            evaluate(train(jax.numpy.ones((2, 4))))
+    """)
+    cli("record", "-o", "out", sys.executable, app, env={"XLA_FLAGS": "--xla_force_host_platform_device_count=2"})
+    found = counts(load("out"))
+    assert (found["train"], found["evaluate"], found["compile train"]) == (3, 3, 1) and "jax.fun" not in found
+
+
+@pytest.mark.parametrize("launcher", [[], ["nvtxbridge", "record", "-o", "out"]], ids=["alone", "recorded"])
+def test_a_region_that_is_traced_is_a_named_scope(launcher):
+    app = script("""
+        import jax, nvtxbridge
+
+        @nvtxbridge.region("whole")
+        def solve(values):
+            with nvtxbridge.region("heavy"):
+                nvtxbridge.mark("reached")
+                return jax.numpy.tanh(values)
+
+        jitted = jax.jit(solve)
+        jitted(1.0), jitted(1.0)
+        print("whole/heavy/tanh" in jitted.lower(1.0).as_text(debug_info=True))
+        with nvtxbridge.region("eager"):
+            jax.grad(solve)(1.0)
+    """)
+    assert run(*launcher, sys.executable, app).stdout == "True\n"
+    if launcher:
+        own = {path: count for path, count in tree(load("out")).items() if path.endswith(("heavy", "reached"))}
+        assert own == {"eager > whole > heavy": 1, "eager > whole > heavy > reached": 1}

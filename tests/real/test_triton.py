@@ -2,7 +2,7 @@
 
 import pytest
 
-from support import complaints, need_module, python
+from support import complaints, need_module, python, script
 from support.driver import stand_in_driver
 
 PRELUDE = """
@@ -13,9 +13,9 @@ PRELUDE = """
     from triton import knobs
     from triton.compiler.compiler import LazyDict
 
-    def launch(name, fails=False, stream=0):
+    def launch(name, fails=False, stream=0, **known):
         def compiled_launcher(*arguments):
-            knobs.runtime.launch_enter_hook(metadata := LazyDict({"name": name, "stream": stream}))
+            knobs.runtime.launch_enter_hook(metadata := LazyDict({"name": name, "stream": stream, **known}))
             if fails:
                 raise ValueError
             knobs.runtime.launch_exit_hook(metadata)
@@ -101,3 +101,25 @@ def test_autotuning_is_compilation():
     show(run)
     """
     assert python(PRELUDE + program).stdout == "[(0, 'autotune tuned', 1), (1, 'trial', 1)]\n"
+
+
+def test_two_kernels_of_one_name_have_two_rows():
+    for module in ("first", "second"):
+        script("import triton\n@triton.jit\ndef kernel(): pass", f"{module}.py")
+    program = """
+    import types, first, second, triton
+
+    def compile_as(handle, compiled, source):
+        vars(compiled).update(src=source, name="kernel", function=handle)
+
+    # The real constructor reads what only a GPU's back end can compile.
+    triton.compiler.CompiledKernel.__init__ = lambda self, handle, source: compile_as(handle, self, source)
+    nvtxbridge.install("triton")
+    kernels = [triton.compiler.CompiledKernel(handle, types.SimpleNamespace(fn=module.kernel))
+               for handle, module in enumerate((first, second, second), 1)]
+    with nvtxbridge.profile() as run:
+        for handle in (1, 2, 3):
+            launch("kernel", function=handle)
+    show(run)
+    """
+    assert python(PRELUDE + program).stdout == "[(0, 'first.kernel', 1), (0, 'second.kernel', 2)]\n"

@@ -1,7 +1,7 @@
 import sys
 
 from nvtxbridge.report import load
-from support import PROGRAMS, cli, complaints, counts, need_module, tree
+from support import PROGRAMS, cli, complaints, counts, need_module, script, tree
 
 
 def test_each_way_to_launch_gets_one_range(tmp_path):
@@ -13,3 +13,10 @@ def test_each_way_to_launch_gets_one_range(tmp_path):
     assert "gradient [8. 8. 8. 8.]" in done.stdout and counts(report, "copy")["warp copy"] >= 1
     assert tree(report)["compile __main__"] == 1
     assert not [line for line in complaints(done.stderr) if "connector" in line or "raised" in line]
+
+
+def test_a_wait_is_one_fence(tmp_path):
+    need_module("warp")
+    app = script("import warp\nwarp.init(), warp.synchronize(), warp.synchronize_device('cpu')")
+    cli("record", "-o", "out", sys.executable, app, env={"WARP_CACHE_PATH": tmp_path / "cache"})
+    assert counts(load("out"), "fence") == {"warp.synchronize": 1, "warp.synchronize_device": 1}

@@ -22,12 +22,12 @@ def test_the_slowest_rank_is_not_the_most_deeply_nested():
     assert report_of(deep, killed).kernel_balance == ("host", {0: 100, 1: 200})
 
 
-def test_a_range_inside_itself_has_its_gpu_time_once():
+def test_a_range_inside_itself_has_its_time_once():
     outer = {"count": 1, "total_ns": 100, "self_ns": 40, "gpu_ns": 30, "gpu_self_ns": 10}
     inner = {"count": 1, "total_ns": 60, "self_ns": 60, "gpu_ns": 20, "gpu_self_ns": 20}
     report = report_of([("cycle", outer), ("cycle", inner)])
     cycle = row(report, "cycle")
-    assert (cycle.count, cycle.total_ns, cycle.self_ns, cycle.gpu_ns, cycle.gpu_self_ns) == (2, 160, 100, 30, 30)
+    assert (cycle.count, cycle.total_ns, cycle.self_ns, cycle.gpu_ns, cycle.gpu_self_ns) == (2, 100, 100, 30, 30)
     assert report.notes[0].startswith("cycle: it runs inside itself")
 
 

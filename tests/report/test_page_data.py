@@ -76,3 +76,15 @@ def test_memory_that_was_held_before_from_is_in_the_chart(launcher, nsys, kokkos
     cli(*launcher, "-o", "out/", "--events", "all", kokkos_34 / "heat")
     charts = page_data("out", "--from", "heat::Diffuse:15")["over_time"]
     assert charts["counters"]["memory Host"][0] >= 2 * 8 * 65536 and charts["start_ns"] > 0
+
+
+def test_without_source_the_page_has_paths_relative_to_the_project(tmp_path):
+    (tmp_path / "project/model").mkdir(parents=True)
+    script("import nvtxbridge\ndef layer():\n    with nvtxbridge.region('layer'): pass", "project/model/layers.py")
+    main = "import nvtxbridge, model.layers\nwith nvtxbridge.region('step'): model.layers.layer()"
+    cli("record", "-o", "out", sys.executable, script(main, "project/train.py"))
+    (tmp_path / "out/broken.nvtxrec").write_text("so that a note names a file")
+    page = cli("report", tmp_path / "out", "--format=html", "--no-source").stdout
+    assert '"model/layers.py"' in page and '"train.py"' in page and "broken.nvtxrec" in page
+    assert tmp_path.name not in page and sys.prefix not in page
+    assert f"{tmp_path}/project/train.py" in cli("report", "out", "--format=html").stdout

@@ -5,6 +5,8 @@ import json
 import os
 import pty
 import re
+import shlex
+import signal
 import subprocess
 from pathlib import Path
 
@@ -226,3 +228,20 @@ def test_long_work_shows_a_progress_bar_on_a_terminal(monkeypatch):
         while "Reading" not in terminal.getvalue():
             time.sleep(0.05)
     assert "━" in terminal.getvalue()
+
+
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP, signal.SIGINT])
+def test_a_signal_while_writing_leaves_nothing(number, tmp_path):
+    """The draft is a pipe, so that the command stays in the middle of writing it."""
+    Path("old.json").write_text("the last output")
+    command = shlex.join([*CLI, "report", str(DATA / "peclet.sqlite"), "--format=trace", "-o", "old.json"])
+    with subprocess.Popen(
+        ["sh", "-c", f"mkfifo .old.json.$$ && echo && exec {command}"], stdout=subprocess.PIPE
+    ) as child:
+        child.stdout.readline()
+        with open(f".old.json.{child.pid}", "rb") as draft:
+            assert draft.read(1)
+            child.send_signal(number)
+            draft.read()
+    assert child.returncode in (-number, 128 + number)
+    assert os.listdir(tmp_path) == ["old.json"] and Path("old.json").read_text() == "the last output"

@@ -1,7 +1,7 @@
 #include "inputs.h"
 #include <string.h>
 
-enum { CUDA = 1, META = 9, DEVICE_OF_EMPTY = 3 };
+enum { CUDA = 1, META = 14, DEVICE_OF_EMPTY = 3 };
 
 /* c10::detail::ListImpl */
 typedef struct {

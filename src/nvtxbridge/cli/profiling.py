@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import os
 import shlex
 import sys
 import tempfile
@@ -9,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from nvtxbridge import _native
+from nvtxbridge import _forks, _native
 from nvtxbridge._messages import Error, warn
 from nvtxbridge.cli import child
 from nvtxbridge.nsight import agent, commands, discovery, environment, export, failures, macros
@@ -31,10 +32,12 @@ class Profiling:
         self._before: set[tuple[Path, int]] = set()
         self._forks: Path | None = None
         if install.tool == "nsys" and (name := macros.expanded(str(report))):
-            self._forks = Path(name).absolute().with_suffix(".forks")
-            # nsys cannot trace forked workers, so they record there. A recording knows no capture range.
+            self._forks = Path(name).absolute().with_suffix(_forks.SUFFIX)
+            # Forked workers record there. A recording knows no capture range.
             if changes and commands.captures_everything(request):
                 self._changes["NVTXBRIDGE_FORKS"] = str(self._forks)
+                if os.path.exists("/dev/nvidiactl") and not request.has("--trace-fork-before-exec"):
+                    self._changes[_forks.TRACING] = "0"
         make = commands.nsys_arguments if install.tool == "nsys" else commands.ncu_arguments
         is_replaced = commands.program_environment(commands.PROFILERS[install.tool], request) is not None
         self._options = make(request, str(report))
@@ -89,6 +92,9 @@ class Profiling:
 
         status, self._lost = agent.with_restarts(self._install.path, attempt)
         # nsys may give 0 for a program that never ran.
+        if self._forks:
+            with contextlib.suppress(OSError):
+                self._forks.rmdir()  # if all its recordings were withdrawn
         return status or int(bool(self._lost and not self._lost.has_launched))
 
     def _run_ncu(self) -> int:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 from nvtxbridge import _environment, _native
 from nvtxbridge._messages import Error, warn
-from nvtxbridge.report import runs
 
 
 def add_flags(parser: argparse.ArgumentParser, without: Sequence[str] = ()) -> None:
@@ -51,6 +50,8 @@ def run_id(job: _native.Job | None, folder: Path | None) -> str:
         return _environment.new_run_id()
     if chosen := os.environ.get("NVTXBRIDGE_RUN"):
         return chosen
+    from nvtxbridge.report import runs  # late: `nvtxbridge env` needs no reader
+
     return runs.run_of_rank(folder, job.id, job.rank, job.size) if folder else job.id
 
 

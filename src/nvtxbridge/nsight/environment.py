@@ -19,8 +19,9 @@ _NEEDED = re.compile(
 
 def needed(environ: Mapping[str, str], words: Iterable[str] = ()) -> dict[str, str]:
     """`words` are nsys's options, whose macros may name more."""
-    in_macros = {name for word in words for name in re.findall(r"%q\{(\w+)\}", word)}
-    return {name: value for name, value in environ.items() if name in in_macros or _NEEDED.fullmatch(name)}
+    named = {name for word in words for name in re.findall(r"%q\{(\w+)\}", word)}
+    named.update(re.findall(r"[^,\s]+", environ.get("NVTXBRIDGE_NSYS_VARIABLES", "")))
+    return {name: value for name, value in environ.items() if name in named or _NEEDED.fullmatch(name)}
 
 
 def helper() -> Path:

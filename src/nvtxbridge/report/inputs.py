@@ -8,7 +8,7 @@ from pathlib import Path
 
 from nvtxbridge import _environment
 from nvtxbridge._messages import Error
-from nvtxbridge.report import runs
+from nvtxbridge.report import forks, runs
 from nvtxbridge.report.readers import recording
 
 _SORTS = {
@@ -19,7 +19,6 @@ _SORTS = {
 }
 _ZSTD = b"\x28\xb5\x2f\xfd"
 _SUFFIXES = (recording.SUFFIX, ".nsys-rep", ".ncu-rep", ".ncu-repz")
-_FORKS = ".forks"
 
 
 def sort_of(file: Path) -> str | None:
@@ -92,9 +91,8 @@ class Inputs:
                 self.sorts[path] = sort
             else:
                 raise Error(why_unreadable(path))
-        # nsys does not follow a fork, so forked workers record beside its report.
         for file in [file for file, sort in self.sorts.items() if sort in ("nsys", "export")]:
-            self.sorts |= _profiles_among(sorted(file.with_suffix(_FORKS).glob(f"*{recording.SUFFIX}")))
+            self.sorts |= _profiles_among(forks.recordings_of(file))
 
     def _add_folder(self, folder: Path, run: str | None) -> None:
         # Where the run's id is in its files' names, other runs' files need not even be readable.

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from nvtxbridge._messages import Error
-from nvtxbridge.report import runs
+from nvtxbridge.report import forks, runs
 from nvtxbridge.report.analysis import folding
 from nvtxbridge.report.inputs import Inputs, why_unreadable
 from nvtxbridge.report.model.builder import Builder
@@ -34,7 +34,7 @@ def _read_nsight(file: Path, sort: str | None, since: Since | None) -> Iterator[
     if sort:
         from nvtxbridge.report.readers import nsys
 
-        return (nsys.read_sqlite if sort == "export" else nsys.read_report)(file, since)
+        return forks.without_recorded(file, (nsys.read_sqlite if sort == "export" else nsys.read_report)(file, since))
     raise Error(why_unreadable(file))
 
 
@@ -62,6 +62,7 @@ class _Loading:
             self._read_any = True
             for process in processes:
                 runs.split_off_repeat(process.source)
+                forks.note_gpu_work(file, process)
                 self._sources.append(process.source)
                 self._builder.add(process)
             if self._recordings.is_full:

@@ -125,6 +125,7 @@ class Source:
     sampled: bool = False
     every: int = 1
     """Above 1 it implies `sampled`. An older file says only that it was sampled."""
+    is_finished: bool = True
     uses_gpu: bool | None = None
     """None where the file does not say."""
     idle_ns: int = 0

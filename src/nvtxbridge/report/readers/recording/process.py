@@ -60,6 +60,7 @@ def _source(file: layout.File) -> Source:
         synced=file.has(c.SYNCED),
         sampled=file.has(c.SAMPLED),
         every=header.every or 1,
+        is_finished=file.has(c.FINISHED),
         uses_gpu=file.has(c.USED_GPU) if knows_of_gpu else None,
         origin_ns=header.origin_unix_ns,
         timeline_end_ns=file.since_origin(header.timeline_end) if header.timeline_end else None,
