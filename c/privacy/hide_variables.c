@@ -30,8 +30,9 @@ static int moved_up(int descriptor) {
 
 static bool is_listed(const char *variable, const char *names) {
     size_t length = strcspn(variable, "=");
-    for (const char *name = names; *name; name += strcspn(name, ","), name += *name == ',')
-        if (strcspn(name, ",") == length && strncmp(name, variable, length) == 0)
+    char *rest = strdupa(names);
+    for (const char *name = strsep(&rest, ","); name; name = strsep(&rest, ","))
+        if (strlen(name) == length && strncmp(name, variable, length) == 0)
             return true;
     return false;
 }
@@ -63,11 +64,12 @@ static bool hide(const char *library_path, const char *names) {
 
 static void unload(int library) {
     char entry[32];
-    size_t length = (size_t)snprintf(entry, sizeof entry, "/proc/self/fd/%d", library);
+    (void)snprintf(entry, sizeof entry, "/proc/self/fd/%d", library);
     char *preload = getenv("LD_PRELOAD");
     char *found = preload ? strstr(preload, entry) : NULL;
     if (found) {
-        const char *rest = found + length + (found[length] == ':');
+        const char *rest = found + strcspn(found, ":");
+        rest += strspn(rest, ":");
         memmove(found, rest, strlen(rest) + 1);
         if (!*preload)
             unsetenv("LD_PRELOAD");

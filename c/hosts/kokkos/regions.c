@@ -93,7 +93,7 @@ static void give_note(const suspects *found, nb_severity severity) {
         char sites[32];
         (void)snprintf(sites, sizeof sites, "\x1e%u %u ", keep_site(suspect->pushed_by),
                        keep_site(suspect->popped_by));
-        nb_put(&text, sites);
+        nb_append(&text, (nb_text){sites, strnlen(sites, sizeof sites - 1)});
         const char *name = suspect->descriptor->sinks.name.text;
         nb_append(&text, nb_cut((nb_text){name, strcspn(name, "\x1e")}, NAME_BYTES));
     }

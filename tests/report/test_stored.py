@@ -1,0 +1,26 @@
+"""What a release stored still gives the figures that the release itself reported."""
+
+import json
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from support import DATA, as_json
+
+RUNS = ["kokkos", "kokkos-nsys", "ranks", "repeats", "tasks", "tasks-nsys", "unclosed", "unclosed-nsys"]
+FIELDS = ("name", "kind", "file", "line", "count", "self_ns", "min_ns", "max_ns", "first_ns", "p50_ns", "bytes")
+
+
+def figures(document):
+    rows = sorted(([row.get(field) for field in FIELDS] for row in document["ranges"]), key=str)
+    return rows, [document.get(part) for part in ("wall_ns", "ranks", "counters", "memory", "metadata", "losses")]
+
+
+@pytest.mark.parametrize("archive", ["00bbabc", "tasks-and-ranks"])
+@pytest.mark.parametrize("run", RUNS)
+def test_a_stored_run_opens_whole(archive, run):
+    with tarfile.open(DATA / f"stored/{archive}.tar.xz") as stored:
+        stored.extractall(filter="data")
+    then = json.loads(Path(f"{run}.json").read_text())
+    assert then["ranges"] and figures(as_json(run, "--by", "line")) == figures(then)
