@@ -161,3 +161,7 @@ void nvtxbridge_expect_abrupt_exit(void) {
     nb_expect_abrupt_exit();
     nb_unlock();
 }
+
+void nvtxbridge_expect_no_gpu(void) {
+    nb_expect_no_gpu();
+}

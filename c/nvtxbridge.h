@@ -127,6 +127,8 @@ void nvtxbridge_set_rank(int32_t rank, int32_t size);
 void nvtxbridge_note_loss(const char *text, bool block_only);
 /* For a pool's worker, which is ended by _exit or a signal: that is no fault unless a range is open. */
 void nvtxbridge_expect_abrupt_exit(void);
+/* For a forked child that has only inherited its parent's open GPU. */
+void nvtxbridge_expect_no_gpu(void);
 
 /* A second recording, beside the one that `output` asks for. False if one is running. */
 bool nvtxbridge_start_block(const char *folder, const char *run);

@@ -149,9 +149,13 @@ static bool name_pmix(nb_builder *id) {
     return name_from(id, "pmix-", "PMIX_NAMESPACE");
 }
 
-static bool is_slurms_pmix(void) {
+/* Slurm's own variables say more. And MPI_Init sets PMIx's in a program that no launcher has started. */
+static bool is_no_pmix_job(void) {
     const char *job = nb_getenv("PMIX_NAMESPACE");
-    return job && nb_starts(nb_text_of(job), "slurm.pmix.");
+    const char *start = nb_getenv("OMPI_MCA_ess");
+    if (start && strcmp(start, "singleton") == 0)
+        return true;
+    return job && (nb_starts(nb_text_of(job), "slurm.pmix.") || nb_starts(nb_text_of(job), "singleton."));
 }
 
 static bool name_pmi(nb_builder *id) {
@@ -175,8 +179,8 @@ typedef struct {
     bool (*name)(nb_builder *id);      /* NULL or false if it has no id for this job alone */
     bool (*last_resort)(nb_builder *); /* an id that another job may share */
     bool (*is_shell)(int32_t size);
-    bool (*is_anothers)(void); /* its variables were set by a launcher below, which says more */
-    int32_t least_size;        /* with fewer ranks, its variables are taken for someone's defaults */
+    bool (*is_ignored)(void);
+    int32_t least_size; /* with fewer ranks, its variables are taken for someone's defaults */
 } launcher;
 
 /* Each usually runs inside those below it. */
@@ -229,7 +233,7 @@ static const launcher launchers[] = {
      .rank = "PMIX_RANK",
      .parents = {"prted", "prte", "prterun"},
      .name = name_pmix,
-     .is_anothers = is_slurms_pmix},
+     .is_ignored = is_no_pmix_job},
     {.sign = "SLURM_STEP_ID", /* a batch script has a rank but no step */
      .rank = "SLURM_PROCID",
      .sizes = {"SLURM_STEP_NUM_TASKS", "SLURM_NTASKS"},
@@ -247,7 +251,7 @@ static int32_t size_of(const launcher *row) {
 static const launcher *next_present(const launcher *after) {
     for (const launcher *row = after ? after + 1 : launchers; row < launchers + NB_COUNT(launchers); row++)
         if (nb_getenv(row->sign) && number_in(row->rank, -1) >= 0 && size_of(row) >= row->least_size &&
-            !(row->is_anothers && row->is_anothers()))
+            !(row->is_ignored && row->is_ignored()))
             return row;
     return NULL;
 }

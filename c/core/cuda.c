@@ -165,6 +165,7 @@ bool nvtxbridge_cuda_is_initialized(void) {
 
 bool nvtxbridge_cuda_flush_profile(void) {
     const driver_calls *cuda = driver();
+    nvtxbridge_cuda_wait();
     return cuda && cuda->stop_profiler() == CUDA_SUCCESS;
 }
 

@@ -1,8 +1,9 @@
 """Forked processes under nsys. Start-up imports this module: see _install.py.
 
-nsys traces a forked process only on request, warns that this may crash it, and loses its last events at `_exit`. So
-every forked process records into a folder. Only one that can use the GPU is traced as well. If it does use the GPU, it
-has nsys take its events as it ends, and withdraws its recording.
+nsys traces a forked process only with --trace-fork-before-exec. That is no default: nsys warns that it may crash the
+process, and workers that end by `_exit` lose events and can spoil the import of their parent's. So every forked process
+records into a folder. One that is traced and has used the GPU hands its events to nsys as it ends, and withdraws its
+recording.
 """
 
 from __future__ import annotations
@@ -10,6 +11,7 @@ from __future__ import annotations
 import atexit
 import os
 import sys
+import time
 
 from nvtxbridge._messages import contain, describe
 
@@ -21,12 +23,12 @@ if TYPE_CHECKING:
 SUFFIX = ".forks"
 NOT_IN_THE_REPORT = "Forked workers are missing: nsys does not keep their ranges."
 GPU_WORK_IS_MISSING = (
-    "The GPU work of forked workers is missing: nsys did not trace them, or they were killed. "
-    'Let them exit by themselves, or start them with multiprocessing\'s "spawn" method.'
+    "The GPU work of forked workers is missing: nsys did not trace them, or they were killed. Start them with "
+    'multiprocessing\'s "spawn" method, or pass --trace-fork-before-exec=true and let them exit by themselves.'
 )
 _FOLDER = "NVTXBRIDGE_FORKS"  # the launcher names one beside the report
-# What --trace-fork-before-exec sets to 1, and nsys reads at each fork. The launcher's 0 leaves the choice to us.
-TRACING = "QUADD_FORK_UNSAFE"
+_TRACING = "QUADD_FORK_UNSAFE"  # nsys sets it for --trace-fork-before-exec
+_WRITING_SECONDS = 2  # nsys writes what is flushed on a thread of its own, and does not tell when that is done
 
 _following: _Forks | None = None
 
@@ -36,8 +38,8 @@ class _Forks:
         self._library = library
         self._lib: Any = None  # loaded at the first fork
         self.is_active = True  # fork handlers cannot be taken back
-        self._has_forked = self._is_forked = self._is_traced = self._has_noted = False
-        self._may_use_gpu, self._has_asked = True, False
+        self._has_forked = self._is_forked = self._has_noted = False
+        self._may_use_gpu = True
         self._exit: Callable[[int], NoReturn] = os._exit
         if not os.environ.get(_FOLDER):
             temporary = os.path.abspath(os.environ.get("TMPDIR") or "/tmp")
@@ -45,7 +47,7 @@ class _Forks:
             atexit.register(self._remove_folder, os.getpid())
         self._folder = os.environ[_FOLDER]
         self._is_kept = self._folder.endswith(SUFFIX)
-        os.register_at_fork(before=self._before, after_in_parent=self._after, after_in_child=self._in_child)
+        os.register_at_fork(before=self._before, after_in_child=self._in_child)
         atexit.register(self._at_exit)
 
     def _before(self) -> None:
@@ -56,17 +58,12 @@ class _Forks:
         self._lib.nvtxbridge_start()
         # CUDA does not work in the child of a process that has initialized it.
         self._may_use_gpu = self._may_use_gpu and not self._lib.nvtxbridge_cuda_is_initialized()
-        if self._may_use_gpu and os.environ.get(TRACING) == "0":
-            os.environ[TRACING], self._has_asked = "1", True
-
-    def _after(self) -> None:
-        if self._has_asked:
-            os.environ[TRACING], self._has_asked = "0", False
 
     def _in_child(self) -> None:
-        self._is_forked, self._is_traced = True, os.environ.get(TRACING) == "1"
-        self._after()
+        self._is_forked = True
         if self._lib:
+            if not self._may_use_gpu:
+                self._lib.nvtxbridge_expect_no_gpu()
             run = os.environ.get("NVTXBRIDGE_RUN", "forks")
             self._lib.nvtxbridge_start_block(os.fsencode(self._folder), os.fsencode(run))
             os._exit = self._finish_and_exit
@@ -75,10 +72,16 @@ class _Forks:
         names = os.listdir(self._folder) if os.path.isdir(self._folder) else []
         return [os.path.join(self._folder, name) for name in names]
 
+    def _hand_to_nsys(self) -> bool:
+        # Where only a part of the run is captured, the folder is not kept, and flushing would end that part.
+        if not (os.environ.get(_TRACING) == "1" and self._is_kept and self._lib.nvtxbridge_cuda_flush_profile()):
+            return False
+        time.sleep(_WRITING_SECONDS)
+        return True
+
     def _finish(self) -> None:
         has_gpu_work = self._may_use_gpu and self._lib.nvtxbridge_cuda_is_initialized()
-        # Where only a part of the run is captured, the folder is not kept, and flushing would end that part.
-        is_in_report = has_gpu_work and self._is_traced and self._is_kept and self._lib.nvtxbridge_cuda_flush_profile()
+        is_in_report = has_gpu_work and self._hand_to_nsys()
         if has_gpu_work and not is_in_report:
             self._lib.nvtxbridge_note_loss(GPU_WORK_IS_MISSING.encode(), True)
         self._lib.nvtxbridge_stop_block()

@@ -276,25 +276,28 @@ FORKING = """
 
 
 @pytest.mark.parametrize("way", ["processes", "pool"])
-def test_forked_workers_have_their_gpu_time(under_nsys, way):
-    _, report = under_nsys(sys.executable, script(FORKING), way)
+def test_traced_forks_have_their_gpu_time(under_nsys, way):
+    _, report = under_nsys("--trace-fork-before-exec=true", sys.executable, script(FORKING), way)
     assert (report["aten::sin"].count, report["aten::sin"].gpu_count) == (4000, 4000)
     assert not report.losses and not os.path.exists("out.forks")
 
 
-def test_a_forked_worker_that_is_killed_keeps_its_host_times(under_nsys):
-    _, report = under_nsys(sys.executable, script(FORKING), "killed")
+@pytest.mark.parametrize(("traced", "way"), [("false", "processes"), ("true", "killed")])
+def test_other_forks_keep_their_host_times_and_note_the_loss(under_nsys, traced, way):
+    _, report = under_nsys(f"--trace-fork-before-exec={traced}", sys.executable, script(FORKING), way)
     assert report["aten::sin"].count == 4000 and any("GPU work" in loss for loss in report.losses)
 
 
-def test_a_loaders_workers_are_no_loss(under_nsys):
+@pytest.mark.parametrize("arguments", [[], ["persistent"]], ids=["ended", "terminated"])
+def test_a_loaders_workers_are_no_loss(under_nsys, arguments):
     app = script("""
-        import torch
+        import sys, torch
 
         torch.ones(1, device="cuda")
         options = {"num_workers": 2, "collate_fn": lambda rows: rows[0].cos()}
-        for batch in torch.utils.data.DataLoader(torch.ones(16, 4), **options):
+        loader = torch.utils.data.DataLoader(torch.ones(16, 4), persistent_workers=bool(sys.argv[1:]), **options)
+        for batch in loader:
             batch.cuda().sin()
     """)
-    _, report = under_nsys(sys.executable, app)
+    _, report = under_nsys(sys.executable, app, *arguments)
     assert report["aten::cos"].count == report["aten::sin"].gpu_count == 16 and not report.losses

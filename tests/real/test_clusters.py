@@ -160,6 +160,13 @@ def test_pmix_under_srun_keeps_the_jobs_size(app):
     assert [source.rank, source.ranks, source.run] == [1, 2, "slurm-7.0"]
 
 
+def test_a_program_that_starts_mpi_by_itself_is_no_rank(sandbox, mpirun):
+    start = "import ctypes\nmpi = ctypes.CDLL('libmpi.so.40', ctypes.RTLD_GLOBAL)\nmpi.MPI_Init(None, None)\n"
+    app = script(f"{start}{APP}mpi.MPI_Finalize()")
+    run(*sandbox, "nvtxbridge", "record", "-o", "out", sys.executable, app, env={"OMPI_MCA_oob_tcp_if_include": "lo"})
+    assert runs_in("out") == [[None]]
+
+
 LIGHTNING = """
     import lightning, torch
     from lightning.pytorch.plugins.environments import LightningEnvironment

@@ -2,6 +2,7 @@
  */
 #include "base/text.h"
 #include "sinks/recording/file.h"
+#include "sinks/recording/recording.h"
 #include <dirent.h>
 #include <fcntl.h>
 #include <sys/syscall.h>
@@ -17,8 +18,16 @@ static bool is_gpu(int folder, const char *descriptor) {
     return false;
 }
 
+static bool is_inherited;
+
+void nb_expect_no_gpu(void) {
+    is_inherited = true;
+}
+
 /* Not readdir, which allocates: this also runs inside a signal handler's exit(). */
 bool nb_has_gpu_open(void) {
+    if (is_inherited)
+        return false;
     int folder = open("/proc/self/fd", O_RDONLY | O_DIRECTORY | O_CLOEXEC);
     if (folder < 0)
         return true;

@@ -52,6 +52,7 @@ NB_DECLARE_SINK(recording)
 void nb_record_block(const char *folder, const char *run, uint64_t limit);
 void nb_note_in_block(const nb_note *note);
 void nb_expect_abrupt_exit(void);
+void nb_expect_no_gpu(void);
 
 NB_COLD void nb_follow_recordings(nb_recording_thread *thread);
 NB_COLD nb_node *nb_add_node(nb_recorder *recorder, uint64_t key, const nb_name *name);

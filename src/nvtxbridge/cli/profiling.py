@@ -2,7 +2,6 @@
 
 import contextlib
 import glob
-import os
 import shlex
 import sys
 import tempfile
@@ -36,8 +35,6 @@ class Profiling:
             # Forked workers record there. A recording knows no capture range.
             if changes and commands.captures_everything(request):
                 self._changes["NVTXBRIDGE_FORKS"] = str(self._forks)
-                if os.path.exists("/dev/nvidiactl") and not request.has("--trace-fork-before-exec"):
-                    self._changes[_forks.TRACING] = "0"
         make = commands.nsys_arguments if install.tool == "nsys" else commands.ncu_arguments
         is_replaced = commands.program_environment(commands.PROFILERS[install.tool], request) is not None
         self._options = make(request, str(report))
