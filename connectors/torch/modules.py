@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import collections
 import functools
+import gc
 import sys
+import time
 import weakref
 from typing import Any, NamedTuple
 
@@ -66,16 +68,40 @@ def title(module: Any) -> str:
     return cls.__name__
 
 
+class _Collector:
+    """A model with a reference cycle stays until Python collects it, and names must not depend on when that is."""
+
+    FIRST_SECONDS, SHARE = 2.0, 0.02  # what all collections together may take
+
+    def __init__(self) -> None:
+        self._began, self._spent = time.monotonic(), 0.0
+
+    def collect(self) -> None:
+        start = time.monotonic()
+        if gc.isenabled() and self._spent < self.FIRST_SECONDS + self.SHARE * (start - self._began):
+            gc.collect()
+            self._spent += time.monotonic() - start
+
+
+_collector = _Collector()
+
+
 class _Numbers:
     """Tells apart the models of one class. A number is free again once its model is gone."""
 
     def __init__(self) -> None:
         self._holders: dict[int, weakref.ref[Any]] = {}
         self._free: dict[int, object] = {}
+        self._survivors: set[int] = set()  # of the last collection
 
     def take(self, module: Any) -> int:
+        held = self._holders.keys() - self._free.keys() if _slots(module) else set()  # a lone layer is not worth it
+        if held - self._survivors or (held and not self._free):
+            _collector.collect()
+            self._survivors = held
         number = min(self._free, default=len(self._holders) + 1)
         self._free.pop(number, None)
+        self._survivors.discard(number)
         self._holders[number] = weakref.ref(module, functools.partial(self._free.__setitem__, number))
         return number
 
@@ -105,6 +131,7 @@ class _Entry(NamedTuple):
     parent: weakref.ref[Any] | None = None
     key: str = ""
     strangers: frozenset[type] = frozenset()  # the classes of modules that it has called and does not hold
+    sizes: tuple[int, ...] = ()  # how many modules each of its children held then
 
 
 class _Paths:
@@ -153,10 +180,15 @@ class _Paths:
         """The caller may have gained this module since its first call. A search in vain is not repeated, or a module
         that is made in every forward pass would cost a walk through the whole model each time."""
         caller = self.known.get(caller_id)
-        if caller and type(module) not in caller.strangers and (parent := caller.module()) is not None:
+        if not caller or (parent := caller.module()) is None:
+            return
+        children = (_child(parent, key) for key, _ in list(_slots(parent).items()))
+        sizes = tuple(0 if child is None else len(_slots(child)) for child in children)
+        strangers = caller.strangers if sizes == caller.sizes else frozenset()
+        if type(module) not in strangers:
             self.adopt(parent)
             if id(module) not in self.known:
-                self.known[caller_id] = caller._replace(strangers=caller.strangers | {type(module)})
+                self.known[caller_id] = caller._replace(strangers=strangers | {type(module)}, sizes=sizes)
 
     def name(self, module: Any, caller_id: int) -> int:
         if id(module) not in self.known:

@@ -16,8 +16,18 @@ is_tracing: Callable[[], bool | None] = bool
 """Whether JAX is building a computation on this thread."""
 
 
+class _Nothing(contextlib.nullcontext[None]):
+    """A region in traced code, as a block or as a decorator."""
+
+    def __call__(self, function: object) -> object:
+        return function
+
+
+_NOTHING = _Nothing()
+
+
 def _traced_region(name: object = None, color: object = None) -> object:
-    return name if callable(name) else contextlib.nullcontext()
+    return name if callable(name) else _NOTHING
 
 
 def _traced_mark(name: str) -> None:
@@ -30,14 +40,20 @@ def _adapt_dynamo(mark: Callable[[str], None]) -> None:
     from torch._dynamo.variables.builder import VariableBuilder
     from torch._dynamo.variables.ctx_manager import NullContextVariable
 
+    class RegionVariable(NullContextVariable):  # type: ignore[misc]
+        def call_function(self, tx: Any, args: Any, kwargs: Any) -> Any:
+            return args[0]
+
     def as_nullcontext(builder: Any, region: object) -> object:
         builder.install_guards(sys.modules["torch._dynamo.guards"].GuardBuilder.TYPE_MATCH)
-        return NullContextVariable(source=builder.source)
+        return RegionVariable(source=builder.source)
 
     substitute_in_graph(calls.region, is_embedded_type=True)(_traced_region)
     substitute_in_graph(mark)(_traced_mark)
     for traces_numpy in (False, True):  # it has a table for each
-        VariableBuilder._type_dispatch_impl(traces_numpy)[calls.region] = as_nullcontext
+        VariableBuilder._type_dispatch_impl(traces_numpy).update(
+            dict.fromkeys((calls.region, _Nothing), as_nullcontext)
+        )
 
 
 def _adapt_jax() -> None:

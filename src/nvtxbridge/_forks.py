@@ -27,10 +27,13 @@ GPU_WORK_IS_MISSING = (
     'multiprocessing\'s "spawn" method, or pass --trace-fork-before-exec=true and let them exit by themselves.'
 )
 _FOLDER = "NVTXBRIDGE_FORKS"  # the launcher names one beside the report
-_TRACING = "QUADD_FORK_UNSAFE"  # nsys sets it for --trace-fork-before-exec
 _WRITING_SECONDS = 2  # nsys writes what is flushed on a thread of its own, and does not tell when that is done
 
 _following: _Forks | None = None
+
+
+def are_traced() -> bool:
+    return os.environ.get("QUADD_FORK_UNSAFE") == "1"  # nsys sets it for --trace-fork-before-exec
 
 
 class _Forks:
@@ -74,7 +77,7 @@ class _Forks:
 
     def _hand_to_nsys(self) -> bool:
         # Where only a part of the run is captured, the folder is not kept, and flushing would end that part.
-        if not (os.environ.get(_TRACING) == "1" and self._is_kept and self._lib.nvtxbridge_cuda_flush_profile()):
+        if not (are_traced() and self._is_kept and self._lib.nvtxbridge_cuda_flush_profile()):
             return False
         time.sleep(_WRITING_SECONDS)
         return True

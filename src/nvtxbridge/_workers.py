@@ -56,7 +56,8 @@ def _let_idle_workers_exit(workers: list[Any], notifier: Any, handler: Any, task
     import time
     from multiprocessing import connection, pool
 
-    processes = [worker for worker in workers if hasattr(worker, "sentinel")]  # a ThreadPool's have none
+    traced = ("spawn", "fork", "forkserver") if _forks.are_traced() else ("spawn",)
+    processes = [worker for worker in workers if getattr(worker, "_start_method", None) in traced]
     if processes and not tasks:
         handler._state = pool.TERMINATE
         notifier.put(None)

@@ -60,6 +60,14 @@ int main(int, char **words) {
     } else if (chosen == "recursion") {
         for (int i = 0; i < 3; i++)
             cycle(count);
+    } else if (chosen == "levels") {
+        tools::pushRegion("main"); // as a guard in main() does, it outlives Kokkos
+        for (int level = 0; level < count; level++) {
+            tools::pushRegion("level " + std::to_string(level));
+            launch("restrict");
+        }
+        for (int level = 0; level < count; level++)
+            tools::popRegion();
     } else if (chosen == "array") {
         for (int i = 0; i < count; i++)
             with_scratch(16 + rand() % 400000);

@@ -84,3 +84,23 @@ def test_tasks(profile, block):
 def test_greenlets(profile, work):
     need_module("gevent")
     assert tree(profile(GREENLETS % work)) == {"short": 1, "long": 1}
+
+
+LONG_TASK = """
+    import asyncio, nvtxbridge
+
+    async def main():
+        with nvtxbridge.region("serve"):
+            for _ in range(2_200_000):
+                nvtxbridge.mark("request")
+
+    asyncio.run(main())
+"""
+
+
+@pytest.mark.parametrize("limit", ["256M", "64K"])
+def test_a_long_task_keeps_its_children_or_the_report_says_why_not(limit):
+    cli("record", "--limit", limit, "-o", "out", sys.executable, script(LONG_TASK))
+    report = load("out")
+    is_noted = any("in tasks" in note for note in report.notes)
+    assert ("serve > request" in tree(report), is_noted) == (limit == "256M", limit == "64K")

@@ -138,3 +138,32 @@ def test_a_block_notes_the_workers_that_ran_during_it():
                 pass
     """
     python(program, timeout=120)
+
+
+def test_a_fork_that_executes_another_program_keeps_both_parts(nsys):
+    program = """
+        import os, sys, nvtxbridge
+        if sys.argv[1:]:
+            nvtxbridge.mark("executed")
+        elif os.fork() == 0:
+            nvtxbridge.mark("forked")
+            os.execv(sys.executable, [sys.executable, __file__, "again"])
+        else:
+            os.wait()
+    """
+    cli("nsys", *QUICK, "-o", "out", sys.executable, script(program))
+    assert counts(load("out.nsys-rep")) == {"forked": 1, "executed": 1}
+
+
+def test_a_forked_pool_is_terminated_at_once(nsys):
+    program = """
+        import multiprocessing, threading, time
+
+        def linger():
+            threading.Thread(target=lambda: (time.sleep(8), open("lingered", "w"))).start()
+
+        with multiprocessing.get_context("fork").Pool(1, linger) as pool:
+            pool.apply(int)
+    """
+    cli("nsys", *QUICK, "-o", "out", sys.executable, script(program))
+    assert not os.path.exists("lingered")

@@ -202,3 +202,13 @@ def test_two_jobs_with_one_id_are_two_runs(app, nsys, verb):
             env = {"PMI_RANK": rank, "PMI_SIZE": size}
             run("nvtxbridge", verb, *QUICK * (verb == "nsys"), "-o", "out/", *shlex.split(app), env=env)
     assert runs_in("out") == [[0, 1], [0, 1], [0, 1, 2]] and load("out")["work"].count == 3
+
+
+def test_the_commands_of_one_job_script_are_runs_of_their_own(mpirun):
+    """Rank 1 begins its second command only after rank 0 has ended its third."""
+    record = "nvtxbridge record -o out " + shlex.join(
+        [sys.executable, "-c", "import sys, nvtxbridge; nvtxbridge.mark(sys.argv[1])"]
+    )
+    wait = '[ "$OMPI_COMM_WORLD_RANK" = 0 ] || until [ -e done ]; do sleep 0.1; done'
+    run(*mpirun, "-n", 2, "sh", "-ec", f"{record} a; {wait}; {record} b; {record} c; touch done")
+    assert runs_in("out") == [[0, 1]] * 3 and load("out")["c"].count == 2

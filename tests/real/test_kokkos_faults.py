@@ -46,6 +46,11 @@ def test_recursion_is_no_missing_pop_and_its_time_counts_once(recorded):
     assert report["cycle"].total_ns <= report.wall_ns and not any("popRegion" in note for note in report.notes)
 
 
+def test_regions_that_a_loop_nests_and_closes_are_no_loss(recorded):
+    report = recorded("levels", 4)
+    assert not report.losses and all('"main"' in note for note in report.notes if "popRegion" in note)
+
+
 def test_a_variable_length_array_takes_one_site(recorded):
     report = recorded("array", 60_000)
     assert not report.notes and len([path for path in report.paths if path.key.name == "scratch"]) == 1

@@ -94,9 +94,30 @@ def test_two_models_of_one_class_have_their_own_rows():
             student(x), student(x), teacher(x)
         del student, teacher
         for _ in range(4):  # as in cross-validation
-            Net(nn.Linear(2, 2))(x)
+            model = Net(nn.Linear(2, 2))
+            model.cycle = [model]
+            model(x)
+            del model
     """)
     assert counts(report, "region") == {"Net": 10, "Net.0": 10, "Net#2": 3, "Net#2.0": 3}
+
+
+def test_a_layer_that_is_added_later_has_its_path():
+    report = recorded("""
+        import torch
+        from torch import nn
+
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.layers = nn.ModuleList()
+            def forward(self, x):
+                return [layer(x) for layer in self.layers], nn.ReLU()(x)
+
+        model, x = Net(), torch.ones(2)
+        model(x), model.layers.append(nn.ReLU()), model(x)
+    """)
+    assert counts(report, "region") == {"Net": 2, "ReLU": 2, "Net.layers.0": 1}
 
 
 @pytest.mark.parametrize("is_reentrant", [False, True])
@@ -179,7 +200,7 @@ GRAPHS = """
 
     def graphs_of(region, mark, **options):
         torch.compiler.reset()
-        graphs, made_before = [], region("before")
+        graphs, made_before, tanh = [], region("before"), torch.nn.Tanh()
         decorate = region if region is nvtxbridge.region else lambda name: lambda function: function
         layers = [decorate(f"layer {number}")(eval(f"lambda x: x + {number}")) for number in range(10)]
 
@@ -194,7 +215,8 @@ GRAPHS = """
                     torch._dynamo.graph_break()
                 mark("between")
             with made_before:
-                x = x.cos()
+                x = decorate("builtin")(torch.cos)(x)
+            x = decorate("module")(tanh)(x) + (made_before(tanh) if decorate is region else tanh)(x)
             for layer in layers:
                 x = layer(x)
             return x

@@ -147,9 +147,13 @@ void nb_check_region(nb_thread *thread, const nb_descriptor *descriptor, const n
 
 void nb_note_open_regions(nb_thread *thread) {
     const nb_frame *innermost = NULL;
-    for (const nb_frame *frame = thread->frames + 1; frame <= nb_top(thread); frame++)
-        if (is_region(frame))
-            innermost = frame;
+    bool is_first_open = false;
+    for (const nb_frame *frame = thread->frames + 1; frame <= nb_top(thread); frame++) {
+        innermost = is_region(frame) ? frame : innermost;
+        is_first_open |= frame->handle == own.first.at[0].handle;
+    }
+    if (!is_first_open) /* the loop had nested them on purpose */
+        own.first.count = 0;
     if (!innermost || own.piling)
         return;
     /* One that is open for the first time may just outlive Kokkos, as a guard in main() does. */

@@ -15,7 +15,7 @@ def recordings_of(report: Path) -> list[Path]:
 
 
 def without_recorded(report: Path, processes: Iterable[Process]) -> Iterator[Process]:
-    """nsys may have a part of what a recording has whole."""
+    """nsys may have a part of what a recording has whole. An untraced fork has the pid of the program it executes."""
     recorded = set()
     for file in recordings_of(report):
         with contextlib.suppress(Error):  # it is named when its turn comes
@@ -23,7 +23,7 @@ def without_recorded(report: Path, processes: Iterable[Process]) -> Iterator[Pro
     for process in processes:
         if recorded:
             process.losses = [loss for loss in process.losses if not loss.startswith(_forks.NOT_IN_THE_REPORT)]
-        if process.source.pid not in recorded:
+        if not (process.source.may_be_fork and process.source.pid in recorded):
             yield process
 
 

@@ -43,25 +43,43 @@ def empty_stamp(folder: Path, run: str) -> None:
         os.truncate(_stamp_of(folder, run), 0)
 
 
-def _newest_with_id(folder: Path, job: str) -> tuple[str, str]:
-    """The last run of a job with this id, or the id itself, and the run after that."""
-    runs = itertools.chain([job], (f"{job}-{number}" for number in itertools.count(2)))
-    return next(pair for pair in itertools.pairwise(runs) if not _stamp_of(folder, pair[1]).exists())
+def _runs_with_id(folder: Path, job: str) -> tuple[list[str], str]:
+    """The runs that jobs with this id have begun, and the name of the next."""
+    names = itertools.chain([job], (f"{job}-{number}" for number in itertools.count(2)))
+    runs = list(itertools.takewhile(lambda run: _stamp_of(folder, run).exists(), names))
+    return runs, f"{job}-{len(runs) + 1}" if runs else job
+
+
+def _parents_start_ns() -> int:
+    """Since 1970."""
+    ticks = int(Path(f"/proc/{os.getppid()}/stat").read_bytes().rpartition(b")")[2].split()[19])
+    return time.time_ns() - time.clock_gettime_ns(time.CLOCK_BOOTTIME) + ticks * 10**9 // os.sysconf("SC_CLK_TCK")
 
 
 def run_of_rank(folder: Path, job: str, rank: int, ranks: int) -> str:
-    """A launcher may give two jobs one id. The second one is then the run `<id>-2`. Its ranks cannot talk to each
-    other, but each finds that it has run before, or that another one has begun the next run."""
-    newest, following = _newest_with_id(folder, job)
-    if not _stamp_of(folder, newest).exists():
-        return newest
-    stamp, name = _read_stamp(_stamp_of(folder, newest)), as_file_name(newest)
-    own_files = itertools.chain(folder.glob(f"{name}.rank{rank}.*"), folder.glob(f"{name}/*.rank{rank}.*"))
-    if stamp.ranks not in (0, ranks) or any(own_files):
+    """A launcher may give two jobs one id, and a job's script may run several commands. The second one is then the
+    run `<id>-2`. The ranks cannot talk to each other, but each finds that it has run before, or that another one has
+    begun the next run."""
+
+    def lacks_this_rank(run: str) -> bool:
+        name = as_file_name(run)
+        own_files = itertools.chain(folder.glob(f"{name}.rank{rank}.*"), folder.glob(f"{name}/*.rank{rank}.*"))
+        return _read_stamp(_stamp_of(folder, run)).ranks in (0, ranks) and not any(own_files)
+
+    def began_ns(run: str) -> int:
+        return _read_stamp(_stamp_of(folder, run)).started_ns
+
+    runs, following = _runs_with_id(folder, job)
+    if not runs or not lacks_this_rank(runs[-1]):
         return following
-    if time.time_ns() - stamp.started_ns > _SLOWEST_START * 1e9:  # this rank is late, or left nothing the last time
+    with contextlib.suppress(OSError):  # /proc may hide the parent
+        start = _parents_start_ns()
+        # Those that began while this rank's script ran belong to its own job, whose other ranks may be ahead.
+        if own := list(itertools.takewhile(lambda run: began_ns(run) > start and lacks_this_rank(run), runs[::-1])):
+            return own[-1]
+    if time.time_ns() - began_ns(runs[-1]) > _SLOWEST_START * 1e9:  # this rank is late, or left nothing the last time
         time.sleep(_SLOWEST_START)
-    return _newest_with_id(folder, job)[0]
+    return _runs_with_id(folder, job)[0][-1]
 
 
 def split_off_repeat(source: Source) -> None:

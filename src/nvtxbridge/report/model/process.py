@@ -126,6 +126,8 @@ class Source:
     every: int = 1
     """Above 1 it implies `sampled`. An older file says only that it was sampled."""
     is_finished: bool = True
+    may_be_fork: bool = False
+    """nsys traced forked processes too."""
     uses_gpu: bool | None = None
     """None where the file does not say."""
     idle_ns: int = 0

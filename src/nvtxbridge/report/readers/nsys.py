@@ -65,7 +65,7 @@ def _describe(profile: Profile, number: int, file: Path) -> Process:
     at_start = profile.events.categories.get(number, {}).get(categories.RANK, b"")
     source.rank, source.ranks = categories.rank(profile.notes["rank"].get(b"%d" % source.pid, at_start))
     source.sampled, source.synced = b"sampled" in run, b"synced" in run
-    source.uses_gpu = profile.uses_gpu
+    source.uses_gpu, source.may_be_fork = profile.uses_gpu, profile.traced_forks
     if run.get(b"sampled", b"").isdigit():
         source.every = int(run[b"sampled"])
     process = Process(source, from_bridge=profile.from_bridge, losses=list(profile.losses(number)))

@@ -31,6 +31,7 @@ class Profile:
         self.samples = export.samples()
         self.notes = export.notes()
         self.origin_ns, self.programs = export.origin_ns(), export.programs()
+        self.traced_forks = export.traced_forks()
         self.began_late = export.began_late()
         self._diagnostics = export.diagnostics()
         self._lost_session_files = export.lost_session_files()

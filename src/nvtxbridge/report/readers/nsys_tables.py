@@ -213,6 +213,10 @@ class Export:
         query = "SELECT 1 FROM ANALYSIS_FILE WHERE filename LIKE '%stdout.log' AND contentId IS NULL"
         return bool(self.rows("ANALYSIS_FILE", query))
 
+    def traced_forks(self) -> bool:
+        query = "SELECT 1 FROM META_DATA_CAPTURE WHERE name = 'TRACE_AFTER_FORK_BEFORE_EXEC' AND value = 'true'"
+        return bool(self.rows("META_DATA_CAPTURE", query))
+
     def traced_cuda(self) -> bool:
         query = "SELECT 1 FROM META_DATA_CAPTURE WHERE name = 'CAPTURE_EVENT_TYPE' AND value = 'Cuda'"
         return bool(self.rows("META_DATA_CAPTURE", query))

@@ -27,6 +27,10 @@ _MOST_TREES = 32
 _MOST_FIGURES = 1 << 16
 _MOST_RECOUNTED_BYTES = 32 << 20
 _MOST_RANKS = 1 << 20  # beyond this the missing ones are not listed, which would take gigabytes
+_UNNESTED = (
+    "the timeline is not whole, so regions in tasks, generators and greenlets stand at the top of the tree, and their "
+    "self times include what ran inside them."
+)
 _FLAG_NOTES = {
     c.TIMELINE_CUT: Note(
         "the timeline ends early, at its size limit or on a full disk. That does not affect counts and totals.", False
@@ -137,8 +141,14 @@ def _notes(file: layout.File, tree: Tree, still_open: list[Key]) -> Iterator[Not
     yield from (Note(text, False) for text in tree.all_sites.notes)
 
 
-def _has_short_whole_timeline(file: layout.File) -> bool:
-    return not file.has(c.TIMELINE_CUT | c.TREE_CUT) and file.bytes_in(c.EVENT_CHUNK) <= _MOST_RECOUNTED_BYTES
+def _has_task_regions(tree: Tree) -> bool:
+    return any(key.kind == "region" for key in itertools.compress(tree.keys, tree.shared))
+
+
+def _can_recount(file: layout.File, tree: Tree) -> bool:
+    """A long timeline is slow to read. That is worth it for regions, whose self times would be wrong."""
+    is_short = file.bytes_in(c.EVENT_CHUNK) <= _MOST_RECOUNTED_BYTES
+    return not file.has(c.TIMELINE_CUT | c.TREE_CUT) and (is_short or _has_task_regions(tree))
 
 
 class Reader:
@@ -170,13 +180,16 @@ class Reader:
                 source.passes = functools.partial(_passes, path.absolute())
             wall_time.measure(file, tree, nodes, process)
             # The tree cannot tell what ran inside a start/end range, or when all threads were outside their ranges.
-            lacks_times = source.elapsed and source.elapsed.unmarked_ns is None and not still_open
+            lacks_nesting = source.elapsed and source.elapsed.unmarked_ns is None
+            lacks_times = lacks_nesting and not still_open
             cutoff = None
-            if self._since or self._by == "thread" or (lacks_times and _has_short_whole_timeline(file)):
+            if self._since or self._by == "thread" or (lacks_times and _can_recount(file, tree)):
                 from nvtxbridge.report.readers.recording import recount  # late: it needs NumPy
 
                 cutoff = recount.from_timeline(file, tree, process, self._since)
             else:
+                if lacks_nesting and _has_task_regions(tree):
+                    process.notes.append(_UNNESTED)
                 self._add_up(file, tree, nodes, process)
         if not known:
             self._trees[identity] = tree
