@@ -59,6 +59,14 @@ class Profile:
         """Those in which the library ran, even if none of their ranges arrived."""
         return [process for process, named in self.events.categories.items() if any(map(categories.decode, named))]
 
+    def _has_flushed(self, process: int | None) -> bool:
+        """A traced fork flushes as it ends. If that call has arrived, so has what came before it."""
+        if not self.traced_forks:
+            return False
+        own = np.flatnonzero(self.calls.thread >> THREAD_BITS == process)
+        last = own[np.argsort(self.calls.start[own])[-2:]]  # the flush makes one call of its own
+        return bool(self.calls_named("cuProfilerStop")[last].any())
+
     def losses(self, process: int | None) -> Iterator[str]:
         """What nsys itself lost."""
         if self._lost_session_files:
@@ -73,7 +81,7 @@ class Profile:
             )
         # nsys says the same of every process that outlives a capture range.
         is_cut_off = any(owner == process and text.startswith(_NOT_FLUSHED) for owner, text in self._diagnostics)
-        if is_cut_off and not self.began_late and process in self.bridge_processes():
+        if is_cut_off and not self.began_late and process in self.bridge_processes() and not self._has_flushed(process):
             yield (
                 "a process was killed, left by _exit or outlived the collection, so nsys may have lost its last "
                 "ranges. Let it exit normally (for a Pool: close() and join()), or use `nvtxbridge record`."
