@@ -28,7 +28,7 @@ def test_a_range_inside_itself_has_its_time_once():
     report = report_of([("cycle", outer), ("cycle", inner)])
     cycle = row(report, "cycle")
     assert (cycle.count, cycle.total_ns, cycle.self_ns, cycle.gpu_ns, cycle.gpu_self_ns) == (2, 100, 100, 30, 30)
-    assert report.notes[0].startswith("cycle: it runs inside itself")
+    assert cycle.mean_ns == 80 and not any("inside itself" in note for note in report.notes)
 
 
 def test_and_from_ncu_its_kernels_once():

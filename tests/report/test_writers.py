@@ -236,7 +236,9 @@ def test_a_signal_while_writing_leaves_nothing(number, tmp_path):
     Path("old.json").write_text("the last output")
     command = shlex.join([*CLI, "report", str(DATA / "peclet.sqlite"), "--format=trace", "-o", "old.json"])
     with subprocess.Popen(
-        ["sh", "-c", f"mkfifo .old.json.$$ && echo && exec {command}"], stdout=subprocess.PIPE
+        ["sh", "-c", f"mkfifo .old.json.$$ && echo && exec {command}"],
+        stdout=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # a background job inherits some as ignored
     ) as child:
         child.stdout.readline()
         with open(f".old.json.{child.pid}", "rb") as draft:
