@@ -138,7 +138,8 @@ class TestCompiled:
         backward = "Net > Net.forward > CompiledFunctionBackward"
         assert found[f"{backward} > aten::tanh_backward"] == 4
         # Nothing that is only traced has a range.
-        assert {path: count for path, count in found.items() if "compile " in path} == {
+        timer = "backward._backward_impl (dynamo_timed) > "  # a record_function of PyTorch 2.8's own
+        assert {path.replace(timer, ""): count for path, count in found.items() if "compile " in path} == {
             "Net > compile Net.forward": 1,
             f"{backward} > compile Net.forward backward": 1,
         }
