@@ -206,13 +206,11 @@ class Bridge:
         import. If `attach` fails, only its own work is rolled back."""
 
         def attach_part() -> None:
-            try:
-                with self._transaction():
-                    attach(sys.modules[module])
-            except Exception as error:
-                contain(error, f"the {self._name} connector does not cover {module}: {describe(error)}")
+            with self._transaction():
+                attach(sys.modules[module])
 
-        self._undo.callback(_imports.when_imported(module, attach_part))
+        failure = f"the {self._name} connector does not cover {module}"
+        self._undo.callback(_imports.try_when_imported(module, attach_part, failure))
 
     def skip_frames_of(self, *packages: str) -> None:
         """Name packages, besides the one named like the connector, that belong to the framework. Their lines are

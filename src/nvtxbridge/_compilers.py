@@ -9,7 +9,6 @@ from typing import Any
 
 from nvtxbridge import _imports
 from nvtxbridge._guard import Guard
-from nvtxbridge._messages import contain, describe
 from nvtxbridge._native import calls
 
 is_tracing: Callable[[], bool | None] = bool
@@ -81,16 +80,6 @@ def _adapt_jax() -> None:
     calls.set_tracing_hook(guard.hook(enter_scope))
 
 
-def _when_imported(module: str, adapt: Callable[[], None]) -> None:
-    def guarded() -> None:
-        try:
-            adapt()
-        except Exception as error:
-            contain(error, f"region() and mark() are not prepared for {module}: {describe(error)}")
-
-    _imports.when_imported(module, guarded)
-
-
 def prepare(mark: Callable[[str], None]) -> None:
-    _when_imported("torch._dynamo", functools.partial(_adapt_dynamo, mark))
-    _when_imported("jax", _adapt_jax)
+    for module, adapt in (("torch._dynamo", functools.partial(_adapt_dynamo, mark)), ("jax", _adapt_jax)):
+        _imports.try_when_imported(module, adapt, f"region() and mark() are not prepared for {module}")

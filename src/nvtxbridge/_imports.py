@@ -6,6 +6,8 @@ import _thread
 import importlib
 import sys
 
+from nvtxbridge._messages import contain, describe
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
@@ -76,3 +78,15 @@ def when_imported(name: str, callback: Callable[[], None]) -> Callable[[], None]
         # A new list, because another thread's import may be going through the old one.
         sys.meta_path = [_finder, *(finder for finder in sys.meta_path if finder is not _finder)]
     return cancel
+
+
+def try_when_imported(name: str, callback: Callable[[], None], failure: str) -> Callable[[], None]:
+    """If the callback raises, the import goes on, and the user is told `failure` with the cause."""
+
+    def guarded() -> None:
+        try:
+            callback()
+        except Exception as error:
+            contain(error, f"{failure}: {describe(error)}")
+
+    return when_imported(name, guarded)

@@ -85,13 +85,7 @@ def _follow_pools() -> None:
 
 
 def _when_imported(module: str, follow: Callable[[], None]) -> None:
-    def guarded() -> None:
-        try:
-            follow()
-        except Exception as error:
-            contain(error, f"the workers of {module} may lose ranges: {describe(error)}")
-
-    _undo.append(_imports.when_imported(module, guarded))
+    _undo.append(_imports.try_when_imported(module, follow, f"the workers of {module} may lose ranges"))
 
 
 def follow() -> None:

@@ -88,10 +88,10 @@ class Profiling:
             return status, f"profile-{pids[0]}" if pids and may_have_failed else None
 
         status, self._lost = agent.with_restarts(self._install.path, attempt)
-        # nsys may give 0 for a program that never ran.
         if self._forks:
             with contextlib.suppress(OSError):
                 self._forks.rmdir()  # if all its recordings were withdrawn
+        # nsys may give 0 for a program that never ran.
         return status or int(bool(self._lost and not self._lost.has_launched))
 
     def _run_ncu(self) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from nvtxbridge import _native
+from nvtxbridge.nsight import macros
 
 # Where nsys finds programs and libraries and keeps its files, which GPUs it may sample, and the rank that it shows.
 _NEEDED = re.compile(
@@ -19,7 +20,7 @@ _NEEDED = re.compile(
 
 def needed(environ: Mapping[str, str], words: Iterable[str] = ()) -> dict[str, str]:
     """`words` are nsys's options, whose macros may name more."""
-    named = {name for word in words for name in re.findall(r"%q\{(\w+)\}", word)}
+    named = {name for word in words for name in macros.variables(word)}
     named.update(re.findall(r"[^,\s]+", environ.get("NVTXBRIDGE_NSYS_VARIABLES", "")))
     return {name: value for name, value in environ.items() if name in named or _NEEDED.fullmatch(name)}
 

@@ -27,8 +27,12 @@ def as_glob(name: str) -> str:
     return "".join("*" if piece is None else glob.escape(piece) for piece in _pieces(name))
 
 
+def variables(name: str) -> list[str]:
+    return [macro[3:-1] for macro in _MACRO.findall(name) if macro.startswith("%q{")]
+
+
 def has_variable(name: str, variable: str) -> bool:
-    return f"%q{{{variable}}}" in _MACRO.findall(name)
+    return variable in variables(name)
 
 
 def escaped(path: str | os.PathLike[str]) -> str:

@@ -63,10 +63,11 @@ def _batches(some: Events, tree: Tree) -> Iterator[Batch]:
         yield Samples(tree.keys[index].name, start[node == index], samples)
     is_range = ~np.isin(node, counters)
     is_span = np.isin(node, [index for index in present if tree.shared[index]])
+    is_copy = np.isin(node, [index for index in present if tree.keys[index].kind == "copy"])
+    sizes = value.astype(np.int64) * is_copy  # a task's range has its depth there
     for overlapping in (False, True):
         if (chosen := is_range & (is_span == overlapping)).any():
-            key, first, duration, copied = (column[chosen] for column in (node, start, end - start, value))
-            size = copied.astype(np.int64) * np.array([name.kind == "copy" for name in tree.keys])[key]
+            key, first, duration, size = (column[chosen] for column in (node, start, end - start, sizes))
             yield Ranges(thread, tree.keys, key, first, duration, size, overlapping, tree.sites)
 
 
