@@ -158,7 +158,7 @@ void nvtxbridge_note_loss(const char *text, bool block_only) {
 
 void nvtxbridge_expect_abrupt_exit(void) {
     nb_lock();
-    nb_expect_abrupt_exit();
+    nb_sinks_become_worker();
     nb_unlock();
 }
 

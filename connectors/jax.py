@@ -2,12 +2,14 @@
 
 import functools
 import re
+import sys
 import threading
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 import jax
-from jax._src import array, core, pmap
+from jax._src import array, core, pjit, pmap
 from jax._src.lib import xla_client
 
 import nvtxbridge
@@ -33,6 +35,7 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
     context, evaluation = core.trace_ctx, core.eval_trace
 
     last_pmap = _follow_pmap(bridge)
+    launch_names: dict[tuple[object, object], str] = {}
 
     def name(jitted: Any) -> str:
         if not hasattr(jitted, "_fun"):  # JAX made it, for a transformed function or one compiled ahead of time
@@ -42,7 +45,8 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
             return last_pmap.name
         if _users_function(jitted) is None:
             return f"jax.{_python_function(jitted).__name__.lstrip('_')}"
-        return bridge.function_name(jitted, _users_function)
+        found = launch_names[_title(_python_function(jitted))] = bridge.function_name(jitted, _users_function)
+        return found
 
     # Under a transformation a call only passes tracers on. What then really runs comes back here without them.
     def is_traced(*_: object, **__: object) -> bool:
@@ -52,7 +56,7 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
     wait = jax.block_until_ready
     bridge.wrap(jitted_type, "__call__", name=name, unless=is_traced, outermost=True, wait=wait, wait_on="return")
     _mark_waits(bridge)
-    _mark_compilation(bridge, last_pmap)
+    _mark_compilation(bridge, last_pmap, launch_names)
 
 
 def _follow_pmap(bridge: nvtxbridge.Bridge) -> _Pmap:
@@ -101,14 +105,33 @@ def _plain(name: str) -> str:
     return re.sub(r"^jit\((.*)\)$", r"\1", name)
 
 
-def _mark_compilation(bridge: nvtxbridge.Bridge, last_pmap: _Pmap) -> None:
+def _title(function: object) -> tuple[object, object]:
+    return getattr(function, "__module__", None), getattr(function, "__qualname__", None)
+
+
+def _called_function() -> object:
+    """The function whose call is being compiled. JAX's event tells only its bare name."""
+    frame: FrameType | None = sys._getframe()
+    while frame and not (frame.f_code.co_name == "cache_miss" and frame.f_globals is vars(pjit)):
+        frame = frame.f_back
+    return _without_partials(frame.f_locals.get("fun")) if frame else None
+
+
+def _mark_compilation(
+    bridge: nvtxbridge.Bridge, last_pmap: _Pmap, launch_names: dict[tuple[object, object], str]
+) -> None:
     handles: dict[int, list[int]] = {}  # by thread
+
+    def label(stage: str, name: str) -> str:
+        function = _called_function() if stage == "compile" else None
+        if getattr(function, "__name__", None) == name and _title(function) in launch_names:
+            return bridge.compilation_label(launch_names[_title(function)], function)
+        return f"{stage} {last_pmap.name if name == _PMAP_BODY else name}"
 
     @bridge.guard
     def stage_began(event: str, _value: float, fun_name: object = "", **_: object) -> None:
         if event in STAGES:
-            name = _plain(str(fun_name))
-            handle = bridge.begin(f"{STAGES[event]} {last_pmap.name if name == _PMAP_BODY else name}", "compile")
+            handle = bridge.begin(label(STAGES[event], _plain(str(fun_name))), "compile")
             handles.setdefault(threading.get_ident(), []).append(handle)
 
     @bridge.guard

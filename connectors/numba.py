@@ -42,8 +42,9 @@ def _name(bridge: nvtxbridge.Bridge, compiled: Any) -> str:
     return bridge.function_name(compiled, _python_function)
 
 
-def _compile_label(name: str, types: Iterable[object]) -> str:
-    return f"compile {name}({ADDRESS.sub('', ', '.join(map(str, types)))})"
+def _compile_label(bridge: nvtxbridge.Bridge, compiled: Any, types: Iterable[object]) -> str:
+    label = bridge.compilation_label(_name(bridge, compiled), _python_function(compiled))
+    return f"{label}({ADDRESS.sub('', ', '.join(map(str, types)))})"
 
 
 def _argument_types(signature: Any) -> tuple[Any, ...]:
@@ -72,7 +73,7 @@ def _mark_compilation(bridge: nvtxbridge.Bridge) -> None:
         is_helper = str(_python_function(compiled).__module__).partition(".")[0] == "numba"
         if is_helper and global_compiler_lock.is_locked():  # part of the compilation that needs it
             return None
-        return _compile_label(_name(bridge, compiled), types)
+        return _compile_label(bridge, compiled, types)
 
     def for_call(compiled: Any, *values: object, **_: object) -> str | None:
         return label(compiled, map(_type_of, values))
@@ -107,7 +108,7 @@ def _attach_cuda(bridge: nvtxbridge.Bridge, module: ModuleType) -> None:
 
     def compile_name(dispatcher: Any, sig: object) -> str | None:
         types = _argument_types(sig)
-        return None if types in dispatcher.overloads else _compile_label(_name(bridge, dispatcher), types)
+        return None if types in dispatcher.overloads else _compile_label(bridge, dispatcher, types)
 
     # numba-cuda links and launches through cuda.core, whose connector must not mark that again.
     wrap = functools.partial(bridge.wrap, outermost="cuda.core")

@@ -27,7 +27,7 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
         bridge.wrap(
             descriptor.MLIRDispatcher,
             method,
-            name=lambda dispatcher: f"compile {name(dispatcher)}",
+            name=lambda dispatcher: bridge.compilation_label(name(dispatcher), dispatcher.py_func),
             kind="compile",
             outermost=True,
         )

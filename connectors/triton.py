@@ -97,7 +97,12 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
     _add_unlisted(bridge, runtime.launch_exit_hook, after_launch, is_first=True)
     bridge.when_imported("triton.backends.nvidia.driver", close_failed_launches)
     if hasattr(triton.JITFunction, "_do_compile"):
-        bridge.wrap(triton.JITFunction, "_do_compile", name=lambda kernel: f"compile {kernel.__name__}", kind="compile")
+        bridge.wrap(
+            triton.JITFunction,
+            "_do_compile",
+            name=lambda kernel: bridge.compilation_label(kernel.__name__, kernel.fn),
+            kind="compile",
+        )
     autotuner = triton.runtime.Autotuner
     if hasattr(autotuner, "_bench"):
         bridge.wrap(autotuner, "_bench", name=lambda tuned: f"autotune {tuned.base_fn.__name__}", kind="compile")

@@ -109,6 +109,8 @@ typedef struct {
     void nb_##S##_note_waiting(void);                                                                        \
     void nb_##S##_metadata(const char *key, const char *value);                                              \
     void nb_##S##_change_rank(int32_t rank, int32_t size);                                                   \
+    /* The process is a pool's or a loader's worker, which may end abruptly. */                              \
+    void nb_##S##_become_worker(void);                                                                       \
     void nb_##S##_note(const nb_note *);                                                                     \
     /* The state of a thread that has ended goes to a new one. */                                            \
     void nb_##S##_reuse_thread(nb_##S##_thread *);                                                           \

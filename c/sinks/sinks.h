@@ -141,6 +141,12 @@ static inline void nb_sinks_change_rank(int32_t rank, int32_t size) {
 #undef CALL
 }
 
+static inline void nb_sinks_become_worker(void) {
+#define CALL(S) nb_##S##_become_worker();
+    NB_SINKS(CALL)
+#undef CALL
+}
+
 static inline void nb_sinks_note(const nb_note *note) {
 #define CALL(S) nb_##S##_note(note);
     NB_SINKS(CALL)

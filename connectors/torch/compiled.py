@@ -70,7 +70,7 @@ def _mark_compilation(bridge: nvtxbridge.Bridge, convert_frame: ModuleType) -> N
     def compile_frame(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         name = _function_name(args[0], args[2] or {})
         _name_region(kwargs.get("compile_id"), name)
-        with _compiling(_label(name)):
+        with _compiling(encode(bridge.compilation_label(name, args[0]))):
             return original(*args, **kwargs)
 
     if convert_frame._compile.__code__.co_varnames[:3] != ("code", "globals", "locals"):

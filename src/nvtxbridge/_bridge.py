@@ -50,6 +50,7 @@ class Bridge:
         self._device_tables: DeviceTables | None = None
         self._guard = Guard(name)
         self._function_names = _function_names.FunctionNames()
+        self._compilations = _function_names.Compilations()
         self.skip_frames_of(name.replace("-", "_"))
 
     @property
@@ -124,6 +125,11 @@ class Bridge:
         """The name of the Python function `function_of(kernel)`, with its module in front if another module has a
         kernel of the same name. It searches the imported modules, so call it once per kernel, as `wrap` does."""
         return self._function_names.name(kernel, function_of)
+
+    def compilation_label(self, name: str, function: object) -> str:
+        """`compile NAME`, for the range in which a Python function or code object is compiled. NAME is what its
+        launches are called. A second function of that name gets `compile NAME#2`, so that it is no recompilation."""
+        return self._compilations.label(name, function)
 
     def begin(self, label: str, kind: str = "kernel", *, wait: Callable[[], object] | None = None) -> int:
         """Open a range on this thread. The handle is 0 if the settings leave it out; `end` takes that too.

@@ -3,6 +3,7 @@
 import contextlib
 import sys
 from collections.abc import Callable
+from types import CodeType
 from typing import Any
 
 # A script is __mp_main__ in the workers that multiprocessing spawns.
@@ -58,3 +59,19 @@ class FunctionNames:
         is_unique = module in _SCRIPT or not _has_namesake(kernel, function_of, module, plain)
         is_plain = is_unique and self._owners.setdefault(plain, module) == module
         return self._names.setdefault((module, plain), plain if is_plain else f"{module}.{plain}")
+
+
+class Compilations:
+    """Tells apart the functions that have one name, such as lambdas, by their code."""
+
+    def __init__(self) -> None:
+        self._numbers: dict[str, dict[object, int]] = {}
+
+    def label(self, name: str, function: object) -> str:
+        code = getattr(function, "__code__", function)
+        if not isinstance(code, CodeType):
+            return f"compile {name}"
+        # A hash, so that no code is kept alive. A function that is defined anew has the same one.
+        numbers = self._numbers.setdefault(name, {})
+        number = numbers.setdefault((code.co_filename, hash(code)), len(numbers) + 1)
+        return f"compile {name}#{number}" if number > 1 else f"compile {name}"

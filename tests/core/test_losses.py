@@ -69,10 +69,9 @@ def test_a_cut_timeline_keeps_the_ranges_that_were_open(host):
     late = [("push", "late"), *kernel("k"), ("pop",)]
     inside = [("push", "solve"), ("repeat", "k", 20_000), ("pop",), *late]
     steps = [("push", "main"), ("section", "s", 1), ("start", 1), *on(1, *inside), *late, ("stop", 1), ("pop",)]
-    (source,) = host.play(*steps, env={"NVTXBRIDGE_LIMIT": "64K"}, nvtx=False).report.sources
-    starts = {
-        batch.keys[key].name: start for batch in source.timeline() for key, start in zip(*batch[2:4], strict=True)
-    }
+    (trace,) = host.play(*steps, env={"NVTXBRIDGE_LIMIT": "64K"}, nvtx=False).report.traces
+    source, ranges = trace.process.source, trace.ranges
+    starts = {trace.styles[style].key.name: start for style, start in zip(ranges.style, ranges.start, strict=True)}
     assert set(starts) == {"main", "s", "solve", "k"} and max(starts.values()) <= source.timeline_end_ns
 
 

@@ -8,17 +8,16 @@ import time
 import pytest
 
 from nvtxbridge.report import load
-from nvtxbridge.report.model.timeline import Ranges
 from support import complaints, counts, need_program, row, run
 from support.native import as_script, kernel, on, scripted_clock
 
 
-def timeline(report):
-    return [batch for source in report.sources for batch in source.timeline() if isinstance(batch, Ranges)]
+def durations_of(report):
+    return [duration for trace in report.traces for duration in (trace.ranges.end - trace.ranges.start).tolist()]
 
 
 def on_timeline(report):
-    return sum(len(batch.start) for batch in timeline(report))
+    return len(durations_of(report))
 
 
 def test_times_add_up(host):
@@ -30,15 +29,13 @@ def test_times_add_up(host):
     assert inner.max_ns > 19.9e6 and region.self_ns > 9.9e6 and region.total_ns < elapsed
     assert inner.min_ns + inner.max_ns == pytest.approx(inner.total_ns, abs=2)
     assert region.self_ns + inner.total_ns == pytest.approx(region.total_ns, abs=2)
-    assert sum(batch.duration.sum() for batch in timeline(report)) == pytest.approx(
-        region.total_ns + inner.total_ns, abs=6
-    )
+    assert sum(durations_of(report)) == pytest.approx(region.total_ns + inner.total_ns, abs=6)
 
 
 def test_a_range_too_long_for_32_bits(plain_host):
     report = plain_host.play(("push", "long"), ("sleep_ms", 4400), ("pop",)).report
-    (batch,) = timeline(report)
-    assert 4.39e9 < batch.duration[0] == pytest.approx(row(report, "long").total_ns, abs=2)
+    (duration,) = durations_of(report)
+    assert 4.39e9 < duration == pytest.approx(row(report, "long").total_ns, abs=2)
 
 
 def test_a_week_on_the_monotonic_clock(plain_host):
@@ -46,7 +43,7 @@ def test_a_week_on_the_monotonic_clock(plain_host):
     report = plain_host.play(("push", "week"), *hours, ("pop",), env=scripted_clock(), nvtx=False).report
     hour, week = row(report, "hour"), row(report, "week")
     assert (hour.min_ns, hour.max_ns, week.total_ns) == pytest.approx((3600e9, 3600e9, 7 * 24 * 3600e9), abs=1e6)
-    assert max(batch.duration.max() for batch in timeline(report)) == week.total_ns == week.self_ns + hour.total_ns
+    assert max(durations_of(report)) == week.total_ns == week.self_ns + hour.total_ns
 
 
 @pytest.mark.parametrize(("death", "status"), [(("signal", 9), -9), (("signal", 6), -6), (("_exit", 3), 3)])
@@ -72,7 +69,7 @@ def test_sigkill_at_random_moments(plain_host, tmp_path):
         child.wait()
         report = load(folder)
         count, total = sum(found.count for found in report.rows), sum(found.total_ns for found in report.rows)
-        durations = sum(int(batch.duration.sum()) for batch in timeline(report))
+        durations = sum(durations_of(report))
         assert count - on_timeline(report) in (0, 1)  # the totals are written first
         assert count != on_timeline(report) or total == pytest.approx(durations, abs=count)
         shutil.rmtree(folder)

@@ -42,8 +42,8 @@ def test_threads_that_come_and_go(host):
     threads = 3000 if host.flavour == "gcc" else 200
     assert counts(played.report) == {"left open": threads, "brief": threads}
     assert next(played.folder.iterdir()).stat().st_size < 1 << 20
-    (source,) = played.report.sources
-    assert {batch.thread for batch in source.timeline()} == {call.thread for call in played.nvtx.of("push")}
+    (trace,) = played.report.traces
+    assert set(trace.ranges.thread.tolist()) == {call.thread for call in played.nvtx.of("push")}
 
 
 def test_memory_is_flat_over_ten_thousand_threads(plain_host):

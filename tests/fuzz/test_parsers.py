@@ -6,7 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as some
 
 from nvtxbridge.report.model.process import Source
-from nvtxbridge.report.readers import device_regions, ncu_file, region_scopes, sites
+from nvtxbridge.report.readers.bridge import device_regions
+from nvtxbridge.report.readers.ncu import file as ncu_file
+from nvtxbridge.report.symbols import region_scopes, sites
 from support import DATA
 
 

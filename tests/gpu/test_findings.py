@@ -5,7 +5,6 @@ import sys
 import pytest
 
 from nvtxbridge.report import load
-from nvtxbridge.report.analysis.findings import find
 from support import PROGRAMS, need_module
 
 pytestmark = pytest.mark.gpu
@@ -18,7 +17,7 @@ def codes(under_nsys):
     def found(*arguments):
         under_nsys(sys.executable, PROGRAMS / "planted.py", *arguments)
         # The second launch of the kernel comes after CUDA's start and the compilation.
-        return [finding.code for finding in find(load("out.sqlite", since="advance:2"))]
+        return [finding.code for finding in load("out.sqlite", since="advance:2").findings]
 
     return found
 

@@ -18,23 +18,29 @@ C_LAYERS = {
     "privacy": set(),
     "lifecycle.c": {"base", "names", "sinks", "core"},
 }
-_REPORT = {"report.model", "report.readers", "report.analysis", "report.writers"}
+# The stages of a report. Each uses the data that it is given or gives, and calls no other stage.
+_STAGES = {"report.readers", "report.trace", "report.analysis", "report.writers"}
+_EVENTS = {"report.trace.tables", "report.trace.arrays"}
+_REPORT = {"report.model", "report.symbols", *_EVENTS, *_STAGES}
 PYTHON_LAYERS = {  # "" is the rest of the package
     "": set(),
     "connectors": {""},
     "nsight": {""},
     "report.model": {""},
-    "report.readers": {"", "nsight", "report.model"},
+    "report.symbols": {"", "nsight", "report.model"},
+    "report.trace.arrays": set(),
+    "report.trace.call_paths": {"report.model", "report.trace.arrays"},
+    "report.trace.tables": {"report.model", "report.trace.arrays", "report.trace.call_paths"},
+    "report.readers": {"", "nsight", "report.model", "report.symbols", *_EVENTS},
+    "report.trace": {"", "report.model", "report.trace.call_paths", *_EVENTS},
     "report.analysis": {"", "report.model"},
-    "report.writers": {"", "report.model", "report.analysis"},
+    "report.writers": {"", "report.model", *_EVENTS},
     "report": {"", "nsight", *_REPORT},
     "cli": {"", "connectors", "nsight", "report", *_REPORT},
 }
-# Imports that reach up. Each is made only inside a function, or for the type checker.
-LATE = {
-    "_profile.py": {"nsight", "report", "report.model"},  # a block is captured by Nsight, and gives a report
-    "report/model/report.py": {"report.writers"},  # a report prints itself
-}
+# Imports that reach up, by when they are made.
+LATE = {"_profile.py": {"nsight", "report"}}  # in a function: a block is captured by Nsight, and gives a report
+FOR_TYPES = {**LATE, "report/writers/changes.py": {"report.analysis"}}
 
 
 def c_faults(file, text):
@@ -53,21 +59,27 @@ def layer_of(module):
     return max((layer for layer in PYTHON_LAYERS if not layer or inside.startswith(f"{layer}.")), key=len)
 
 
-def imports(node, package, is_late=False):
+def imports(node, package, exceptions=None):
+    """Each module, with the table of the exceptions that hold where it is imported."""
     if isinstance(node, ast.Import):
-        yield from ((alias.name, is_late) for alias in node.names)
+        yield from ((alias.name, exceptions or {}) for alias in node.names)
     elif isinstance(node, ast.ImportFrom):
         start = package.rsplit(".", node.level - 1)[0] if node.level else None
-        yield from ((".".join(filter(None, (start, node.module, alias.name))), is_late) for alias in node.names)
-    is_late |= isinstance(node, ast.FunctionDef) or ast.unparse(getattr(node, "test", ast.Pass())) == "TYPE_CHECKING"
+        yield from (
+            (".".join(filter(None, (start, node.module, alias.name))), exceptions or {}) for alias in node.names
+        )
+    elif isinstance(node, ast.FunctionDef):
+        exceptions = LATE
+    elif isinstance(node, ast.If) and ast.unparse(node.test) == "TYPE_CHECKING":
+        exceptions = FOR_TYPES
     for child in ast.iter_child_nodes(node):
-        yield from imports(child, package, is_late)
+        yield from imports(child, package, exceptions)
 
 
 def python_faults(file, text):
     own = layer_of(".".join(("nvtxbridge", *file.with_suffix("").parts)))
-    for module, is_late in imports(ast.parse(text), ".".join(("nvtxbridge", *file.parent.parts))):
-        allowed = {own, *PYTHON_LAYERS[own], *(LATE.get(str(file), ()) if is_late else ())}
+    for module, exceptions in imports(ast.parse(text), ".".join(("nvtxbridge", *file.parent.parts))):
+        allowed = {own, *PYTHON_LAYERS[own], *exceptions.get(str(file), ())}
         is_table = re.fullmatch(r"nvtxbridge\.connectors\.[A-Z]\w*", module)  # its __init__, which imports none
         if module.partition(".")[0] != "nvtxbridge" or is_table:
             continue
@@ -97,6 +109,11 @@ def test_imports_run_one_way():
         ("nsight/a.py", "from nvtxbridge import report"),
         ("nsight/a.py", "def late():\n    import nvtxbridge.cli.common"),
         ("report/model/a.py", "from ..readers import nsys"),
+        ("report/model/report.py", "def show():\n    from nvtxbridge.report import writers"),
+        ("report/readers/a.py", "from nvtxbridge.report.trace import nesting"),
+        ("report/trace/a.py", "from nvtxbridge.report.readers.nsys import export"),
+        ("report/writers/a.py", "def again():\n    from nvtxbridge.report import loading"),
+        ("report/writers/changes.py", "def late():\n    from nvtxbridge.report.analysis import gate"),
         ("_profile.py", "from nvtxbridge.report import load"),
         ("connectors/a.py", "from nvtxbridge import _native"),
     ],

@@ -8,7 +8,7 @@ import pytest
 
 from nvtxbridge.nsight import toolkit
 from nvtxbridge.report import load
-from nvtxbridge.report.readers import inlining
+from nvtxbridge.report.symbols import inlining
 from support import EXAMPLES, PROGRAMS, as_json, built_once, cli, marked_lines, need_module, need_program, python, run
 from support.device import INCLUDE, ON, cuda_program, is_within, nvcc, passes_and_spans, regions
 

@@ -1,7 +1,9 @@
 """Ranges inside ranges must not count the same time twice."""
 
 from nvtxbridge.report.model.builder import Builder
-from nvtxbridge.report.model.process import CallPath, Key, Process, Source, Totals
+from nvtxbridge.report.model.keys import Key
+from nvtxbridge.report.model.measures import Totals
+from nvtxbridge.report.model.process import CallPath, Process, Source
 from support import row
 
 

@@ -10,7 +10,9 @@ import nvtxbridge
 from nvtxbridge.cli import common, main
 from nvtxbridge.report import diff, load
 from nvtxbridge.report.model.builder import Builder
-from nvtxbridge.report.model.process import OUTSIDE, SYMBOL, CallPath, Elapsed, Key, Process, Source, Totals
+from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, Key
+from nvtxbridge.report.model.measures import Totals
+from nvtxbridge.report.model.process import CallPath, Elapsed, Process, Source
 from support import DATA, assert_one_line, cli, need_module
 from support.native import busy, scripted_clock
 
@@ -87,13 +89,13 @@ def test_the_command_gates_a_job(plain_host):
     assert_one_line(cli("diff", "old", "absent", "--fail-over", 10, status=2), "absent")
 
 
-def process(*paths, wall=None, losses=(), labels=None, **source):
+def process(*paths, wall=None, compiling=0, losses=(), labels=None, **source):
     """A path is (name, host ns) for a kernel at the top, or a CallPath."""
     made = [
         path if isinstance(path, CallPath) else CallPath(-1, Key(path[0], "for"), Totals(count=1, total_ns=path[1]))
         for path in paths
     ]
-    source = Source(**{"file": "file", "format": "recording", "elapsed": wall and Elapsed(wall, 0)} | source)
+    source = Source(**{"file": "file", "format": "recording", "elapsed": wall and Elapsed(wall, 0, compiling)} | source)
     return Process(source, made, labels=labels or {}, losses=list(losses))
 
 
@@ -113,6 +115,7 @@ def gate(monkeypatch, capsys):
     """Runs the command on two reports, and gives its status, its output and its complaint."""
 
     def run(old, new, *options):
+        monkeypatch.setattr(common, "prepare_to_only_read", lambda: None)
         monkeypatch.setattr(common, "read", lambda paths, **_: {"old": old, "new": new}[paths[0]])
         status = main(["diff", "old", "new", *options])
         out, complaint = capsys.readouterr()
@@ -156,7 +159,7 @@ def test_nsight_reports_of_the_same_chosen_ranks_get_a_verdict(gate):
         ([{"every": 10}], [{"every": 3}], "`every` was 10 in old and 3 in new"),
         ([{"synced": True}], [{"synced": True}, {}], "some processes of new were made without `sync`"),
         ([{"every": 10, "synced": True}], [{"every": 10, "synced": True}], None),
-        ([{"sampled": True}], [{"every": 10}], None),
+        ([{"every": None}], [{"every": 10}], None),
     ],
 )
 def test_the_gate_refuses_runs_with_different_settings(gate, old, new, cause):
@@ -307,7 +310,7 @@ def test_compilation_is_not_charged_to_what_is_around_it(gate, ranks):
             CallPath(1, Key("k(float)", "compile"), Totals(count=1, total_ns=ns)),
             CallPath(2, Key("helper()", "compile"), Totals(count=1, total_ns=ns // 2)),
         ]
-        return run_of(*(process(*paths, wall=ns + work, rank=rank) for rank in ranks))
+        return run_of(*(process(*paths, wall=ns + work, compiling=ns, rank=rank) for rank in ranks))
 
     status, document, _ = gate(compiling(20), compiling(90_000), "--fail-over=10", "--format=json")
     times = {change["name"]: change["new_ns"] for change in (document["wall"], *document["changes"])}

@@ -4,7 +4,6 @@ import sys
 
 import pytest
 
-from nvtxbridge.report.analysis.findings import find
 from support import CLI, DATA, PROGRAMS, as_json, cli, need_module, run
 from support.exports import Export
 
@@ -49,7 +48,7 @@ def steps_of(pattern):
         length = pattern(export, now)
         export.range("advance", now, now + length - 1, "kernel")
         now += length
-    return [finding.code for finding in find(export.load())]
+    return [finding.code for finding in export.load().findings]
 
 
 def short_kernel(export, now):
@@ -118,7 +117,7 @@ def test_one_very_slow_allocation_neither_makes_nor_hides_a_fault():
             export.kernel("k", now + ns + 10, 100_000)
             export.call("cudaFree_v3020", now + ns + 20, length=100_000)
             now += ns + 200_001
-        return [finding.code for finding in find(export.load())]
+        return [finding.code for finding in export.load().findings]
 
     assert found_with(1000, 1000) == [] and found_with(200_000, 3_000_000) == ["allocation-in-loop"]
 

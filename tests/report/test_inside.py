@@ -9,7 +9,7 @@ import pytest
 from nvtxbridge.nsight import toolkit
 from nvtxbridge.report import load
 from nvtxbridge.report.model.keys import Site
-from nvtxbridge.report.readers import inlining, region_scopes
+from nvtxbridge.report.symbols import inlining, region_scopes
 from support import DATA, as_json, cli, executable, need_module
 from support.device import (
     TWO_LOOPS,

@@ -52,7 +52,8 @@ def test_a_graphs_nodes_have_their_symbols_under_the_launching_range():
 
 def test_a_graph_that_was_profiled_as_a_whole_is_noted():
     report = load(DATA / "cuda_graphs_whole.ncu-repz")
-    assert tree(report) == {"run capture": 3, "run node": 1} and row(report, "run node").kind == "region"
+    assert tree(report) == {"run capture": 3, "run capture > CUDA graph": 3, "run node": 1, "run node > CUDA graph": 1}
+    assert row(report, "run node").kind == "region"
     assert any("--graph-profiling node" in note for note in report.notes)
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from nvtxbridge.report import load, write
-from nvtxbridge.report.readers import nsys_tables
+from nvtxbridge.report.readers.nsys import export as nsys_export
 from support import DATA, as_json, cli, executable, plain_nsys, row, script, tree
 from support.exports import PROCESS, Export
 from support.gpu_work import CHECKS, assert_agrees_with_sql, assert_whole_graphs_are_noted, gpu_tree, total_ns
@@ -138,12 +138,16 @@ def test_updates_are_told_apart_by_the_size_of_their_graphs():
     assert not report.notes
 
 
-def test_updates_that_cannot_be_told_apart_are_noted_and_changed_kernels_go_by_symbol():
-    export = updated_graphs(2, 2)
-    export.replay(2, 3000, "same", "changed")
-    report = export.load()
-    assert gpu_tree(report) == {"old 0": 3, "old 1": 2, "(outside any range) > changed": 1}
+def test_after_updates_that_cannot_be_told_apart_kernels_go_by_symbol():
+    report = updated_graphs(2, 2).load()
+    assert gpu_tree(report) == {"old 0": 1, "old 1": 1, "(outside any range) > same": 4}
     assert "were updated" in report.notes[0]
+
+
+def test_a_node_that_runs_another_kernel_goes_by_symbol():
+    export = updated_graphs(2)
+    export.replay(2, 3000, "same", "changed")
+    assert gpu_tree(export.load()) == {"old 0": 1, "new 0": 2, "(outside any range) > changed": 1}
 
 
 def test_a_failed_update_changes_nothing():
@@ -220,7 +224,7 @@ def test_reading_in_parts_changes_nothing(monkeypatch):
     with contextlib.closing(sqlite3.connect(export)) as database, database:
         database.execute("DELETE FROM NVTX_EVENTS WHERE rowid BETWEEN 150 AND 420 AND eventType = 59")
     whole = figures(load(export))
-    monkeypatch.setattr(nsys_tables, "ROWS_AT_ONCE", 100)
+    monkeypatch.setattr(nsys_export, "ROWS_AT_ONCE", 100)
     assert figures(load(export)) == whole
 
 
@@ -300,7 +304,7 @@ def test_a_report_is_exported_once_for_all_processes_and_formats(nsys, real_run,
     write(report, out, "trace"), write(report, io.StringIO(), "html")
     assert Path("calls").read_text().split().count("export") == 1
     assert len(report.sources) > 1 and all(name in out.getvalue() for name in ('"epoch"', '"child"'))
-    assert list(pickle.loads(pickle.dumps(report.sources[0])).timeline()) and list(Path("bin").glob("nvtxbridge-*"))
+    assert list(pickle.loads(pickle.dumps(report)).traces) and list(Path("bin").glob("nvtxbridge-*"))
     del report
     gc.collect()
     assert not list(Path("bin").glob("nvtxbridge-*"))
@@ -318,7 +322,7 @@ def test_the_librarys_settings_and_losses_arrive(nsys):
 def test_the_first_release_said_only_that_it_sampled():
     export = Export()
     export.range("k", 0, 5, "for"), export.string("nvtxbridge.run\x1fsampled\x1fyes")
-    assert [(source.sampled, source.every) for source in export.load().sources] == [(True, 1)]
+    assert [(source.sampled, source.every) for source in export.load().sources] == [(True, None)]
 
 
 def test_the_nodes_of_a_larger_child_graph_go_by_symbol():

@@ -23,7 +23,7 @@ def test_the_charts_add_up_to_the_table(pending, monkeypatch):
     report = load(DATA / "cuda_libraries.sqlite", DATA / "peclet.sqlite")
     rows = [row for row in report.all_rows if row.kind in ("for", "reduce")]
     rows += [row for row in report.kernels if sum(other.key == row.key for other in report.kernels) == 1]
-    durations = over_time.of(report, {row.key: place for place, row in enumerate(rows)})["durations"]
+    durations = over_time.of(report, report.traces, {row.key: place for place, row in enumerate(rows)})["durations"]
     for place, row in enumerate(rows):
         for clock, total in (("host", row.total_ns), ("gpu", row.device_ns)):
             cells = durations[clock].get(place, [])

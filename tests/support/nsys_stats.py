@@ -4,6 +4,7 @@ import csv
 import io
 from collections import Counter
 
+from nvtxbridge.report.trace.tables import GRAPH
 from support import run
 
 # nsys names a kernel by the innermost range of any domain, and CUB and Thrust push ranges of their own.
@@ -25,9 +26,8 @@ def assert_kernel_times_agree(nsys, export, report):
     ours = Counter()
     for row in report.rows:
         ours[row.name] += row.gpu_self_ns
-    for source in report.sources:  # nsys leaves graphs out of this summary
-        for batch in source.timeline():
-            if getattr(batch, "category", None) == "graph":
-                for key, duration in zip(batch.key, batch.duration, strict=True):
-                    ours[batch.keys[key].name] -= duration
+    for trace in report.traces:  # nsys leaves graphs out of this summary
+        graphs = trace.work[trace.work.sort == GRAPH]
+        for path, duration in zip(trace.path_of(graphs.owner), graphs.end - graphs.start, strict=True):
+            ours[trace.paths[path].key.name if path >= 0 else "(outside any range)"] -= duration
     assert len(theirs) > 5 and +ours == theirs

@@ -33,6 +33,7 @@ static struct {
     const nb_owner *owner;
     nb_account account;
 } ledger[1 + NB_OWNERS];
+static bool is_worker, is_fork;
 static uint32_t last_owner; /* 0 if the ledger has not changed since it was last left */
 
 static bool has_tool(void) {
@@ -90,6 +91,12 @@ void nb_leave_fact(const char *topic, const char *key, const char *value) {
     nvtxDomainRegisterStringA(handle, fact);
 }
 
+static void describe_worker(void) {
+    char pid[16];
+    (void)snprintf(pid, sizeof pid, "%d", getpid());
+    nb_leave_fact("worker", pid, "");
+}
+
 /* The rank is a category's name, since a report keeps the process of those but not of registered strings. */
 static void describe_run(void) {
     nvtxbridge_job job = nvtxbridge_current_job();
@@ -100,6 +107,8 @@ static void describe_run(void) {
     const char *run = nb_getenv("NVTXBRIDGE_RUN");
     if (run || job.id[0])
         nb_leave_fact("run", "id", run ? run : job.id);
+    if (is_worker)
+        describe_worker();
 }
 
 /* Created at first use: a tool argument may still choose another, and ncu favours the first one created. */
@@ -264,6 +273,13 @@ void nb_nvtx_change_rank(int32_t rank, int32_t size) {
     nb_leave_fact("rank", pid, text);
 }
 
+/* A fork must not call a profiler that may not trace it. It has a recording, which says the same. */
+void nb_nvtx_become_worker(void) {
+    if (!is_worker && !is_fork && current_domain && current_domain->created)
+        describe_worker();
+    is_worker = true;
+}
+
 void nb_nvtx_allocate(const nb_owner *owner, int64_t bytes) {
     static uint32_t highest;
     if (!current_domain)
@@ -328,6 +344,7 @@ void nb_nvtx_forget_thread(nb_nvtx_thread *thread) {
 }
 
 void nb_nvtx_after_fork(void) {
+    is_fork = true;
     memset(tallies, 0, sizeof tallies);
     nb_forget_device_facts();
     last_owner = 0;

@@ -84,7 +84,7 @@ void nb_record_block(const char *folder, const char *run, uint64_t limit) {
     replace_recording(NB_BLOCK_RECORDING, new_recording(folder, run, limit));
 }
 
-void nb_expect_abrupt_exit(void) {
+void nb_recording_become_worker(void) {
     nb_recording *recording = NB_PEEK(nb_recordings[NB_RUN_RECORDING]);
     may_end_abruptly = true;
     if (recording)

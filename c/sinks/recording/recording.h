@@ -51,7 +51,6 @@ NB_DECLARE_SINK(recording)
 /* Under the lock: a second recording, which a NULL folder stops. */
 void nb_record_block(const char *folder, const char *run, uint64_t limit);
 void nb_note_in_block(const nb_note *note);
-void nb_expect_abrupt_exit(void);
 void nb_expect_no_gpu(void);
 
 NB_COLD void nb_follow_recordings(nb_recording_thread *thread);

@@ -72,3 +72,10 @@ def main(arguments: "Sequence[str] | None" = None) -> int:
         return FAULT
     except KeyboardInterrupt:
         return 130
+    except MemoryError:
+        pass  # the message needs memory, which is free once the exception is gone
+    except Exception:  # Python would exit with 1
+        sys.excepthook(*sys.exc_info())
+        return FAULT
+    warn("out of memory")
+    return FAULT

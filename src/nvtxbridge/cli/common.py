@@ -82,6 +82,15 @@ def progress_bar(task: str) -> Iterator[Callable[[int, int], None]]:
             bar.stop()
 
 
+def prepare_to_only_read() -> None:
+    """For the verbs that start no program, which would inherit this."""
+    import gc
+
+    gc.disable()  # a report has no cycles, and looking for them in a large one takes a third of the time
+    # No report uses NumPy's BLAS. Its threads need much address space, and it exits with 1 if they get none.
+    os.environ["OPENBLAS_NUM_THREADS"] = "1"
+
+
 def read(paths: Sequence[str | Path], run: str | None = None, **options: Any) -> Report:
     """Takes the options of `load`."""
     from nvtxbridge.report import load

@@ -1,13 +1,12 @@
 import argparse
+import mmap
 import sys
 
 from nvtxbridge._messages import Error
 from nvtxbridge.cli import common, selection
 from nvtxbridge.report import Report
-from nvtxbridge.report.analysis import comparability
-from nvtxbridge.report.analysis.comparability import Run
-from nvtxbridge.report.analysis.comparison import WALL, Change, diff
 from nvtxbridge.report.analysis.folding import fold
+from nvtxbridge.report.analysis.gate import judge
 from nvtxbridge.report.writers import changes as writer
 
 
@@ -34,46 +33,32 @@ def add_parser(verbs: common.Verbs) -> None:
 
 
 def _read(path: str, since: str | None) -> Report:
-    report = common.read([path], since=since)
+    report = common.read([path], since=since, written_as="diff")
     if not report.all_rows:  # a gate must not pass because nothing was measured
-        raise Error(" ".join([f"{path} has no ranges to compare.", *report.losses]))
+        raise Error(" ".join([f"{path} has no ranges to compare.", *report.notes]))
     return report
 
 
-def _summary(changes: list[Change], regressions: set[Change], over_percent: float) -> str:
-    names = [change for change in changes if change.kind != WALL.kind and not change.launch_only]
-    failed = len(regressions.intersection(names))
-    wall = "The wall time and " if failed < len(regressions) else ""
-    noise = " and the noise" if any(change.noise_ns is not None for change in changes) else ""
-    return f"{wall}{failed} of {len(names)} names grew by more than {over_percent:g}%{noise}."
+def _check_memory() -> None:
+    """Without this much address space, loading NumPy may end the process with 1, which means a regression."""
+    try:
+        mmap.mmap(-1, 128 << 20).close()
+    except OSError as error:
+        raise MemoryError from error
 
 
 def run(options: argparse.Namespace) -> int:
+    common.prepare_to_only_read()
+    _check_memory()
     paths = (options.old, options.new)
     reports = [_read(path, options.since) for path in paths]
-    old, new = map(Run, paths, reports if options.fold is False else fold(*reports))
-    losses = list(comparability.losses(old, new))
-    settings = list(comparability.different_settings(old, new))
-    changes = diff(old.report, new.report, wall=True)
-    if options.kinds and not (changes := [change for change in changes if change.kind in options.kinds]):
-        raise Error("neither run has a range of those kinds")
-    notes = [*losses, *(f"The settings differ: {difference}" for difference in settings)]
-    notes += [*old.report.notes, *new.report.notes, *comparability.remarks(old, new, changes)]
-    obstacles = [*settings, *losses, *comparability.unmeasured_work(old, new, changes)]
-    regressions: set[Change] = set()
-    within_noise: set[Change] = set()
-    if options.fail_over is not None and not obstacles:
-        limits = options.fail_over, options.small
-        gated = [change for change in changes if change.kind != "compile" or options.kinds]
-        regressions = {change for change in gated if change.grew(*limits)}
-        within_noise = {change for change in gated if change.grew(*limits, beyond_noise=False)} - regressions
-        notes.append(_summary(changes, regressions, options.fail_over))
-    outcome = writer.Outcome(changes, regressions, within_noise, list(dict.fromkeys(notes)), losses)
+    old, new = reports if options.fold is False else fold(*reports)
+    verdict = judge(old, new, options.fail_over, options.small, options.kinds, titles=paths)
     if options.format == "json":
-        writer.write_json(outcome, sys.stdout)
+        writer.write_json(verdict, sys.stdout)
     else:
-        writer.write_table(outcome, sys.stdout, all_fences=bool(options.kinds))
-    if options.fail_over is not None and obstacles:
+        writer.write_table(verdict, sys.stdout, all_fences=bool(options.kinds))
+    if options.fail_over is not None and verdict.obstacles:
         sys.stdout.flush()
-        raise Error(f"the gate gives no verdict: {' '.join(obstacles)}")
-    return 1 if regressions else 0
+        raise Error(f"the gate gives no verdict: {' '.join(verdict.obstacles)}")
+    return 1 if verdict.regressions else 0

@@ -1,6 +1,7 @@
 import argparse
 import json
 import sys
+from pathlib import Path
 
 from nvtxbridge._messages import printable
 from nvtxbridge.cli import common
@@ -16,6 +17,12 @@ def add_parser(verbs: common.Verbs) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON")
 
 
+def _count_ranges(report: Path, name: str) -> int:
+    from nvtxbridge.report import load
+
+    return sum(row.count for row in load(report) if row.name == name)
+
+
 def run(options: argparse.Namespace) -> int:
     from rich.console import Console
     from rich.table import Table
@@ -25,7 +32,7 @@ def run(options: argparse.Namespace) -> int:
     from nvtxbridge.report.writers import text
 
     with common.progress_bar("Examining"):
-        parts = doctor.examine(options.program)
+        parts = doctor.examine(options.program, _count_ranges)
     if options.json:
         print(json.dumps({"version": 1, "parts": [part._asdict() for part in parts]}, indent=1))
     else:

@@ -230,6 +230,6 @@ def run(options: argparse.Namespace) -> int:
             sites.save_for_rank(made, made[0].with_suffix(""))
         if made and options.open and (not job or job.rank == first_rank):
             results.open_gui(profiler.name, made[0])
-    except (Error, OSError) as error:
-        warn(str(error))
+    except (Error, OSError, MemoryError) as error:
+        warn(str(error) or "no table: out of memory")
     return child.pass_on(status)

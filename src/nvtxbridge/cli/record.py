@@ -70,6 +70,6 @@ def run(options: argparse.Namespace) -> int:
         else:
             why = _write_fault(folder, run_id) or (status and f"The program {child.ending(status)}")
             warn(f"nothing was recorded. {why or diagnosis.cause(options.command, changes)}")
-    except (Error, OSError) as error:
-        warn(f"no table: {error}")
+    except (Error, OSError, MemoryError) as error:
+        warn(f"no table: {str(error) or 'out of memory'}")
     return child.pass_on(status)

@@ -1,20 +1,24 @@
 import argparse
-import gc
 import os
 
 from nvtxbridge._messages import Error, warn
 from nvtxbridge.cli import common, selection
-from nvtxbridge.report import inputs
+from nvtxbridge.report import inputs, write
 from nvtxbridge.report.model.summary import SPLITS
-from nvtxbridge.report.writers import FORMATS, rows, write
+from nvtxbridge.report.writers import FORMATS, rows
 
 _SUFFIX_FORMATS = {".json": "json", ".csv": "csv", ".html": "html"}
 
 
 def add_parser(verbs: common.Verbs) -> None:
-    parser = common.add_verb(verbs, "report", run, "show where the time went, from recordings and Nsight reports")
+    parser = common.add_verb(verbs, "report", run, "show where the time went, from recordings and profilers' reports")
     add = parser.add_argument
-    add("paths", nargs="+", metavar="PATH", help="recordings, .nsys-rep, .sqlite, .ncu-rep, or folders of them")
+    add(
+        "paths",
+        nargs="+",
+        metavar="PATH",
+        help="recordings, .nsys-rep, .sqlite, .ncu-rep, PyTorch traces, or folders of them",
+    )
     add("--format", choices=FORMATS, help="default: table, or what -o's suffix says")
     add("-o", "--output", metavar="FILE", help="default: stdout")
     add("--run", dest="run_id", metavar="ID", help="which of a folder's runs, or all (default: the newest)")
@@ -50,9 +54,11 @@ def run(options: argparse.Namespace) -> int:
         raise Error(f"{options.output} is a profile, and is not overwritten; choose another -o")
     if options.output and options.merge and os.path.realpath(options.output) == os.path.realpath(options.merge):
         raise Error(f"{options.output} is the trace to merge, and is not overwritten; choose another -o")
-    gc.disable()  # a report has no cycles, and looking for them in a large one takes a third of the time
+    common.prepare_to_only_read()
     fold = chosen in ("table", "tree", "html") if options.fold is None else options.fold
-    report = common.read(options.paths, options.run_id, by=options.by, since=options.since, fold=fold)
+    report = common.read(
+        options.paths, options.run_id, by=options.by, since=options.since, fold=fold, written_as=chosen
+    )
     with common.output_file(options.output) as out:
         if options.output:
             with common.progress_bar("Writing"):

@@ -25,13 +25,13 @@ def are_on(options: argparse.Namespace) -> bool:
 
 def read_and_save(paths: Sequence[Path], run: str | None, stem: Path) -> "Report":
     """Reading looks the native sites up in the binaries, which are sure to be there only now."""
-    from nvtxbridge.report.readers import symbols
+    from nvtxbridge.report.symbols import binaries
 
-    with symbols.remembering() as found:
-        report = common.read(paths, run)
+    with binaries.remembering() as found:
+        report = common.read(paths, run, written_as="table")
     try:
         for run_id, chains in found.items():
-            symbols.save(stem, run_id, chains)
+            binaries.save(stem, run_id, chains)
     except OSError as error:
         warn(f"the source lines will not outlive a rebuild: cannot write {error.filename}: {error.strerror}")
     return report
@@ -51,14 +51,14 @@ def as_line(kernel: str | None) -> str | None:
 
 def focus_variables(place: str, report_folder: Path) -> dict[str, str]:
     """They make the library put a region called `place` around each launch from that line."""
-    from nvtxbridge.report.readers import symbols
+    from nvtxbridge.report.symbols import binaries
 
     file, _, line = place.rpartition(":")
     if file.endswith(".py"):
         return {"NVTXBRIDGE_FOCUS": place}
     default = Path(common.DEFAULT_FOLDER)
     folders = {Path(), report_folder, default, *default.glob("*/")}
-    offsets = symbols.offsets_of(os.path.normpath(file), int(line), folders)
+    offsets = binaries.offsets_of(os.path.normpath(file), int(line), folders)
     if not offsets:  # no error, since a kernel's own label may look like that
         warn(
             f"no earlier run of this build launched from {place}, so that is taken as a name. "

@@ -7,10 +7,9 @@ import json
 import os
 import re
 import shutil
-import sqlite3
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -36,6 +35,9 @@ _PROBE = [sys.executable, "-m", "nvtxbridge.nsight.probe"]
 _OLDEST_NSYS = (2023, 4)
 # The first ncu of each major version of CUDA. A driver for an earlier one cannot serve it.
 _FIRST_NCU = {13: (2025, 3), 12: (2022, 4), 11: (2020, 1)}
+
+CountRanges = Callable[[Path, str], int]
+"""Reads a report as `nvtxbridge report` does, and counts the ranges of a name."""
 
 
 class Part(NamedTuple):
@@ -132,7 +134,7 @@ def _probe_environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if name not in settings}
 
 
-def _range_through_nsys(nsys: Install, folder: Path) -> str | None:
+def _range_through_nsys(nsys: Install, folder: Path, count_ranges: CountRanges) -> str | None:
     def attempt() -> tuple[helper.Outcome, str | None]:
         session = f"doctor-{os.urandom(8).hex()}"
         request = commands.Request(["--trace=nvtx", "--sample=none", "--cpuctxsw=none", f"--session-new={session}"])
@@ -144,12 +146,9 @@ def _range_through_nsys(nsys: Install, folder: Path) -> str | None:
     if not (folder / "probe.nsys-rep").exists():
         return f"nsys made no report: {export.importer_fault(nsys) or outcome.last_line}"
     try:
-        export.export_sqlite(folder / "probe.nsys-rep", folder / "probe.sqlite")
-        with contextlib.closing(sqlite3.connect(folder / "probe.sqlite")) as database:
-            query = "SELECT count(*) FROM NVTX_EVENTS JOIN StringIds ON id = textId WHERE value = ?"
-            (count,) = database.execute(query, [probe.RANGE_NAME]).fetchone()
-    except (Error, sqlite3.Error) as error:
-        return f"the report has no range: {error}"
+        count = count_ranges(folder / "probe.nsys-rep", probe.RANGE_NAME)
+    except Error as error:
+        return f"its report cannot be read: {error}"
     return None if count == 1 else f"the report has the range {count} times, not once"
 
 
@@ -271,7 +270,7 @@ def program_part(program: str) -> Part:
     )
 
 
-def _system_parts() -> Iterator[Part]:
+def _system_parts(count_ranges: CountRanges) -> Iterator[Part]:
     yield _library()
     gpu = describe_gpu()
     yield from _driver_parts(gpu)
@@ -283,7 +282,8 @@ def _system_parts() -> Iterator[Part]:
         yield _judged("nsys importer", "nsys reports", "", export.importer_fault(nsys))
     if nsys and not _native.missing:
         with tempfile.TemporaryDirectory(prefix="nvtxbridge-") as folder:
-            yield _judged("a range through nsys", "nvtxbridge nsys", "", _range_through_nsys(nsys, Path(folder)))
+            fault = _range_through_nsys(nsys, Path(folder), count_ranges)
+        yield _judged("a range through nsys", "nvtxbridge nsys", "", fault)
     else:
         yield Part("a range through nsys", "skipped", "nvtxbridge nsys")
 
@@ -304,11 +304,11 @@ def _system_parts() -> Iterator[Part]:
     yield _report_part()
 
 
-def examine(program: str | None = None) -> list[Part]:
+def examine(program: str | None, count_ranges: CountRanges) -> list[Part]:
     """The program comes first, so that a wrong name fails at once."""
     if program and interpreters.is_python(program):
         of_program = python_parts(program)
     else:
         of_program = [program_part(program)] if program else []
         of_program[:0] = python_parts(sys.executable)
-    return [*_system_parts(), *of_program]
+    return [*_system_parts(count_ranges), *of_program]

@@ -3,36 +3,30 @@
 import glob
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from pathlib import Path
+from typing import NamedTuple
 
-from nvtxbridge import _environment
+from nvtxbridge import _environment, _forks
 from nvtxbridge._messages import Error
 from nvtxbridge.report import forks, runs
-from nvtxbridge.report.readers import recording
+from nvtxbridge.report.model.process import Source
+from nvtxbridge.report.readers import formats, recording
+from nvtxbridge.report.readers.formats import Format, format_of
 
-_SORTS = {
-    recording.MAGIC: "recording",
-    b"SQLite format 3\0": "export",
-    b"NVIDIA Tegra Profiler Report": "nsys",
-    b"NVR\0": "ncu",
-}
-_ZSTD = b"\x28\xb5\x2f\xfd"
 _SUFFIXES = (recording.SUFFIX, ".nsys-rep", ".ncu-rep", ".ncu-repz")
 
 
-def sort_of(file: Path) -> str | None:
-    with file.open("rb") as opened:
-        start = opened.read(32)
-    if start.startswith(_ZSTD):
-        from nvtxbridge.report.readers import ncu_file
+class Batch(NamedTuple):
+    """Profiles whose processes get their roles together: a report with its forks, or the recordings of one rank."""
 
-        return "ncu" if ncu_file.is_compressed_report(file) else None
-    return next((sort for magic, sort in _SORTS.items() if start.startswith(magic)), None)
+    profiles: list[list[Path]]
+    """Each with the files that hold it, in the order in which to try them."""
+    run_has_ranks: bool
 
 
 def is_profile(path: str) -> bool:
-    return os.path.isfile(path) and sort_of(Path(path)) is not None
+    return os.path.isfile(path) and format_of(Path(path)) is not None
 
 
 def why_unreadable(file: Path) -> str:
@@ -41,27 +35,18 @@ def why_unreadable(file: Path) -> str:
         return f"{file} is empty{cause}"
     if file.suffix == ".qdstrm":
         return f"{file} is nsys's raw stream, which only that version's QdstrmImporter turns into a report"
-    return f"{file} is neither a recording nor a report of Nsight Systems or Nsight Compute"
+    format_of(file)  # raises if it cannot be opened
+    return f"{file} is neither a recording nor a report of Nsight Systems, Nsight Compute or PyTorch's profiler"
 
 
 def _is_meant_as_profile(file: Path) -> bool:
-    return file.suffix in (*_SUFFIXES, ".sqlite", ".qdstrm")
+    return file.suffix in (*_SUFFIXES, ".sqlite", ".qdstrm") or ".pt.trace.json" in file.name
 
 
 def _is_other_database(file: Path) -> bool:
-    from nvtxbridge.report.readers import nsys_tables
+    from nvtxbridge.report.readers.nsys import export  # late: it needs NumPy
 
-    return nsys_tables.is_other_database(file)
-
-
-def _profiles_among(files: Iterable[Path]) -> dict[Path, str | None]:
-    """A folder may hold other things. The sort is None for what only its suffix calls a profile."""
-    found: dict[Path, str | None] = {}
-    for file in filter(Path.is_file, files):
-        sort = sort_of(file)
-        if not (sort == "export" and _is_other_database(file)) and (sort or _is_meant_as_profile(file)):
-            found[file] = sort
-    return found
+    return export.is_other_database(file)
 
 
 def _spellings(given: Path) -> list[Path]:
@@ -77,7 +62,9 @@ class Inputs:
     def __init__(self, paths: list[Path], run: str | None) -> None:
         self.notes: list[str] = []
         self.losses: list[str] = []
-        self.sorts: dict[Path, str | None] = {}
+        self.formats: dict[Path, Format | None] = {}
+        """It is None for what only its name calls a profile."""
+        self._headers: dict[Path, Source | None] = {}
         self.repeats: dict[str, int] = {}
         """How often each run that was chosen was meant to be repeated."""
         if run not in (None, "all") and not any(map(Path.is_dir, paths)):
@@ -87,33 +74,72 @@ class Inputs:
                 self._add_folder(path, run)
             elif path.exists() and not path.is_file():
                 raise Error(f"{path} is not a regular file")
-            elif (sort := sort_of(path)) or _is_meant_as_profile(path):
-                self.sorts[path] = sort
+            elif (format := format_of(path)) or _is_meant_as_profile(path):
+                self.formats[path] = format
             else:
                 raise Error(why_unreadable(path))
-        for file in [file for file, sort in self.sorts.items() if sort in ("nsys", "export")]:
-            self.sorts |= _profiles_among(forks.recordings_of(file))
+        for file, format in list(self.formats.items()):
+            if format in (formats.NSYS_REPORT, formats.NSYS_EXPORT):
+                self.formats |= self._profiles_among(forks.recordings_of(file))
+
+    def _profiles_among(self, files: Iterable[Path]) -> dict[Path, Format | None]:
+        """A folder may hold other things."""
+        found: dict[Path, Format | None] = {}
+        for file in filter(os.path.isfile, files):
+            try:
+                format = format_of(file)
+            except OSError as error:
+                format = None
+                if not _is_meant_as_profile(file):
+                    self.notes.append(f"Skipped {file}, which cannot be read: {error.strerror}.")
+            if (format or _is_meant_as_profile(file)) and not (
+                format is formats.NSYS_EXPORT and _is_other_database(file)
+            ):
+                found[file] = format
+        return found
+
+    def _header(self, file: Path, format: Format | None) -> Source | None:
+        """Of a recording. The reader will name one that is damaged."""
+        if format is formats.RECORDING and file not in self._headers:
+            try:
+                self._headers[file] = source = recording.describe(file)
+                runs.split_off_repeat(source)
+            except Error:
+                self._headers[file] = None
+        return self._headers.get(file)
+
+    def _without_stray_traces(self, found: dict[Path, Format | None], folder: Path) -> dict[Path, Format | None]:
+        """A program may write traces of its own beside its profile. They show the same work again."""
+        others = {file: format for file, format in found.items() if format is not formats.KINETO}
+        if not any(others.values()) or len(others) == len(found):
+            return found
+        self.notes.append(f"The traces of PyTorch's profiler in {folder} are left out. Name them to read them.")
+        return others
 
     def _add_folder(self, folder: Path, run: str | None) -> None:
         # Where the run's id is in its files' names, other runs' files need not even be readable.
         named = list(folder.glob(f"*{run}*")) if run and re.fullmatch(_environment.RUN_ID_PATTERN, run) else []
         files = sorted(named or folder.iterdir(), key=str)
-        stamps = [file for file in files if file.suffix == runs.STAMP_SUFFIX]
+        stamps = [file for file in files if file.suffix == runs.STAMP_SUFFIX and os.path.isfile(file)]
         found = runs.Runs(folder, stamps)
         files += (file for job in found.job_folders if job.is_dir() for file in sorted(job.iterdir()))
-        sorts = _profiles_among(files)
-        if not sorts and not stamps:
-            raise Error(f"{folder} holds no recording and no Nsight report")
-        for file, sort in sorts.items():
-            found.add(file, sort == "recording")
-        self.sorts |= {file: sorts[file] for file in found.choose(sorts, run, self.notes)}
+        profiles = self._without_stray_traces(self._profiles_among(files), folder)
+        if not profiles and not stamps:
+            raise Error(
+                " ".join([f"{folder} holds no recording, no Nsight report and no PyTorch trace.", *self.notes]).rstrip(
+                    "."
+                )
+            )
+        for file, format in profiles.items():
+            found.add(file, self._header(file, format))
+        self.formats |= {file: profiles[file] for file in found.choose(profiles, run, self.notes)}
         self.repeats |= found.chosen_repeats
         self.losses += found.losses
 
-    def profiles(self) -> list[list[Path]]:
+    def _profiles(self) -> list[list[Path]]:
         """Each profile once, with the files that hold it in the order in which to try them."""
         forms: dict[object, dict[Path, Path]] = {}
-        for file in self.sorts:
+        for file in self.formats:
             status = file.stat()
             if file.suffix in (".nsys-rep", ".sqlite"):  # a report and its export are one profile
                 real = file.resolve()
@@ -121,6 +147,25 @@ class Inputs:
             else:
                 forms.setdefault((status.st_dev, status.st_ino or file), {file: file})
         return [_best_first(list(files.values())) for files in forms.values()]
+
+    def batches(self) -> list[Batch]:
+        profiles = self._profiles()
+        reports = {files[0].with_suffix(_forks.SUFFIX) for files in profiles if files[0].suffix != recording.SUFFIX}
+        members: dict[Hashable, list[list[Path]]] = {}
+        run_of: dict[Hashable, Hashable] = {}
+        ranked_runs = set()
+        for files in profiles:
+            file = files[0]
+            batch: Hashable = file.with_suffix(_forks.SUFFIX) if file.suffix in (".nsys-rep", ".sqlite") else file
+            if file.parent in reports:
+                batch = file.parent
+            elif (header := self._header(file, self.formats[file])) and header.run:
+                batch = (header.run, header.repeat, header.rank)
+                run_of[batch] = (header.run, header.repeat)
+                if header.rank is not None:
+                    ranked_runs.add(run_of[batch])
+            members.setdefault(batch, []).append(files)
+        return [Batch(own, run_of.get(batch) in ranked_runs) for batch, own in members.items()]
 
 
 def _best_first(files: list[Path]) -> list[Path]:

@@ -1,18 +1,27 @@
 """Turns files and folders into one report."""
 
+import itertools
 import os
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
 
 from nvtxbridge._messages import Error
-from nvtxbridge.report import forks, runs
+from nvtxbridge.report import events, forks, result, runs, writers
 from nvtxbridge.report.analysis import folding
-from nvtxbridge.report.inputs import Inputs, why_unreadable
+from nvtxbridge.report.inputs import Batch, Inputs, why_unreadable
+from nvtxbridge.report.model import roles
 from nvtxbridge.report.model.builder import Builder
+from nvtxbridge.report.model.gpus import Gpu
 from nvtxbridge.report.model.process import Process, Since, Source
-from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.summary import SPLITS
-from nvtxbridge.report.readers import recording, symbols
+from nvtxbridge.report.readers import formats, recording
+from nvtxbridge.report.readers.request import Request
+from nvtxbridge.report.symbols import binaries
+
+if TYPE_CHECKING:
+    from nvtxbridge.report.trace.gpu_usage import Busy, Usage
+    from nvtxbridge.report.trace.tables import Trace
 
 Progress = Callable[[int, int], None]
 _MOST_LEFT_OUT = 5
@@ -25,50 +34,86 @@ def parse_since(text: str) -> Since:
     return Since(name, int(number))
 
 
-def _read_nsight(file: Path, sort: str | None, since: Since | None) -> Iterator[Process]:
-    # The imports are late, since NumPy takes longer to import than a recording to read.
-    if sort == "ncu":
-        from nvtxbridge.report.readers import ncu
+class _Summary(NamedTuple):
+    """All that stays of a process's events."""
 
-        return ncu.read(file, since)
-    if sort:
-        from nvtxbridge.report.readers import nsys
+    process: Process
+    busy: dict[Gpu, "Busy"]
 
-        return forks.without_recorded(file, (nsys.read_sqlite if sort == "export" else nsys.read_report)(file, since))
-    raise Error(why_unreadable(file))
+
+def _summarize(found: "Trace | Process") -> _Summary:
+    if isinstance(found, Process):
+        return _Summary(found, {})
+    from nvtxbridge.report.trace import gpu_usage, passes  # late: they need NumPy
+
+    passes.add_up(found)
+    return _Summary(found.process, gpu_usage.of(found))
 
 
 class _Loading:
-    def __init__(self, inputs: Inputs, by: str, since: Since | None) -> None:
-        self._inputs, self._since = inputs, since
-        self._builder, self._recordings = Builder(by), recording.Reader(by, since)
+    def __init__(self, inputs: Inputs, request: Request, keeps_events: bool) -> None:
+        self._inputs, self._request, self._keeps_events = inputs, request, keeps_events
+        self._builder, self._recordings = Builder(request.by), recording.Reader(request.by, request.since)
+        self._traces = events.Traces(request)
+        self._usage: Usage | None = None
         self._notes = list(inputs.notes)
         self._faults: list[Error] = []
         self._sources: list[Source] = []
         self._read_any = False
 
-    def add(self, files: list[Path]) -> None:
-        """Reads the first whole one of a profile's files."""
+    def _read(self, file: Path) -> list[_Summary]:
+        """All of a file's processes or none."""
+        format, summaries, kept = self._inputs.formats[file], [], []
+        if format is None:
+            raise Error(why_unreadable(file))
+        if format is formats.RECORDING:
+            decoded = iter([events.link(self._recordings.read(file), self._request)])
+        else:
+            decoded = events.linked(file, format, self._request)
+        for found in decoded:
+            summaries.append(summary := _summarize(found))
+            runs.split_off_repeat(summary.process.source)
+            forks.note_gpu_work(file, summary.process)
+            if self._keeps_events and not isinstance(found, Process):
+                kept.append(found)
+        if format is not formats.NCU:
+            self._traces.add(file, format, min((s.process.source.rank or 0 for s in summaries), default=0), kept)
+        return summaries
+
+    def _read_first_whole(self, files: list[Path]) -> list[_Summary]:
         faults: list[Error] = []
         for file in files:
-            sort = self._inputs.sorts[file]
-            try:  # all of a file's processes or none
-                is_own = sort == "recording"
-                processes = [self._recordings.read(file)] if is_own else list(_read_nsight(file, sort, self._since))
+            try:
+                summaries = self._read(file)
             except Error as error:
                 faults.append(error)
-                continue
-            self._notes += (f"{fault}. Read {file} instead." for fault in faults)
-            self._read_any = True
-            for process in processes:
-                runs.split_off_repeat(process.source)
-                forks.note_gpu_work(file, process)
-                self._sources.append(process.source)
-                self._builder.add(process)
-            if self._recordings.is_full:
-                self._add_sums()
-            return
+            except OSError as error:
+                faults.append(Error(f"cannot read {error.filename or file}: {error.strerror or error}"))
+            else:
+                self._notes += (f"{fault}. Read {file} instead." for fault in faults)
+                self._read_any = True
+                return summaries
         self._faults.append(faults[-1])
+        return []
+
+    def add(self, batch: Batch, on_profile: Callable[[], None]) -> None:
+        summaries = []
+        for files in batch.profiles:
+            on_profile()
+            summaries += self._read_first_whole(files)
+        sources = [process.source for process, _ in summaries]
+        roles.assign(sources, batch.run_has_ranks or any(source.rank is not None for source in sources))
+        self._sources += sources
+        self._recordings.add_up()
+        for process, _ in summaries:
+            self._builder.add(process)
+        if any(busy for _, busy in summaries):
+            from nvtxbridge.report.trace.gpu_usage import Usage
+
+            self._usage = self._usage or Usage()
+            self._usage.add([(process.source, busy) for process, busy in summaries])
+        if self._recordings.is_full:
+            self._add_sums()
 
     def _add_sums(self) -> None:
         for source, paths in self._recordings.take_sums():
@@ -84,22 +129,34 @@ class _Loading:
             yield f"Only {len(found)} of the run's {planned} repeats left a profile."
 
     def _note_since(self, since: Since) -> None:
-        found = [source.since_found or 0 for source in self._sources]
-        if max(found, default=0) < since.number:
-            has = f"has only {max(found)} of" if any(found) else "has no range called"
-            raise Error(f"--from {since.name}:{since.number}: the run {has} {since.name}")
+        most = max((source.since_found or 0 for source in self._sources), default=0)
+        if most < since.number:
+            has = f"has only {most} of" if most else "has no range called"
+            cause = f"the run {has} {since.name}"
+            if any(source.timeline_end_ns is not None for source in self._sources):
+                cause = f"the timeline was cut, and until then {has} {since.name}. Record with a higher --limit"
+            raise Error(f"--from {since.name}:{since.number}: {cause}")
         note = f"Only what began with or after call {since.number} of {since.name} is counted."
+        found = [source.since_found or 0 for source in self._sources if source.since_found or not source.is_helper]
         if short := sum(count < since.number for count in found):
             note += f" {short} of {len(found)} processes never got that far, and are left out."
+        if len(found) < len(self._sources):
+            note += " Helper processes without that range are left out."
         self._notes.append(note)
 
-    def finish(self, fold: bool) -> Report:
+    def finish(self, fold: bool) -> result.Report:
         if self._faults and not self._read_any:
             raise self._faults[0]
         self._add_sums()
-        if self._since:
-            self._note_since(self._since)
-        return self._builder.finish(self._notes, list(self._losses()), folding.families if fold else None)
+        if self._request.since:
+            self._note_since(self._request.since)
+        report = self._builder.finish(self._notes, list(self._losses()), folding.families if fold else None)
+        report.gpus = self._usage.by_gpu() if self._usage else []
+        return result.finished(report, self._traces)
+
+
+def _shows_instructions(written_as: str | None, by: str) -> bool:
+    return written_as in (None, "json", "html") or (written_as == "table" and by == "line")
 
 
 def load(
@@ -109,12 +166,14 @@ def load(
     by: str = "name",
     since: str | None = None,
     fold: bool = False,
-) -> Report:
-    """Read recordings, `.nsys-rep`, `.sqlite`, `.ncu-rep` and `.ncu-repz` files, and folders of them.
+    written_as: str | None = None,
+) -> result.Report:
+    """Read recordings, reports of Nsight, traces of PyTorch's profiler, and folders of them.
 
     Of a folder with several runs' recordings, the newest run is read, or the one that `run` names, or "all".
     `by`, `since` and `fold` mean what --by, --from and --fold mean. `progress(done, total)` is called as files are
-    read. A file that cannot be read is named in `Report.losses`; if that leaves none, it raises nvtxbridge.Error.
+    read. With the name of a format in `written_as`, it reads just what that format shows. A file that cannot be read is
+    named in `Report.losses`; if that leaves none, it raises nvtxbridge.Error.
     """
     if not paths:
         raise TypeError("load() needs a path")
@@ -122,15 +181,16 @@ def load(
         raise Error("a path is empty")
     if by not in SPLITS:
         raise Error(f"cannot split the rows by {by}; use one of {', '.join(SPLITS)}")
-    start = None if since is None else parse_since(since)
+    request = Request(by, None if since is None else parse_since(since), _shows_instructions(written_as, by))
     try:
         inputs = Inputs([Path(path) for path in paths], run)
-        loading, profiles = _Loading(inputs, by, start), inputs.profiles()
-        with symbols.remembering():
-            for done, files in enumerate(profiles):
-                if progress:
-                    progress(done, len(profiles))
-                loading.add(files)
+        batches = inputs.batches()
     except OSError as error:
         raise Error(f"cannot read {error.filename or 'the input'}: {error.strerror or error}") from error
+    total, done = sum(len(batch.profiles) for batch in batches), itertools.count()
+    # One profile's events are in memory at once anyway.
+    loading = _Loading(inputs, request, keeps_events=written_as in writers.WITH_EVENTS and total == 1)
+    with binaries.remembering():
+        for batch in batches:
+            loading.add(batch, lambda: progress(next(done), total) if progress else None)
     return loading.finish(fold)

@@ -99,7 +99,7 @@ def _read_stamp(file: Path) -> _Stamp:
     try:
         stamp = json.loads(file.read_bytes())
         return _Stamp(str(stamp["run"]), int(stamp["started_ns"]), int(stamp.get("repeats", 1)), stamp.get("ranks", 0))
-    except (ValueError, TypeError, KeyError, OverflowError):  # as on a full disk
+    except (ValueError, TypeError, KeyError, OverflowError, PermissionError):  # as on a full disk
         return _Stamp(file.stem, file.stat().st_mtime_ns)
 
 
@@ -118,13 +118,12 @@ class Runs:
         self._files: dict[Path, str] = {}
         self._written: dict[str, int] = {}
 
-    def add(self, file: Path, is_recording: bool) -> None:
-        with contextlib.suppress(Error):  # the reader will report a damaged one
-            if is_recording:
-                split_off_repeat(source := recording.describe(file))
-                self._files[file] = source.run
-                self._started[source.run] = max(source.origin_ns, self._started.get(source.run, 0))
-                return
+    def add(self, file: Path, header: Source | None) -> None:
+        """A recording comes with its header."""
+        if header:
+            self._files[file] = header.run
+            self._started[header.run] = max(header.origin_ns, self._started.get(header.run, 0))
+            return
         if found := self.job_folders.get(file.parent) or next(iter(re.findall(RUN_ID_PATTERN, file.name)), None):
             self._files[file] = found
             written = file.stat().st_mtime_ns  # the earliest counts, since an export may be much younger

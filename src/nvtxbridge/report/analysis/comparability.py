@@ -4,11 +4,17 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nvtxbridge._kinds import KERNEL_KINDS
-from nvtxbridge.report.analysis.comparison import WALL, Change
-from nvtxbridge.report.model.keys import SYMBOL
+from nvtxbridge.report.analysis.comparison import Change, compare
+from nvtxbridge.report.model.keys import SYMBOL, WALL
 from nvtxbridge.report.model.launches import ASYNCHRONOUS
 from nvtxbridge.report.model.notes import spell_ranks
 from nvtxbridge.report.model.report import Report
+from nvtxbridge.report.model.summary import without_helpers
+
+_STEP_KINDS = ("region", *KERNEL_KINDS, SYMBOL)
+_NEARLY_AS_OFTEN = 0.95
+_LEAST_SHARE = 0.01
+_LEAST_STEPS = 5
 
 
 class Run(NamedTuple):
@@ -44,8 +50,7 @@ def different_settings(old: Run, new: Run) -> Iterator[str]:
                 yield f"only {having[0]} was made with `{setting}`."
             else:
                 yield f"some processes of {(old if False in used[0] else new).path} were made without `{setting}`."
-    # An older file says only that it was sampled.
-    rates = [sorted({source.every for source in run.report.sources} - {1}) for run in (old, new)]
+    rates = [sorted({source.every or 1 for source in run.report.sources} - {1}) for run in (old, new)]
     if all(rates) and rates[0] != rates[1]:
         before, after = (" and ".join(map(str, rate)) for rate in rates)
         yield f"`every` was {before} in {old.path} and {after} in {new.path}."
@@ -68,22 +73,60 @@ def _step(changes: list[Change]) -> Change | None:
     recurring = [
         change
         for change in changes
-        if change.kind in ("region", *KERNEL_KINDS, SYMBOL)
-        and min(counts := (change.old_count or 0, change.new_count or 0)) > 0
-        and max(counts) > 1
+        if change.kind in _STEP_KINDS and change.old_count and max(change.old_count, change.new_count or 0) > 1
     ]
     return max(recurring, key=lambda change: (round(change.share, 2), change.kind == "region"), default=None)
+
+
+def _ran_less_often(change: Change) -> bool:
+    return (change.new_count or 0) <= _NEARLY_AS_OFTEN * (change.old_count or 0)
+
+
+def _median_call_ns(report: Report, change: Change) -> int:
+    rows = (row for row in report.all_rows if row.name in (change.name, change.old_name) and row.kind == change.kind)
+    return max(((row.gpu_p50_ns if change.clock == "gpu" else row.p50_ns) or 0 for row in rows), default=0)
+
+
+def _work_was_rearranged(old: Report, new: Report, step: Change, changes: list[Change]) -> bool:
+    """A kernel runs less often, too, once it has been removed, replaced or given more work for each call."""
+    if step.kind == "region" and step.new_count:
+        return False
+    notable = [change for change in changes if change.kind in _STEP_KINDS and change.share >= _LEAST_SHARE]
+    often = min(step.old_count or 0, _LEAST_STEPS)
+    if any(
+        change.old_count is None or (change.old_count >= often and not _ran_less_often(change)) for change in notable
+    ):
+        return True
+    return _median_call_ns(new, step) >= 2 * _median_call_ns(old, step) > 0
+
+
+def fewer_steps(old: Run, new: Run, changes: list[Change]) -> Iterator[str]:
+    """A run that ended early has lower totals, however slow it was."""
+    before, after = without_helpers(old.report), without_helpers(new.report)
+    if before is not old.report or after is not new.report:
+        changes = compare(before, after)
+    step = _step(changes)
+    if step and _ran_less_often(step) and not _work_was_rearranged(before, after, step, changes):
+        yield f"{new.path} may have ended early: {_counts(old, new, step)}."
+
+
+def _counts(old: Run, new: Run, step: Change) -> str:
+    return (
+        f"{step.name} ran {step.old_count:.10g} times in {old.path} and {step.new_count or 0:.10g} times in {new.path}"
+    )
 
 
 def remarks(old: Run, new: Run, changes: list[Change]) -> Iterator[str]:
     ranks = [max(len(run.report.ranks), 1) for run in (old, new)]
     if ranks[0] != ranks[1]:
         yield f"The numbers of ranks differ: {ranks[0]} in {old.path} and {ranks[1]} in {new.path}."
-    if (step := _step(changes)) and step.old_count != step.new_count:
+    if (step := _step(changes)) and step.new_count and step.old_count != step.new_count:
         yield (
-            f"The numbers of steps differ: {step.name} ran {step.old_count:.10g} times in {old.path} and "
-            f"{step.new_count:.10g} times in {new.path}. Totals include that difference; the time per call does not."
+            f"The numbers of steps differ: {_counts(old, new, step)}. "
+            "Totals include that difference; the time per call does not."
         )
+    if any(change.excused_ns and change.share >= _LEAST_SHARE for change in changes):
+        yield "A longer wait in a fence fails no gate here, since the wall time did not grow with it."
     if any(change.kind == "compile" for change in changes):
         yield "Compilation has its own lines, and is left out of the ranges around it and of the wall time."
     if any(change.launch_only for change in changes):

@@ -2,14 +2,14 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from nvtxbridge._messages import Error
 from nvtxbridge.report.analysis.matching import match
 from nvtxbridge.report.analysis.timings import Estimate, Timing, Timings
-from nvtxbridge.report.model.keys import Key
+from nvtxbridge.report.model.keys import WALL, Key
 from nvtxbridge.report.model.report import Report
 
-WALL = Key("(wall time)", "wall")
 # With five repeats a side, chance alone exceeds this many standard errors in a few comparisons of a hundred.
 _STANDARD_ERRORS = 2.5
 _MEDIAN_ERROR = math.sqrt(math.pi / 2)  # a median's standard error over a mean's
@@ -19,10 +19,22 @@ def _percent(old: float | None, new: float | None) -> float | None:
     return 100 * (new / old - 1) if old and new is not None else None
 
 
-def _grew(old: float | None, new: float | None, over_percent: float, noise: float | None, best: float | None) -> bool:
-    """A busy machine can slow most repeats alike, which their spread does not show. It rarely slows the best one."""
-    exceeds = (new or 0) - (old or 0) > max((old or 0) * over_percent / 100, noise or 0)
-    return exceeds and (best is None or best > over_percent)
+class _Growth(NamedTuple):
+    """Of the mean rank or of the slowest one."""
+
+    old_ns: float | None
+    new_ns: float | None
+    share: float | None
+    noise_ns: float | None
+    best_percent: float | None
+
+    def exceeds(self, over_percent: float, excused_ns: float, beyond_noise: bool) -> bool:
+        """A busy machine can slow most repeats alike, which their spread does not show. It rarely slows the best."""
+        growth = (self.new_ns or 0) - (self.old_ns or 0) - excused_ns
+        is_noise = growth <= (self.noise_ns or 0) or (
+            self.best_percent is not None and self.best_percent <= over_percent
+        )
+        return growth > (self.old_ns or 0) * over_percent / 100 and not (beyond_noise and is_noise)
 
 
 @dataclass(frozen=True)
@@ -59,6 +71,12 @@ class Change:
     slowest_best_percent: float | None = None
     launch_only: bool = False
     """The times are those of a kernel's launches, and say nothing of the kernel. They never count as grown."""
+    excused_ns: float = 0
+    """How much longer it waited in fences, if the wall time did not grow with that. A host that has become faster
+    waits longer for the same work."""
+    slowest_excused_ns: float = 0
+    judged: bool = True
+    """False if the gate leaves it out, or gives no verdict at all."""
 
     @property
     def percent(self) -> float | None:
@@ -78,23 +96,22 @@ class Change:
 
     def grew(self, over_percent: float, small_percent: float = 1.0, beyond_noise: bool = True) -> bool:
         """On average or on the slowest rank. A new name grew, and one below `small_percent` of both runs did not."""
+        mean = _Growth(self.old_ns, self.new_ns, self.share, self.noise_ns, self.best_percent)
+        slowest = _Growth(
+            self.old_slowest_ns,
+            self.new_slowest_ns,
+            self.slowest_share,
+            self.slowest_noise_ns,
+            self.slowest_best_percent,
+        )
         return not self.launch_only and any(
-            _grew(old, new, over_percent, *(doubts if beyond_noise else (None, None)))
-            and 100 * (share or 0) >= small_percent
-            for old, new, share, doubts in (
-                (self.old_ns, self.new_ns, self.share, (self.noise_ns, self.best_percent)),
-                (
-                    self.old_slowest_ns,
-                    self.new_slowest_ns,
-                    self.slowest_share,
-                    (self.slowest_noise_ns, self.slowest_best_percent),
-                ),
-            )
+            100 * (growth.share or 0) >= small_percent and growth.exceeds(over_percent, excused_ns, beyond_noise)
+            for growth, excused_ns in ((mean, self.excused_ns), (slowest, self.slowest_excused_ns))
         )
 
     def is_regression(self, over_percent: float, small_percent: float = 1.0) -> bool:
-        """It grew by more than `over_percent` and the noise, and is no compilation, which depends on caches."""
-        return self.kind != "compile" and self.grew(over_percent, small_percent)
+        """Whether it fails `nvtxbridge diff --fail-over` with these limits."""
+        return self.judged and self.grew(over_percent, small_percent)
 
 
 def _noise(*sides: Estimate | None) -> float | None:
@@ -138,15 +155,17 @@ def _change(
     )
 
 
-def diff(old: Report, new: Report, wall: bool = False) -> list[Change]:
-    """The change of each name, the greatest first. With `wall`, that of the wall time leads, if both runs have one."""
+def compare(old: Report, new: Report) -> list[Change]:
+    """The change of the wall time, if both runs have one, and then that of each name, the greatest first."""
     both_gpu = old.has_gpu_times and new.has_gpu_times
     both_host = old.has_host_times and new.has_host_times
     if old.rows and new.rows and not both_gpu and not both_host:
         raise Error("one run has only host times and the other only GPU times, so nothing can be compared")
     before, after = Timings(old), Timings(new)
     by_rank = max(len(old.ranks), len(new.ranks)) > 1
-    changes = []
+    old_wall, new_wall = before.wall(), after.wall()
+    wall_growth = new_wall.mean.ns - old_wall.mean.ns if old_wall and new_wall else math.inf
+    changes, ranks = [], max(len(new.ranks), 1)
     for was, now in match(old, new):
         on_gpu = both_gpu and (not both_host or before.has_gpu_time(was) or after.has_gpu_time(now))
         clock = "gpu" if on_gpu else "host"
@@ -154,9 +173,14 @@ def diff(old: Report, new: Report, wall: bool = False) -> list[Change]:
         key = Key(keys[-1].name, keys[-1 if new.from_bridge else 0].kind)
         timings = before.of(was, clock) if was else None, after.of(now, clock) if now else None
         change = _change(key, clock, *timings, by_rank, was.name if was else None)
-        is_launch = clock == "host" and (was in old.launches or now in new.launches)
-        changes.append(replace(change, launch_only=True) if is_launch else change)
+        if clock == "host" and (was in old.launches or now in new.launches):
+            change = replace(change, launch_only=True)
+        longer_wait = after.waiting_ns(now) - before.waiting_ns(was) if clock == "host" and was else 0
+        if longer_wait > 0 and wall_growth < longer_wait / 2:
+            # All of the ranks' longer wait may be that of one.
+            change = replace(change, excused_ns=longer_wait, slowest_excused_ns=longer_wait * ranks)
+        changes.append(change)
     changes.sort(key=lambda change: (-abs((change.old_ns or 0) - (change.new_ns or 0)), change.name, change.kind))
-    if wall and all(walls := (before.wall(), after.wall())):
-        changes.insert(0, _change(WALL, "host", *walls, by_rank=False, old_name=None))
+    if old_wall and new_wall:
+        changes.insert(0, _change(WALL, "host", old_wall, new_wall, by_rank=False, old_name=None))
     return changes

@@ -5,17 +5,17 @@ none, so each function stays silent unless its fault is the only likely explanat
 """
 
 import collections
-import functools
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from nvtxbridge._kinds import KERNEL_KINDS
-from nvtxbridge.report.analysis import ranks
-from nvtxbridge.report.analysis.housekeeping import is_own_fence
-from nvtxbridge.report.model.keys import SYMBOL, Key, Site
-from nvtxbridge.report.model.paths import MergedPath, rank_totals
-from nvtxbridge.report.model.report import Report
+from nvtxbridge.report.model.diagnosis import Finding
+from nvtxbridge.report.model.keys import SYMBOL, Site
+from nvtxbridge.report.model.paths import rank_totals
+from nvtxbridge.report.model.process import ROOT
+from nvtxbridge.report.model.report import Report, Row
 from nvtxbridge.report.model.stalls import Stall
 from nvtxbridge.report.model.units import duration, percent, size
 
@@ -23,17 +23,6 @@ MOST = 5
 _LEAST_SHARE = 0.05
 _LOOP = 20  # fewer repetitions may as well be set-up
 _COPY_TO_DEVICE = re.compile(r"deep_copy .* \[(?!Host\])\w+\]")
-
-
-class Finding(NamedTuple):
-    code: str
-    name: str
-    text: str
-    """The evidence, and then the usual remedy."""
-    cost_ns: int | None
-    """About how much time one process would save. None for a fault that costs no time."""
-    file: str | None = None
-    line: int | None = None
 
 
 class _Evidence(NamedTuple):
@@ -52,40 +41,32 @@ class _Run:
         self.report, self.paths = report, report.paths
         self.processes = max(len(report.sources), 1)
         self.gpu_processes = max(sum(bool(source.gpu_busy_ns) for source in report.sources), 1)
-        self._compiling = [False] * (len(self.paths) + 1)  # the last entry stands for the parent -1
+        self._compiling = {ROOT: False}
         for index, path in enumerate(self.paths):
             self._compiling[index] = path.key.kind == "compile" or self._compiling[path.parent]
         self.compilations = [p for p in self.paths if p.key.kind == "compile" and not self._compiling[p.parent]]
-        self.wall_ns = max((source.elapsed.wall_ns for source in report.sources if source.elapsed), default=0)
-
-    @functools.cached_property
-    def running_ns(self) -> float:
-        """Wall time without compilation, which would hide every other fault of a short run."""
-        return self.wall_ns - sum(path.totals.total_ns or 0 for path in self.compilations) / self.processes
+        self.wall_ns = max((source.wall_ns for source in report.sources), default=0)
+        compiling_ns = sum(source.elapsed.compiling_ns for source in report.sources if source.elapsed)
+        with_gpu_ns = max((source.wall_ns - source.before_gpu_ns for source in report.sources), default=0)
+        self.running_ns = min(self.wall_ns - compiling_ns / self.processes, with_gpu_ns)
+        """Wall time without compilation or without the GPU's start, which would hide every fault of a short run."""
 
     def matters(self, cost_ns: float) -> bool:
         return cost_ns >= _LEAST_SHARE * self.running_ns > 0
 
-    def key(self, path: MergedPath) -> Key:
-        return self.report.names.folded.get(path.key, path.key)
-
-    def chain(self, path: MergedPath) -> Iterator[MergedPath]:
-        """The path, and those around it."""
-        yield path
-        while path.parent >= 0:
-            yield (path := self.paths[path.parent])
-
     def stalls(self, cause: str) -> list[tuple[str, Site | None, Stall]]:
         """By the name and the line that the author knows, for one process, costliest first."""
-        if not (self.report.from_bridge and self.report.has_gpu_times) or any(
-            source.synced for source in self.report.sources
-        ):
+        if not self.report.has_gpu_times or any(s.synced or s.has_tool_fences for s in self.report.sources):
             return []  # a tool's own waits are not the program's fault
         found: dict[tuple[str, Site | None], Stall] = collections.defaultdict(Stall)
-        for path, is_compiling in zip(self.paths, self._compiling, strict=False):
-            if path.totals.stalls and not is_compiling and (stall := getattr(path.totals.stalls, cause)).times:
-                own = next((step for step in self.chain(path) if not is_own_fence(step.key)), path)
-                before = found[place := (self.key(own).name, own.site or path.site)]
+        for index, path in enumerate(self.paths):
+            if (
+                path.totals.stalls
+                and not self._compiling[index]
+                and (stall := getattr(path.totals.stalls, cause)).times
+            ):
+                own = next((step for step in self.report.chain(path) if not step.key.is_kokkos_fence), path)
+                before = found[place := (own.key.name, own.site or path.site)]
                 found[place] = Stall(before.times + stall.times, before.idle_ns + stall.idle_ns)
         each = ((*place, Stall(*(value // self.gpu_processes for value in stall))) for place, stall in found.items())
         return sorted(each, key=lambda entry: -entry[2].idle_ns)
@@ -125,25 +106,49 @@ def _sync_in_loop(run: _Run) -> Iterator[_Evidence]:
             yield _Evidence(name, text, idle, site, remedy if _COPY_TO_DEVICE.fullmatch(name) else None)
 
 
+@dataclass
+class _View:
+    """What one line allocated under one label, in all processes."""
+
+    again: int = 0
+    """How many of its allocations followed a free."""
+    times: int = 0
+    filling_ns: int = 0
+    is_on_host: bool = False
+
+
+def _views(run: _Run) -> dict[tuple[str, Site | None], _View]:
+    views: dict[tuple[str, Site | None], _View] = collections.defaultdict(_View)
+    for path in run.paths:
+        if (label := path.key.view_label) is not None:
+            view = views[label, path.site]
+            view.filling_ns += path.totals.device_ns or path.totals.total_ns or 0
+            view.is_on_host = not path.totals.device_ns
+            if path.totals.reallocations is not None:
+                view.again, view.times = view.again + path.totals.reallocations, view.times + path.totals.count
+    # The ledger also has Views that are not initialized, and the frees that no range shows.
+    for space in run.report.memory:
+        for entry in space.sites:
+            if entry.again >= (view := views[entry.label, entry.site]).again:
+                view.again, view.times, view.is_on_host = entry.again, entry.times, space.space == "Host"
+    return {place: view for place, view in views.items() if view.again >= _LOOP * run.processes}
+
+
 @_finding("allocation-in-loop", "Allocate once before the loop, or use a memory pool.")
 def _allocation_in_loop(run: _Run) -> Iterator[_Evidence]:
-    stalls = run.stalls("allocation")
+    stalls, views = run.stalls("allocation"), _views(run)
     times, idle = _total(stalls)
-    labels = [entry for space in run.report.memory for entry in space.labels if entry.again >= _LOOP * run.processes]
-    filling: dict[str, int] = collections.Counter()
-    for path in run.paths if labels else ():
-        if view := re.match(r"Kokkos::View::(?:initialization|destruction) \[(.*)\]", path.key.name):
-            filling[view[1]] += path.totals.device_ns or path.totals.total_ns or 0
-    # CUDA's calls have no label, so the labels share their time.
-    shared = idle / max(sum(entry.again for entry in labels), 1)
-    for entry in labels:
-        cost = filling[entry.label] * entry.again / entry.times / run.processes + shared * entry.again
+    # CUDA's calls have no label, so the Views that need them share their time.
+    on_device = [view.again for view in views.values() if not view.is_on_host]
+    each = idle / max(sum(on_device), 1)
+    for (label, site), view in views.items():
+        cost = view.filling_ns * view.again / view.times / run.processes + (0 if view.is_on_host else each * view.again)
         if run.matters(cost):
             text = (
-                f"It was freed and allocated again {entry.again // run.processes:,} times, which took {duration(cost)}."
+                f"It was freed and allocated again {view.again // run.processes:,} times, which took {duration(cost)}."
             )
-            yield _Evidence(entry.label, text, cost, entry.site)
-    if times >= _LOOP and run.matters(idle) and not run.matters(shared * max((e.again for e in labels), default=0)):
+            yield _Evidence(label, text, cost, site)
+    if times >= _LOOP and run.matters(idle) and not run.matters(each * max(on_device, default=0)):
         name, site, _ = stalls[0]
         text = f"Memory was freed and allocated again {times:,} times, which left the GPU idle for {duration(idle)}."
         yield _Evidence(name, text, idle, site)
@@ -153,23 +158,18 @@ def _allocation_in_loop(run: _Run) -> Iterator[_Evidence]:
 def _recompilation(run: _Run) -> Iterator[_Evidence]:
     by_function = collections.defaultdict(list)
     for path in run.compilations:
-        if named := re.fullmatch(r"compile (.+?)(\(.*\))?", path.key.name):
-            by_function[named[1]].append(path)
+        if function := path.key.compiled_function:
+            by_function[function].append(path)
     # A name that nothing was launched under, as in "compile cupy kernel", stands for many different functions.
     launched = {path.key.name for path in run.paths if path.key.kind != "compile"} if by_function else set()
-    for function in by_function.keys() & launched:
-        paths = by_function[function]
+    for function, paths in by_function.items():
         times = sum(path.totals.count for path in paths) // run.processes
         # The longest is taken for the first, which is needed, and includes the compiler's own start.
         cost = sum(p.totals.total_ns or 0 for p in paths) / run.processes - max(p.totals.max_ns or 0 for p in paths)
-        if times >= 5 and cost >= _LEAST_SHARE * run.wall_ns > 0:
-            site = next((step.site for step in run.chain(paths[0]) if step.site), None)
-            yield _Evidence(
-                function,
-                f"It was compiled {times:,} times, which took {duration(cost)} more than once would.",
-                cost,
-                site,
-            )
+        if function.name in launched and times >= 5 and cost >= _LEAST_SHARE * run.wall_ns > 0:
+            site = next((step.site for step in run.report.chain(paths[0]) if step.site), None)
+            text = f"It was compiled {times:,} times, which took {duration(cost)} more than once would."
+            yield _Evidence(function.name, text, cost, site)
 
 
 @_finding("imbalance", "Divide the work more evenly.")
@@ -180,7 +180,7 @@ def _imbalance(run: _Run) -> Iterator[_Evidence]:
         return
     if balance.clock == "host" and report.launches:
         return
-    inner = [path for path in run.compilations if any(step.key.kind in KERNEL_KINDS for step in run.chain(path))]
+    inner = [path for path in run.compilations if any(step.key.kind in KERNEL_KINDS for step in report.chain(path))]
     compiling = rank_totals(inner, report.ranks, balance.clock)
     # A rank with no kernel has another job, such as handing out work.
     work = {rank: time - compiling[rank] for rank, time in balance.by_rank.items() if time}
@@ -192,11 +192,16 @@ def _imbalance(run: _Run) -> Iterator[_Evidence]:
     def excess(by_rank: dict[int, int]) -> float:
         return by_rank[slowest] - sum(by_rank[rank] for rank in work) / len(work)
 
-    row = max(kernels, key=lambda row: excess(row.balance.by_rank) if row.balance else 0)
+    def own_excess(row: Row) -> float:
+        """A kernel range around another one differs as much as that does, but is not the cause."""
+        own_part = row.without_inner_kernels().cost_ns / max(row.cost_ns, 1)
+        return excess(row.balance.by_rank) * own_part if row.balance else 0
+
+    row = max(kernels, key=own_excess)
     # One slow call among many is a disturbance, such as another process on the same core.
     is_outlier = balance.clock == "host" and row.rank_counts[slowest] >= 10 and (row.max_ns or 0) >= cost * repeats
     if work[slowest] >= 1.2 * mean and cost >= 20e6 and run.matters(cost) and not is_outlier:
-        how = ranks.cause(row.balance or balance, row.rank_counts)
+        how = (row.balance or balance).cause(row.rank_counts)
         text = (
             f"Rank {slowest} spent {duration(work[slowest] / repeats)} in kernels and the mean rank "
             f"{duration(mean / repeats)}. The largest part of the difference is {how} launches of this one."

@@ -4,9 +4,10 @@ import collections
 import statistics
 from typing import NamedTuple
 
-from nvtxbridge.report.model.keys import Key
+from nvtxbridge.report.model.keys import WALL, Key
 from nvtxbridge.report.model.paths import MergedPath, rank_totals
 from nvtxbridge.report.model.report import Report, Row
+from nvtxbridge.report.model.summary import without_helpers
 
 _MAD_TO_DEVIATION = 1.4826  # for a normal distribution
 
@@ -53,29 +54,36 @@ class _Repeat:
         self._rows: dict[Key, list[Row]] = collections.defaultdict(list)
         for row in report.all_rows:  # a kernel has a row for each range that launches it
             self._rows[row.key].append(row)
-        self._compilations: list[MergedPath] = []
-        self._compiled_inside: dict[Key, list[MergedPath]] = collections.defaultdict(list)
-        for path in report.paths:
-            if path.key.kind == "compile":
-                self._add_compilation(path)
-        tops = report.tree.children.values()
-        wholes = {"gpu": report.device_ns, "host": report.tree.extent_ns or sum(node.extent_ns for node in tops)}
+        self._compiled_inside = self._inside_each_name({"compile"})
+        # A copy from a GPU waits for its kernels, as a fence does.
+        self._waiting_kinds = {"fence", "copy"} if report.has_gpu_times or report.launches else {"fence"}
+        self._waited_inside = self._inside_each_name(self._waiting_kinds)
+        main = without_helpers(report)
+        tops = main.tree.children.values()
+        wholes = {"gpu": main.device_ns, "host": main.tree.extent_ns or sum(node.extent_ns for node in tops)}
+        compilations = [path for path in self._compiled_inside[WALL] if not path.is_helper]
         self.whole = {
-            clock: (time - sum(_time(path, clock) for path in self._compilations)) / self.ranks
+            clock: (time - sum(_time(path, clock) for path in compilations)) / self.ranks
             for clock, time in wholes.items()
         }
 
-    def _add_compilation(self, path: MergedPath) -> None:
-        around, outer = [], path
-        while outer.parent >= 0:
-            outer = self._report.paths[outer.parent]
-            if outer.totals.count:  # a range that never ended has no time to take it from
-                around.append(self._report.names.folded.get(outer.key, outer.key))
-        if any(key.kind == "compile" for key in around):
-            return
-        self._compilations.append(path)
-        for key in set(around):  # a range that runs inside itself has its time once
-            self._compiled_inside[key].append(path)
+    def _inside_each_name(self, kinds: set[str]) -> dict[Key, list[MergedPath]]:
+        """The outermost ranges of these kinds, by the names around them. WALL has them all."""
+        found = collections.defaultdict(list)
+        for path in self._report.paths:
+            if path.key.kind in kinds:
+                # A range that never ended has no time to take it from, and one inside itself has its time once.
+                around = {outer.key for outer in self._report.chain(path) if outer is not path and outer.totals.count}
+                if not any(key.kind in kinds for key in around):
+                    for key in (WALL, *around):
+                        found[key].append(path)
+        return found
+
+    def waiting(self, key: Key) -> float:
+        """The host time for which a name waits in fences, or is one."""
+        if key.kind in self._waiting_kinds:
+            return self.total(key, "host")
+        return sum(_time(path, "host") for path in self._waited_inside.get(key, ())) / self.ranks
 
     def total(self, key: Key, clock: str) -> float:
         compiling = sum(_time(path, clock) for path in self._compiled_inside.get(key, ()))
@@ -100,15 +108,14 @@ class _Repeat:
     def has_gpu_time(self, key: Key) -> bool:
         return self.total(key, "gpu") > 0
 
-    def compile_ns(self) -> float:
-        """What compilation adds to the wall time. Processes compile side by side, and ranks wait for the slowest."""
-        if self.ranks > 1:
-            return max(rank_totals(self._compilations, self._report.ranks, "host").values())
-        return sum(_time(path, "host") for path in self._compilations) / max(len(self._report.sources), 1)
-
     def wall_ns(self) -> float | None:
-        walls = [source.elapsed.wall_ns for source in self._report.sources if source.elapsed]
-        return max(max(walls) - self.compile_ns(), 0) if walls else None
+        """Without compilation. Ranks wait for the one that compiles longest."""
+        times = [source.elapsed for source in self._report.main_sources if source.elapsed]
+        if not times:
+            return None
+        if self.ranks > 1:
+            return max(time.wall_ns for time in times) - max(time.compiling_ns for time in times)
+        return max(time.wall_ns - time.compiling_ns for time in times)
 
 
 class Timings:
@@ -130,6 +137,9 @@ class Timings:
         count = statistics.median([repeat.count(key, clock) for repeat in self._repeats])
         shares = (time / max(self._whole[clock], time) if time else 0.0 for time in (mean.ns, (slowest or mean).ns))
         return Timing(mean, slowest, count, *shares)
+
+    def waiting_ns(self, key: Key | None) -> float:
+        return statistics.median([repeat.waiting(key) for repeat in self._repeats]) if key else 0
 
     def wall(self) -> Timing | None:
         known = [time for repeat in self._repeats if (time := repeat.wall_ns()) is not None]

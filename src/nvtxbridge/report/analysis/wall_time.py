@@ -1,30 +1,19 @@
 """Where the wall time went."""
 
-import collections
-from typing import NamedTuple
-
 from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge.report.model.diagnosis import Breakdown, StartUp
 from nvtxbridge.report.model.keys import Key
-from nvtxbridge.report.model.process import Gap
+from nvtxbridge.report.model.process import ROOT, Gap
 from nvtxbridge.report.model.report import Report
 
 _ACTIVITIES = {**dict.fromkeys(KERNEL_KINDS, "kernels"), "copy": "copies", "fence": "fences", "compile": "compilation"}
 _LEAST_STEPS = 5
 
 
-class Breakdown(NamedTuple):
-    """Host times, added up over the processes. Threads may overlap, and then they exceed the wall time."""
-
-    activities: dict[str, int]
-    unmarked_ns: int | None
-    between_ns: int | None
-    """Inside regions, but in none of the activities."""
-
-
 def breakdown(report: Report) -> Breakdown:
     """Time belongs to the innermost activity, but everything inside a compilation belongs to that."""
     times = dict.fromkeys(["launches", *_ACTIVITIES.values()], 0)
-    activity: list[str | None] = [None] * (len(report.paths) + 1)  # the last entry stands for the parent -1
+    activity: dict[int, str | None] = {ROOT: None}
     for index, path in enumerate(report.paths):
         outer = activity[path.parent]
         own = _ACTIVITIES.get(path.key.kind, outer)
@@ -35,37 +24,23 @@ def breakdown(report: Report) -> Breakdown:
             times[own] += path.totals.self_ns or 0
     unmarked = [source.elapsed.unmarked_ns for source in report.sources if source.elapsed]
     if None in unmarked:
-        return Breakdown(times, None, None)
+        return Breakdown(times)
     outside = sum(filter(None, unmarked))
     return Breakdown(times, outside, max(report.whole_ns - outside - sum(times.values()), 0))
 
 
-def gpu_busy_shares(report: Report) -> dict[int, float]:
-    """By device: the mean over the processes that used it."""
-    busy: dict[int, int] = collections.Counter()
-    wall: dict[int, int] = collections.Counter()
-    for source in report.sources:
-        for device, ns in source.gpu_busy_ns.items():
-            busy[device] += ns
-            wall[device] += source.elapsed.wall_ns if source.elapsed else 0
-    return {device: busy[device] / wall[device] for device in sorted(busy) if wall[device]}
-
-
 def largest_gaps(report: Report) -> list[Gap]:
-    """Of the slowest process, longest first."""
     sums: dict[tuple[Key, Key], tuple[int, int]] = {}
     for gap in report.gaps:
-        sides = (report.names.folded.get(gap.after, gap.after), report.names.folded.get(gap.before, gap.before))
+        sides = (gap.after, gap.before)
         times, total = sums.get(sides, (0, 0))
         sums[sides] = (times + gap.times, total + gap.total_ns)
     return sorted((Gap(*sides, *figures) for sides, figures in sums.items()), key=lambda gap: -gap.total_ns)
 
 
-def start_up(report: Report) -> tuple[str, float] | None:
-    """The main loop's outermost range, and the share of the wall time that passed before it first ended.
-
-    None unless that is at least half, and the loop takes a fair part of the rest."""
-    began = [(path.key, path.totals, path.totals.first) for path in report.paths if path.parent < 0]
+def start_up(report: Report) -> StartUp | None:
+    """None unless it takes at least half of the wall time, and the loop takes a fair part of the rest."""
+    began = [(path.key, path.totals, path.totals.first) for path in report.paths if path.parent == ROOT]
     roots = [(key, totals, first) for key, totals, first in began if first and key.kind in ("region", *KERNEL_KINDS)]
     wall, timed = report.wall_ns, sum(bool(source.elapsed) for source in report.sources)
     loops = [(key, totals, first) for key, totals, first in roots if totals.count >= _LEAST_STEPS * timed]
@@ -74,4 +49,5 @@ def start_up(report: Report) -> tuple[str, float] | None:
     key, totals, first = max(loops, key=lambda loop: (loop[1].total_ns or 0) / timed - loop[2][1])
     before = sum(first) - min(moment[0] for *_, moment in began if moment)
     in_loop = (totals.total_ns or 0) / timed - first[1]
-    return (key.name, before / wall) if wall / 2 <= before < wall and in_loop >= (wall - before) / 3 else None
+    is_long = wall / 2 <= before < wall and in_loop >= (wall - before) / 3
+    return StartUp(key.name, before / wall) if is_long else None

@@ -1,6 +1,9 @@
 """How evenly the ranks share a piece of work."""
 
+from collections.abc import Mapping
 from typing import NamedTuple
+
+_UNEVEN = 0.05
 
 
 class Balance(NamedTuple):
@@ -34,3 +37,12 @@ class Balance(NamedTuple):
     def lost_ns(self) -> float:
         """max - mean: what an even split would save."""
         return self.max_ns - self.mean_ns
+
+    @property
+    def is_uneven(self) -> bool:
+        return self.imbalance >= _UNEVEN
+
+    def cause(self, counts: Mapping[int, int]) -> str:
+        """`more`, if the slowest rank's extra calls explain at least half of its extra time, and else `slower`."""
+        mean = sum(counts.values()) / len(counts)
+        return "more" if mean and counts[self.slowest_rank] / mean - 1 >= self.imbalance / 2 > 0 else "slower"

@@ -8,7 +8,7 @@ from nvtxbridge.report.model import inside, memory
 from nvtxbridge.report.model import notes as says
 from nvtxbridge.report.model.keys import OUTSIDE, UNNAMED, Key
 from nvtxbridge.report.model.paths import MergedPath
-from nvtxbridge.report.model.process import CallPath, Counter, Gap, Memory, Process, Source
+from nvtxbridge.report.model.process import ROOT, CallPath, Counter, Gap, Memory, Process, Source
 from nvtxbridge.report.model.report import Names, Report
 from nvtxbridge.report.model.summary import renamed
 
@@ -27,6 +27,7 @@ class Builder:
         self._counters: dict[str, Counter] = {}
         self._memory: dict[str, Memory] = {}
         self._device_regions: list[inside.DeviceRegion] = []
+        self._instructions = inside.Counters([], [])
         self._gaps: list[Gap] = []
         self._longest_ns = -1
         self._metadata: dict[str, str] = {}
@@ -38,17 +39,19 @@ class Builder:
 
     def add(self, process: Process) -> None:
         source = process.source
-        source.sampled |= source.every > 1
         self._sources.append(source)
         self._add_paths(source, process.paths, process.from_bridge)
-        if source.elapsed and source.elapsed.wall_ns > self._longest_ns:
+        if source.elapsed and not source.is_helper and source.wall_ns > self._longest_ns:
             process.gaps = self._gaps = list(process.gaps)
-            self._longest_ns = source.elapsed.wall_ns
+            self._longest_ns = source.wall_ns
         for space in process.memory:
             space, known = space._replace(rank=source.rank), self._memory.get(space.space)
             self._memory[space.space] = memory.merged(known, space) if known else space
         if process.device_regions:
             self._device_regions = inside.summed([*self._device_regions, *process.device_regions], lambda key: key)
+        if counted := process.instruction_counters:
+            self._instructions.costs.extend(counted.costs)
+            self._instructions.notes.extend(note for note in counted.notes if note not in self._instructions.notes)
         self._names.labels.update(process.labels)
         self._names.frameworks.update(process.frameworks)
         self._names.domains.update(process.domains)
@@ -66,7 +69,7 @@ class Builder:
             self._repeats.setdefault(source.repeat, Builder(self._by, keep_repeats=False)).add(process)
 
     def add_sum(self, source: Source, paths: list[CallPath]) -> None:
-        """The paths of processes that were added without any. `source` is one of those; they share its settings."""
+        """The paths of processes that were added without any. They share the role and settings of `source`."""
         self._add_paths(source, paths, from_bridge=True)
         if source.repeat in self._repeats:
             self._repeats[source.repeat].add_sum(source, paths)
@@ -74,19 +77,21 @@ class Builder:
     def _add_paths(self, source: Source, added: list[CallPath], from_bridge: bool) -> None:
         self._from_bridge |= from_bridge and any(path.key != OUTSIDE and path.key.kind not in UNNAMED for path in added)
         paths, places = self._paths, self._places
-        rank, settings, by_thread = source.rank, (source.sampled, source.synced), self._by == "thread"
+        rank, by_thread = source.rank, self._by == "thread"
+        settings = (source.sampled, source.synced, source.is_helper)
         part: Any = {"rank": (rank,), "process": (rank, source.host, source.pid)}.get(self._by)
-        found = [-1] * (len(added) + 1)  # the last entry stands for the parent -1
+        found = {ROOT: ROOT}
         for index, path in enumerate(added):
-            parent, key, totals, site = path.parent, path.key, path.totals, path.site
+            parent, key, totals, site = found[path.parent], path.key, path.totals, path.site
             if by_thread:
                 part = (rank, source.host, source.pid, path.thread)
             # A range that never ended is kept apart, since what ran inside it does not count twice.
-            identity = (found[parent], key, site, part, settings, not totals.count)
+            identity = (parent, key, site, part, settings, not totals.count)
             if (place := places.get(identity)) is None:
                 place = places[identity] = len(paths)
-                flags = settings if key.kind in KERNEL_KINDS else (False, False)
-                paths.append(MergedPath(found[parent], key, site, part, *flags))
+                paths.append(MergedPath(parent, key, site, part, source.is_helper))
+                if key.kind in KERNEL_KINDS:
+                    paths[place].sampled, paths[place].synced, _ = settings
             if path.ranks:
                 paths[place].add_sum(totals, path.ranks)
             else:
@@ -121,6 +126,7 @@ class Builder:
             metadata=self._metadata,
             memory=list(self._memory.values()),
             measured_regions=self._device_regions,
+            instruction_counters=self._instructions,
             gaps=self._gaps,
             repeats=[builder.finish() for _, builder in sorted(self._repeats.items())],
             by=self._by,

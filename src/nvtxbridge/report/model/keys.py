@@ -1,19 +1,54 @@
 """What tells one row from another."""
 
+import re
 from typing import NamedTuple
+
+from nvtxbridge._kinds import KERNEL_KINDS
+
+_VIEW = re.compile(r"Kokkos::View::(?:initialization|destruction) \[(.*)\]")
+_OWN_FENCE = re.compile(r"Kokkos::|SharedAllocationRecord|(Host|Cuda\w*|HIP\w*|SYCL\w*)Space\b")
+_COMPILATION = re.compile(r"compile (.+?)(?:#(\d+))?(?:\(.*\))?")
+
+
+class Function(NamedTuple):
+    """A connector numbers the different functions that have one name; see `Bridge.compilation_label`."""
+
+    name: str
+    number: int
 
 
 class Key(NamedTuple):
     name: str
     kind: str
 
+    @property
+    def is_kokkos_fence(self) -> bool:
+        """One of Kokkos' own. A fence that the program calls without a label has a name which says so."""
+        return self.kind == "fence" and bool(_OWN_FENCE.match(self.name)) and "Unnamed" not in self.name
+
+    @property
+    def view_label(self) -> str | None:
+        """For a kernel that initializes or destroys a Kokkos View."""
+        found = _VIEW.match(self.name) if self.kind in KERNEL_KINDS else None
+        return found and found[1]
+
+    @property
+    def compiled_function(self) -> Function | None:
+        found = _COMPILATION.fullmatch(self.name) if self.kind == "compile" else None
+        return found and Function(found[1], int(found[2] or 1))
+
 
 OUTSIDE = Key("(outside any range)", "none")
+WALL = Key("(wall time)", "wall")
 SYMBOL = "gpu"
 """The kind of a GPU kernel that no kernel range names. Its name is its own shortened symbol."""
 TRANSFER = "gpu copy"
 """The kind of a copy or fill on the GPU that no kernel or copy range names."""
 UNNAMED = (SYMBOL, TRANSFER)
+WHOLE_GRAPH = Key("CUDA graph", SYMBOL)
+COPY_TO_HOST = Key("copy Device-to-Host", TRANSFER)
+NAMING_KINDS = frozenset((*KERNEL_KINDS, "compile"))
+"""A kernel inside such a range needs no name of its own. A compiler's trial runs count as compilation."""
 
 
 class Site(NamedTuple):
@@ -22,3 +57,7 @@ class Site(NamedTuple):
     file: str
     line: int
     function: str
+
+
+def is_kokkos_kernel(symbol: bytes) -> bool:
+    return b"Kokkos" in symbol and b"_parallel_launch" in symbol

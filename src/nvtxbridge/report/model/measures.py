@@ -70,7 +70,10 @@ def _percentile(totals: "Totals", percent: int) -> int | None:
 def _gpu_percentile(totals: "Totals", percent: int) -> int | None:
     if totals.gpu_first and totals.gpu_count == 1:
         return totals.gpu_first[1]
-    return round(totals.gpu_durations.percentile(percent) or 0) if totals.gpu_durations else None
+    if not totals.gpu_durations:
+        return None
+    # A bucket's middle may lie beyond the only run in it.
+    return min(round(totals.gpu_durations.percentile(percent) or 0), totals.gpu_ns or 0)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -82,7 +85,7 @@ class Totals:
         "count",
         0,
         title="Count",
-        columns="plain:1:count host:1:count gpu:1:count ncu:1:kernels",
+        columns="host:1:count gpu:1:count ncu:1:kernels",
         sort="count",
         always=True,
     )
@@ -106,26 +109,23 @@ class Totals:
         sum,
         "ns",
         title="Host time",
-        columns="plain:2:total host:2:total gpu:10:host",
+        columns="host:2:total gpu:10:host",
         sort="total",
         always=True,
         inclusive=True,
     )
-    self_ns: int | None = stored(
-        sum, "ns", title="Host self", columns="plain:3:self host:4:self?", sort="self", always=True
-    )
+    self_ns: int | None = stored(sum, "ns", title="Host self", columns="host:4:self?", sort="self", always=True)
     nested_ns: int | None = stored(sum)
     """The host time of its calls inside itself, which total_ns leaves out."""
     mean_ns = derived(
         lambda t: _mean(t.total_ns and t.total_ns + (t.nested_ns or 0), t.count),
         "ns",
         title="Host mean",
-        columns="plain:4:mean",
         sort="mean",
         always=True,
     )
-    min_ns: int | None = stored(min, "ns", title="Host min", columns="plain:5:min?", sort="min", always=True)
-    max_ns: int | None = stored(max, "ns", title="Host max", columns="plain:6:max?", sort="max", always=True)
+    min_ns: int | None = stored(min, "ns", title="Host min", sort="min", always=True)
+    max_ns: int | None = stored(max, "ns", title="Host max", sort="max", always=True)
     bytes: int = stored(sum, "bytes", 0, title="Copied", always=True)
 
     first: tuple[int, int] | None = stored(min)
@@ -143,6 +143,8 @@ class Totals:
     gpu_p50_ns = derived(lambda t: _gpu_percentile(t, 50), "ns", title="GPU kernel p50", columns="gpu:8:p50?")
     gpu_p99_ns = derived(lambda t: _gpu_percentile(t, 99), "ns", title="GPU kernel p99", columns="gpu:9:p99?")
     stalls: Stalls | None = stored(Stalls.merged)
+    reallocations: int | None = stored(sum)
+    """For the initialization of a View: how many of its calls followed a free."""
 
     def add(self, other: "Totals") -> None:
         for name, merge, value in zip(_STORED, _MERGES, _stored_values(other), strict=True):
@@ -158,6 +160,11 @@ class Totals:
     def cost_ns(self) -> int:
         """Its GPU time, if the input has GPU times, and else its host time."""
         return (self.total_ns or 0) if self.gpu_ns is None else self.device_ns
+
+
+def shared_ns(ns: int, in_helpers_ns: int | None) -> int:
+    """The part of a time that its share counts: that of the main processes, unless only helpers have any."""
+    return max(ns - (in_helpers_ns or 0), 0) or ns
 
 
 def _of_balance(name: str) -> Callable[["Row"], Any]:
@@ -199,9 +206,12 @@ class Row(Totals):
 
     whole_ns: int = field(default=0, repr=False)
     """What `share` is a share of; see `Report.whole_ns`."""
+    cost_in_helpers_ns: int | None = field(default=None, repr=False)
+    inner_kernels: Totals | None = field(default=None, repr=False)
+    """For a kernel range: the times of other kernel ranges inside it."""
 
     share = derived(
-        lambda row: row.cost_ns / row.whole_ns if row.whole_ns else None,
+        lambda row: shared_ns(row.cost_ns, row.cost_in_helpers_ns) / row.whole_ns if row.whole_ns else None,
         "share",
         title="Share",
         columns="host:3:share gpu:5:share ncu:3:share",
@@ -218,10 +228,25 @@ class Row(Totals):
     )
     imbalance = derived(_of_balance("imbalance"), "share", title="Imbalance", columns="ranks:6:imbalance?")
     slowest_rank = derived(_of_balance("slowest_rank"), "rank", title="Slowest rank", columns="ranks:7:slowest")
+    helper_ns = derived(lambda row: row.cost_in_helpers_ns, "ns", title="In helpers")
 
     @property
     def key(self) -> Key:
         return Key(self.name, self.kind)
+
+    def without_inner_kernels(self, times: Sequence[str] = ("total_ns", "gpu_ns", "gpu_copy_ns")) -> "Row":
+        """For a list of kernels, in which each piece of work must count once."""
+        if not self.inner_kernels:
+            return self
+        own = dataclasses.replace(self, inner_kernels=None)
+        for name in times:
+            if inner_ns := getattr(self.inner_kernels, name):
+                setattr(own, name, max(getattr(self, name) - inner_ns, 0))
+        if own.gpu_ns != self.gpu_ns:  # these are of whole runs
+            own.gpu_first = own.gpu_durations = None
+        if own.device_ns != self.device_ns:
+            own.balance = None
+        return own
 
     @property
     def bandwidth(self) -> float | None:

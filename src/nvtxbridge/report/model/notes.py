@@ -21,7 +21,7 @@ def spell_ranks(ranks: list[int]) -> str:
 
 def on_settings(source: Source) -> Iterator[str]:
     if source.sampled:
-        which = f"one launch in {source.every}" if source.every > 1 else "the launches that were marked"
+        which = f"one launch in {source.every}" if source.every else "the launches that were marked"
         yield f"it was made with `every`, so kernels' counts and times cover only {which}."
 
 
@@ -36,11 +36,18 @@ def on_inputs(sources: list[Source], missing: list[int]) -> Iterator[str]:
         yield f"No data from rank {spell_ranks(missing)}: not profiled, no range marked, or the file is missing."
     runs = {source.run or source.file for source in sources if source.run or source.rank is None}
     repeats = {source.repeat for source in sources}
-    processes = collections.Counter((source.rank, source.repeat) for source in sources)
+    processes = collections.Counter((source.rank, source.repeat) for source in sources if not source.is_helper)
     if len(runs) > 1:
         yield f"The figures add up {len(runs)} runs."
     elif shared := sorted({rank for (rank, _), count in processes.items() if rank is not None and count > 1}):
         yield f"The figures add up several processes of rank {spell_ranks(shared)}."
+    if helpers := sum(source.is_helper and bool(source.elapsed) for source in sources):
+        who = (
+            "1 helper process, such as a loader's or a pool's worker"
+            if helpers == 1
+            else (f"{helpers} helper processes, such as a loader's or a pool's workers")
+        )
+        yield f"The rows include {who}. The wall time and the findings leave helpers out."
     if len(repeats) > 1:
         yield f"The figures add up {len(repeats)} repeats."
     if len(formats := {source.format for source in sources}) > 1:

@@ -14,14 +14,20 @@ _rank_figures = operator.attrgetter("count", "total_ns", "gpu_ns", "gpu_copy_ns"
 class MergedPath:
     """One range under one chain of parents, begun at one site."""
 
-    __slots__ = ("_parts", "_ranks", "by_rank", "key", "parent", "part", "sampled", "site", "synced")
+    __slots__ = ("_parts", "_ranks", "by_rank", "is_helper", "key", "parent", "part", "sampled", "site", "synced")
 
-    def __init__(self, parent: int, key: Key, site: Site | None, part: Any, sampled: bool, synced: bool) -> None:
-        self.parent, self.key, self.site, self.part = parent, key, site, part
-        self.sampled, self.synced = sampled, synced
+    def __init__(self, parent: int, key: Key, site: Site | None, part: Any, is_helper: bool) -> None:
+        self.parent, self.key, self.site, self.part, self.is_helper = parent, key, site, part, is_helper
+        self.sampled = self.synced = False
         self._parts: list[Totals] = []
         self._ranks: list[int | None] = []
         self.by_rank: list[RankFigures] = []
+
+    def moved(self, parent: int, key: Key) -> "MergedPath":
+        """A path with the same figures, at another place or under another name."""
+        path = MergedPath(parent, key, self.site, self.part, self.is_helper)
+        path.sampled, path.synced, path._parts, path.by_rank = self.sampled, self.synced, self._parts, self.by_rank
+        return path
 
     def add(self, totals: Totals, rank: int | None) -> None:
         self._parts.append(totals)
@@ -49,11 +55,11 @@ class MergedPath:
 def rank_totals(paths: Iterable[MergedPath], ranks: list[int], field: str) -> dict[int, int]:
     """Each rank's `count`, `host` time or `gpu` time."""
     sums = dict.fromkeys(ranks, 0)
-    columns = {"count": (1,), "host": (2,), "gpu": (3, 4)}[field]
+    columns = {"count": ["calls"], "host": ["total_ns"], "gpu": ["gpu_ns", "gpu_copy_ns"]}[field]
     for path in paths:
         for block in path.by_rank:
             for column in columns:
-                for rank, value in zip(block[0], block[column], strict=False):
+                for rank, value in zip(block.rank, getattr(block, column), strict=False):
                     if value and rank is not None:
                         sums[rank] += value
     return sums

@@ -1,35 +1,16 @@
-"""What a reader makes of one process: totals by call path, and a timeline that is read only on demand."""
+"""One process's summary: its totals by call path, and what is known of the process itself. It is plain data."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import re
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from nvtxbridge.report.model.inside import Counters, DeviceRegion, Pass
-from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, TRANSFER, Key, Site
+from nvtxbridge.report.model.inside import Counters, DeviceRegion
+from nvtxbridge.report.model.keys import SYMBOL, Key, Site
 from nvtxbridge.report.model.measures import Totals
 
-if TYPE_CHECKING:
-    from nvtxbridge.report.model.timeline import Batch
-
-__all__ = [
-    "OUTSIDE",
-    "SYMBOL",
-    "TRANSFER",
-    "Allocations",
-    "CallPath",
-    "Counter",
-    "Elapsed",
-    "Gap",
-    "Key",
-    "Memory",
-    "Process",
-    "RankFigures",
-    "Since",
-    "Site",
-    "Source",
-    "Totals",
-    "roll_up_gpu_time",
-]
+ROOT = -1
+"""The parent of a call path that lies inside no other."""
 
 
 class RankFigures(NamedTuple):
@@ -46,7 +27,7 @@ class RankFigures(NamedTuple):
 class CallPath:
     """A range under one chain of parents. The same chain may come more than once, as from several threads."""
 
-    parent: int  # an earlier path's index, or -1
+    parent: int  # an earlier path's index, or ROOT
     key: Key
     totals: Totals
     site: Site | None = None
@@ -72,9 +53,11 @@ class Gap(NamedTuple):
 
 class Elapsed(NamedTuple):
     wall_ns: int
-    """From the first range's begin to the last one's end."""
+    """From the begin of the first range or launch to the end of the last range or GPU work."""
     unmarked_ns: int | None
     """The part of that in which no thread was in a range. None where the input cannot tell."""
+    compiling_ns: int = 0
+    """The part of it that went into compilation, however many threads took part."""
 
 
 class Allocations(NamedTuple):
@@ -94,6 +77,8 @@ class Memory(NamedTuple):
     space: str
     peak_bytes: int
     labels: list[Allocations]
+    sites: list[Allocations]
+    """The same, for each label and site."""
     rank: int | None = None
     """In a report: the rank that had the highest peak."""
 
@@ -103,6 +88,13 @@ class Since(NamedTuple):
 
     name: str
     number: int
+
+    def among(self, names: Collection[str]) -> set[str]:
+        """The names that it stands for. In a folded name, `#` is any number."""
+        if "#" not in self.name:
+            return {self.name}.intersection(names)
+        pattern = re.compile(r"(?:\d+|#)".join(map(re.escape, self.name.split("#"))))
+        return set(filter(pattern.fullmatch, names))
 
 
 @dataclass(kw_only=True)
@@ -121,10 +113,15 @@ class Source:
     ranks: int = 0
     origin_ns: int = 0
     """Since 1970."""
+    is_worker: bool = False
+    """It was forked, or started by multiprocessing."""
+    is_helper: bool = False
+    """Its role; see roles.py."""
     synced: bool = False
-    sampled: bool = False
-    every: int = 1
-    """Above 1 it implies `sampled`. An older file says only that it was sampled."""
+    has_tool_fences: bool = False
+    """Another tool waited for the GPU around each kernel."""
+    every: int | None = 1
+    """One launch in so many was marked. None if not all were, and the file does not say how many."""
     is_finished: bool = True
     may_be_fork: bool = False
     """nsys traced forked processes too."""
@@ -135,20 +132,27 @@ class Source:
     timeline_end_ns: int | None = None
     """From the origin to where the timeline was cut, if it was."""
     elapsed: Elapsed | None = None
+    began_ns: int = 0
+    """When the wall time began, since 1970. Only where there is a timeline."""
     knows_wall_time: bool = True
-    """False for a format that has none. Otherwise `elapsed` is None only if nothing of the process is counted."""
+    """False for a file that has none. Otherwise `elapsed` is None only if nothing of the process is counted."""
     gpu_busy_ns: dict[int, int] = field(default_factory=dict)
     """By device: the part of the wall time in which any of its streams worked for this process."""
+    before_gpu_ns: int = 0
+    """The part of the wall time before its first work on a GPU."""
     mpi_ns: int | None = None
     untraced_graph_ns: int = 0
     """The GPU time of graphs that were traced only as a whole."""
     since_found: int | None = None
     """When read with a `Since`: how many ranges of that name it has. With too few, nothing of it is counted."""
-    timeline: Callable[[], Iterator["Batch"]] = field(default=lambda: iter(()), repr=False)
-    passes: Callable[[], list[Pass]] | None = field(default=None, repr=False)
-    """Reads the ways of a few warps through the device regions."""
-    counters: Callable[[], Counters] | None = field(default=None, repr=False)
-    """Reads what Nsight Compute counted for each instruction."""
+
+    @property
+    def sampled(self) -> bool:
+        return self.every != 1
+
+    @property
+    def wall_ns(self) -> int:
+        return self.elapsed.wall_ns if self.elapsed else 0
 
 
 @dataclass
@@ -163,8 +167,9 @@ class Process:
     counters: dict[str, Counter] = field(default_factory=dict)
     memory: list[Memory] = field(default_factory=list)
     device_regions: list[DeviceRegion] = field(default_factory=list)
+    instruction_counters: Counters | None = None
     gaps: Iterable[Gap] = ()
-    """Read at most once, and only for the slowest process."""
+    """Only those of the slowest process are read."""
     metadata: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     losses: list[str] = field(default_factory=list)
@@ -177,7 +182,7 @@ def roll_up_gpu_time(paths: list[CallPath]) -> None:
     for path in paths:
         path.totals.gpu_self_ns = path.totals.gpu_ns
     for path in reversed(paths):
-        if path.parent >= 0:
+        if path.parent != ROOT:
             time, copies = path.totals.gpu_ns, path.totals.gpu_copy_ns
             own = time if path.key.kind == SYMBOL else None  # a symbol is no range, so its parent is the innermost
             paths[path.parent].totals.add(Totals(gpu_ns=time, gpu_copy_ns=copies, gpu_self_ns=own))

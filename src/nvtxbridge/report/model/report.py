@@ -1,18 +1,19 @@
-"""The one model that all readers fill and all writers print."""
+"""A run: the summaries of its processes, added up."""
 
+import collections
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import Any
 
 from nvtxbridge._kinds import KERNEL_KINDS
-from nvtxbridge._messages import Error
 from nvtxbridge.report.model import inside, launches
 from nvtxbridge.report.model.balance import Balance
+from nvtxbridge.report.model.diagnosis import Diagnosis, Finding
+from nvtxbridge.report.model.gpus import GpuUsage
 from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, Key
 from nvtxbridge.report.model.measures import Row, Totals, merged
 from nvtxbridge.report.model.paths import MergedPath
-from nvtxbridge.report.model.process import Counter, Gap, Memory, Source
+from nvtxbridge.report.model.process import ROOT, Counter, Gap, Memory, Source
 
 __all__ = ["Balance", "Names", "Node", "Report", "Row"]
 
@@ -25,6 +26,8 @@ class Node(Totals):
     children: dict[Key, "Node"] = field(default_factory=dict)
     inner_ns: int = 0
     """The host time of the ranges inside it."""
+    helper_ns: int = 0
+    """What ran in helpers: their GPU time in a report that has GPU times, and else their host time."""
 
     @property
     def extent_ns(self) -> int:
@@ -40,7 +43,7 @@ class Names:
     frameworks: dict[Key, str] = field(default_factory=dict)
     weighted_metrics: dict[Key, dict[str, tuple[float, int]]] = field(default_factory=dict)
     folded: dict[Key, Key] = field(default_factory=dict)
-    """The name under which each member of a numbered family is shown."""
+    """The name under which each member of a numbered family is shown. The paths have those names already."""
     domains: dict[Key, str] = field(default_factory=dict)
     """The NVTX domain of each range that the bridge did not make."""
 
@@ -53,8 +56,6 @@ class Names:
 
 @dataclass
 class Report:
-    """`Report()` is the report of a run in which nothing was marked."""
-
     rows: list[Row] = field(default_factory=list)
     """Costliest first."""
     notes: list[str] = field(default_factory=list)
@@ -65,6 +66,8 @@ class Report:
     metadata: dict[str, str] = field(default_factory=dict)
     kernel_balance: Balance | None = None
     """Over all kernels, or all regions where there are none. Waiting in a fence is not work."""
+    kernel_launches: dict[int, int] = field(default_factory=dict, repr=False)
+    """How many kernels each rank has, if there are several ranks."""
     kernels: list[Row] = field(default_factory=list)
     """GPU kernels that no kernel range names, by their own symbol and the range around them. Costliest first."""
     transfers: list[Row] = field(default_factory=list)
@@ -72,6 +75,8 @@ class Report:
     losses: list[str] = field(default_factory=list)
     """The notes which say that something was dropped, merged or unreadable."""
     memory: list[Memory] = field(default_factory=list)
+    gpus: list[GpuUsage] = field(default_factory=list)
+    diagnosis: Diagnosis = field(default_factory=Diagnosis, repr=False)
     gaps: list[Gap] = field(default_factory=list, repr=False)
     """Those of the slowest process."""
     repeats: list["Report"] = field(default_factory=list, repr=False)
@@ -82,6 +87,7 @@ class Report:
     paths: list[MergedPath] = field(default_factory=list, repr=False)
     names: Names = field(default_factory=Names, repr=False)
     measured_regions: list[inside.DeviceRegion] = field(default_factory=list, repr=False)
+    instruction_counters: inside.Counters = field(default_factory=lambda: inside.Counters([], []), repr=False)
 
     def __getitem__(self, name: str | tuple[str, str]) -> Row:
         """The row with this name, or this name and kind. Raises KeyError if there is none, or more than one."""
@@ -100,18 +106,9 @@ class Report:
     def __iter__(self) -> Iterator[Row]:
         return iter(self.rows)
 
-    def to_pandas(self) -> Any:
-        """The rows as a DataFrame, with the CSV's columns. `attrs` has the notes and the losses."""
-        try:
-            import pandas  # type: ignore[import-untyped, import-not-found, unused-ignore]
-        except ImportError as error:
-            raise Error("to_pandas() needs pandas: pip install pandas") from error
-        from nvtxbridge.report.writers import rows
-
-        records = [rows.fields(row) for row in self.rows]
-        frame = pandas.DataFrame(records, columns=rows.columns_of(records))
-        frame.attrs.update(notes=list(self.notes), losses=list(self.losses))
-        return frame
+    @property
+    def findings(self) -> list[Finding]:
+        return self.diagnosis.findings
 
     @property
     def all_rows(self) -> list[Row]:
@@ -127,9 +124,12 @@ class Report:
 
     @functools.cached_property
     def launches(self) -> frozenset[Key]:
-        """The kernels whose host time is only that of their launch, under their own names and their folded ones."""
-        keys = [*(path.key for path in self.paths), *self.names.folded.values()]
-        return launches.among(keys, self.names.frameworks, self.sources)
+        """The kernels whose host time is only that of their launch."""
+        return launches.among((path.key for path in self.paths), self.names.frameworks, self.main_sources)
+
+    @functools.cached_property
+    def main_sources(self) -> list[Source]:
+        return [source for source in self.sources if not source.is_helper]
 
     def shown_kind(self, key: Key) -> str:
         """Where a kernel has no GPU time to show, its launch must not pass for it."""
@@ -137,24 +137,22 @@ class Report:
 
     @property
     def layout(self) -> str:
-        """Which columns suit it: `gpu` for Nsight Systems, `ncu` for Nsight Compute, `host` for host times alone,
-        and `plain` for host times without percentiles."""
+        """Which columns suit it: `gpu` for GPU and host times, `ncu` for Nsight Compute, and `host` for host times."""
         if not self.has_gpu_times:
-            return "host" if self.whole_ns else "plain"
+            return "host"
         return "ncu" if all(source.format == "ncu" for source in self.sources) else "gpu"
 
     @functools.cached_property
     def slowest(self) -> Source | None:
-        """The process with the longest wall time. None unless all that have ranges have a wall time."""
-        if not all(source.knows_wall_time for source in self.sources):
+        """The main process with the longest wall time. None unless all that have ranges have a wall time."""
+        if not all(source.knows_wall_time for source in self.main_sources):
             return None
-        timed = [(source.elapsed.wall_ns, source) for source in self.sources if source.elapsed]
-        return max(timed, key=lambda entry: entry[0])[1] if timed else None
+        return max((source for source in self.main_sources if source.elapsed), key=lambda s: s.wall_ns, default=None)
 
     @property
     def wall_ns(self) -> int | None:
-        """From the first range's begin to the last one's end, on the slowest process."""
-        return self.slowest.elapsed.wall_ns if self.slowest and self.slowest.elapsed else None
+        """That of the slowest main process."""
+        return self.slowest.wall_ns if self.slowest else None
 
     @property
     def unmarked_ns(self) -> int | None:
@@ -163,22 +161,31 @@ class Report:
 
     @functools.cached_property
     def whole_ns(self) -> int:
-        """What shares are of. Rows add processes up, so this adds up their wall times. Nsight Compute has none, and
-        there it is all of the GPU's time. It is 0 where there is no such whole."""
+        """What shares are of. Rows add processes up, so this adds up the main ones' wall times. Nsight Compute has
+        none, and there it is all of the GPU's time. It is 0 where there is no such whole."""
         if self.sources and all(source.format == "ncu" for source in self.sources):
-            return sum(path.totals.device_ns for path in self.paths if path.parent < 0)
-        return sum(source.elapsed.wall_ns for source in self.sources if source.elapsed) if self.slowest else 0
+            return sum(path.totals.device_ns for path in self.paths if path.parent == ROOT)
+        return sum(source.wall_ns for source in self.main_sources) if self.slowest else 0
+
+    def lifetime_ns(self, source: Source) -> int:
+        """A helper's ranges may be far apart from those of the run, so it counts as running all the time."""
+        return max(source.wall_ns, self.wall_ns or 0) if source.is_helper and source.elapsed else source.wall_ns
+
+    @functools.cached_property
+    def helpers_whole_ns(self) -> int:
+        """What the share of a name is of if only helpers have it."""
+        return sum(self.lifetime_ns(source) for source in self.sources if source.is_helper) if self.slowest else 0
 
     @property
     def device_ns(self) -> int:
         """All of the GPU's time. The rows' would count it again for each range around a launch."""
-        return sum(path.totals.device_ns for path in self.paths if path.parent < 0) if self.has_gpu_times else 0
+        return sum(path.totals.device_ns for path in self.paths if path.parent == ROOT) if self.has_gpu_times else 0
 
     @property
     def named_share(self) -> float | None:
         """The part of the GPU's time that was launched inside some range."""
         everything = self.device_ns
-        outside = sum(path.totals.device_ns for path in self.paths if path.key == OUTSIDE and path.parent < 0)
+        outside = sum(path.totals.device_ns for path in self.paths if path.key == OUTSIDE)
         return 1 - outside / everything if everything else None
 
     @functools.cached_property
@@ -188,14 +195,6 @@ class Report:
 
     def _kernel_rank(self, kernel: Key) -> int:
         return self._kernel_ranks.get(kernel, len(self._kernel_ranks))
-
-    @functools.cached_property
-    def instruction_counters(self) -> inside.Counters:
-        """Nsight Compute's reports are read again for these, which can take a while."""
-        parts = [source.counters() for source in self.sources if source.counters]
-        folded = self.names.folded
-        costs = [entry._replace(kernel=folded.get(entry.kernel, entry.kernel)) for p in parts for entry in p.costs]
-        return inside.Counters(costs, list(dict.fromkeys(note for part in parts for note in part.notes)))
 
     @functools.cached_property
     def kernel_lines(self) -> list[inside.KernelLine]:
@@ -208,7 +207,7 @@ class Report:
 
         @functools.cache
         def shown_as(kernel: Key) -> Key:
-            return inside.matching_kernel(self.names.folded.get(kernel, kernel), self._kernel_ranks)
+            return inside.matching_kernel(kernel, self._kernel_ranks)
 
         regions = inside.summed(self.measured_regions, shown_as) + inside.by_region(self.instruction_counters.costs)
         return inside.in_tree_order(sorted(regions, key=lambda region: self._kernel_rank(region.kernel)))
@@ -216,22 +215,27 @@ class Report:
     @functools.cached_property
     def tree(self) -> Node:
         places: dict[tuple[int, Key], int] = {}
-        parts: list[list[Totals]] = []
-        place_of: list[int] = []
-        for path in self.paths:
-            parent = place_of[path.parent] if path.parent >= 0 else -1
-            place_of.append(places.setdefault((parent, self.names.folded.get(path.key, path.key)), len(places)))
-            if len(places) > len(parts):
-                parts.append([])
-            parts[place_of[-1]].append(path.totals)
-        nodes = [Node(key=key, **merged(totals)) for (_, key), totals in zip(places, parts, strict=True)]
-        nodes.append(Node(key=Key("", "")))  # the root, at index -1
+        members: dict[int, list[MergedPath]] = collections.defaultdict(list)
+        place_of = {ROOT: ROOT}
+        for index, path in enumerate(self.paths):
+            place_of[index] = places.setdefault((place_of[path.parent], path.key), len(places))
+            members[place_of[index]].append(path)
+        nodes = {ROOT: Node(key=Key("", ""))}
         for (parent, key), place in places.items():
-            nodes[parent].children[key] = nodes[place]
+            node = Node(key=key, **merged([path.totals for path in members[place]]))
+            helpers = (path.totals for path in members[place] if path.is_helper)
+            node.helper_ns = sum(part.device_ns if self.has_gpu_times else part.total_ns or 0 for part in helpers)
+            nodes[place] = nodes[parent].children[key] = node
         for (parent, key), place in reversed(places.items()):
-            if parent >= 0 or key.kind != "section":  # at the root, a section overlaps other ranges
+            if parent != ROOT or key.kind != "section":  # at the root, a section overlaps other ranges
                 nodes[parent].inner_ns += nodes[place].extent_ns
-        return nodes[-1]
+        return nodes[ROOT]
+
+    def chain(self, path: MergedPath) -> Iterator[MergedPath]:
+        """The path, and those around it."""
+        yield path
+        while path.parent != ROOT:
+            yield (path := self.paths[path.parent])
 
     def walk(self) -> Iterator[tuple[int, Node]]:
         """The call tree, depth first and costliest first."""
@@ -242,13 +246,3 @@ class Report:
                 yield depth, node
             children = sorted(node.children.values(), key=lambda child: (child.device_ns, child.extent_ns))
             stack += [(depth + 1, child) for child in children]
-
-    def __str__(self) -> str:
-        from nvtxbridge.report.writers import as_text
-
-        return as_text(self, "table").rstrip("\n")
-
-    def _repr_html_(self) -> str:
-        from nvtxbridge.report.writers.table import as_html
-
-        return as_html(self)

@@ -4,15 +4,18 @@ import collections
 import dataclasses
 import functools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge.report.model import inside
 from nvtxbridge.report.model.balance import Balance
 from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, TRANSFER, UNNAMED, Key, Site
 from nvtxbridge.report.model.measures import Row, Totals, merged, without_inclusive
 from nvtxbridge.report.model.paths import MergedPath, rank_totals
+from nvtxbridge.report.model.process import ROOT
 from nvtxbridge.report.model.report import Names, Report
 
+AnyReport = TypeVar("AnyReport", bound=Report)
 SPLITS = ("name", "line", "rank", "process", "thread")
 _WORK = ((*KERNEL_KINDS, SYMBOL), ("region",))
 
@@ -20,47 +23,64 @@ _WORK = ((*KERNEL_KINDS, SYMBOL), ("region",))
 class _Summary:
     def __init__(self, report: Report, split_unnamed: bool = True) -> None:
         self._report, self._paths, self._split_kinds = report, report.paths, UNNAMED if split_unnamed else ()
-        folded = report.names.folded
-        self._keys = [folded.get(path.key, path.key) for path in report.paths]
+        self._has_helpers = len(report.main_sources) < len(report.sources)
         self._nested: set[int] = set()  # paths inside a range of their own row
+        self._inner_kernels = self._find_inner_kernels()
 
     def _enclosing(self, index: int) -> Iterator[int]:
         """Without those that never ended, which have no time that could count twice."""
-        while (index := self._paths[index].parent) >= 0:
+        while (index := self._paths[index].parent) != ROOT:
             totals = self._paths[index].totals
             if totals.count or totals.device_ns:
                 yield index
+
+    def _find_inner_kernels(self) -> dict[int, list[int]]:
+        """For each kernel range that has any: the kernels with names of their own that lie directly inside it."""
+        found, kernel_around = collections.defaultdict(list), dict[int, int]()
+        for index, path in enumerate(self._paths):
+            outer = kernel_around.get(path.parent)
+            if outer is not None:
+                kernel_around[index] = outer
+                if path.key.kind in _WORK[0]:
+                    found[outer].append(index)
+            if path.key.kind in KERNEL_KINDS:
+                kernel_around[index] = index
+        return found
 
     def _part(self, path: MergedPath) -> Any:
         by = self._report.by
         return None if by == "name" else path.site if by == "line" else path.part
 
-    def _whole_ns(self, part: Any) -> int:
+    def _whole_ns(self, part: Any, of_helpers: bool) -> int:
         """A row of one rank or process is a share of that one's wall time."""
         report = self._report
         if report.by in ("name", "line") or not report.slowest:
-            return report.whole_ns
-        return self._walls[part[:3]]
+            return report.helpers_whole_ns if of_helpers else report.whole_ns
+        walls = self._walls[part[:3]]
+        return walls[of_helpers] or walls[not of_helpers]
 
     @functools.cached_property
-    def _walls(self) -> dict[tuple[Any, ...], int]:
-        walls: dict[tuple[Any, ...], int] = collections.defaultdict(int)
+    def _walls(self) -> dict[tuple[Any, ...], dict[bool, int]]:
+        """By part, and by whether it is that of the helpers."""
+        walls: dict[tuple[Any, ...], dict[bool, int]] = collections.defaultdict(collections.Counter)
         for source in self._report.sources:
             for part in ((source.rank,), (source.rank, source.host, source.pid)):
-                walls[part] += source.elapsed.wall_ns if source.elapsed else 0
+                walls[part][source.is_helper] += self._report.lifetime_ns(source)
         return walls
 
     def rows(self) -> Iterator[Row]:
         groups: dict[tuple[Key, str | None, Any], list[int]] = {}
-        for index, (path, key) in enumerate(zip(self._paths, self._keys, strict=True)):
+        for index, path in enumerate(self._paths):
             if path.totals.count or path.totals.device_ns or path.totals.gpu_count:
-                around = self._keys[path.parent] if key.kind in self._split_kinds and path.parent >= 0 else OUTSIDE
-                groups.setdefault((key, None if around == OUTSIDE else around.name, self._part(path)), []).append(index)
-        for (key, inside, part), members in groups.items():
+                is_split = path.key.kind in self._split_kinds and path.parent != ROOT
+                around = self._paths[path.parent].key if is_split else OUTSIDE
+                group = (path.key, None if around == OUTSIDE else around.name, self._part(path))
+                groups.setdefault(group, []).append(index)
+        for (key, inside_of, part), members in groups.items():
             if len(members) > 1:
                 own = set(members)
                 self._nested.update(index for index in members if not own.isdisjoint(self._enclosing(index)))
-            yield self._row(key, inside, part, members)
+            yield self._row(key, inside_of, part, members)
 
     def _counted(self, index: int) -> Totals:
         totals = self._paths[index].totals
@@ -72,11 +92,17 @@ class _Summary:
             inner.count = 0
         return inner
 
-    def _row(self, key: Key, inside: str | None, part: Any, members: list[int]) -> Row:
+    def _row(self, key: Key, inside_of: str | None, part: Any, members: list[int]) -> Row:
         names = self._report.names
-        row = Row(name=key.name, kind=key.kind, inside=inside, **merged(list(map(self._counted, members))))
+        row = Row(name=key.name, kind=key.kind, inside=inside_of, **merged(list(map(self._counted, members))))
         row.framework, row.label = names.frameworks.get(key, ""), names.labels.get(key)
-        row.part, row.whole_ns = _describe(self._report.by, part), self._whole_ns(part)
+        if self._has_helpers and (helpers := [index for index in members if self._paths[index].is_helper]):
+            in_helpers = Totals(**merged(list(map(self._counted, helpers))))
+            row.cost_in_helpers_ns = in_helpers.cost_ns if row.gpu_ns is None else in_helpers.device_ns
+        row.part = _describe(self._report.by, part)
+        row.whole_ns = self._whole_ns(part, of_helpers=row.cost_in_helpers_ns == row.cost_ns)
+        if self._inner_kernels:
+            row.inner_kernels = self._kernels_inside(members)
         row.launch_only = key in self._report.launches
         sites: dict[Site, tuple[int, int]] = {}
         for index in members:
@@ -93,28 +119,43 @@ class _Summary:
         if metrics := names.weighted_metrics.get(key):
             row.metrics = {name: weighted / weight for name, (weighted, weight) in metrics.items() if weight}
         if len(self._report.ranks) > 1 and self._report.by in ("name", "line"):
-            paths = [self._paths[index] for index in members]
-            outermost = [self._paths[index] for index in members if index not in self._nested]
-            row.balance = self._balance(outermost)
-            row.rank_counts = rank_totals(paths, self._report.ranks, "count")
+            members = [index for index in members if not self._paths[index].is_helper] or members
+            row.balance = self._balance([self._paths[index] for index in members if index not in self._nested])
+            row.rank_counts = rank_totals([self._paths[index] for index in members], self._report.ranks, "count")
         return row
+
+    def _kernels_inside(self, members: list[int]) -> Totals | None:
+        """Each member has its own time less that of the kernels directly inside it, however the members nest."""
+        inner = [self._paths[kernel] for index in members for kernel in self._inner_kernels.get(index, ())]
+        if all(path.key == self._paths[members[0]].key for path in inner):
+            return None
+        nested = [self._paths[index] for index in members if index in self._nested]
+
+        def time(name: str) -> int:
+            inner_ns, nested_ns = (sum(getattr(path.totals, name) or 0 for path in paths) for paths in (inner, nested))
+            return inner_ns - nested_ns
+
+        return Totals(total_ns=time("total_ns"), gpu_ns=time("gpu_ns"), gpu_copy_ns=time("gpu_copy_ns"))
 
     def _balance(self, paths: list[MergedPath]) -> Balance:
         clock = "gpu" if any(path.totals.device_ns for path in paths) else "host"
         return Balance(clock, rank_totals(paths, self._report.ranks, clock))
 
-    def work_balance(self) -> Balance | None:
+    def work_by_rank(self) -> tuple[Balance | None, dict[int, int]]:
+        """The main processes' time in kernels or else in regions, and their numbers of kernels."""
         for kinds in _WORK if len(self._report.ranks) > 1 else ():
             outermost = [
                 path
                 for index, path in enumerate(self._paths)
                 if path.key.kind in kinds
+                and not path.is_helper
                 and (path.totals.count or path.totals.device_ns)
-                and not any(self._keys[outer].kind in kinds for outer in self._enclosing(index))
+                and not any(self._paths[outer].key.kind in kinds for outer in self._enclosing(index))
             ]
             if outermost:
-                return self._balance(outermost)
-        return None
+                launches = rank_totals(outermost, self._report.ranks, "count") if SYMBOL in kinds else {}
+                return self._balance(outermost), launches
+        return None, {}
 
 
 def _describe(by: str, part: Any) -> dict[str, Any]:
@@ -129,15 +170,17 @@ def by_cost(row: Row) -> tuple[int, int, str]:
     return -row.device_ns, -(row.total_ns or 0), row.name
 
 
-def _summarize(report: Report) -> Report:
+def _summarize(report: AnyReport) -> AnyReport:
     summary = _Summary(report)
     rows = sorted(summary.rows(), key=by_cost)
+    balance, launches = summary.work_by_rank()
     return dataclasses.replace(
         report,
         rows=[row for row in rows if row.kind not in UNNAMED],
         kernels=[row for row in rows if row.kind == SYMBOL],
         transfers=[row for row in rows if row.kind == TRANSFER],
-        kernel_balance=summary.work_balance(),
+        kernel_balance=balance,
+        kernel_launches=launches,
     )
 
 
@@ -148,20 +191,51 @@ def regrouped(report: Report, by: str) -> list[Row]:
     return sorted(_Summary(dataclasses.replace(report, by=by), split_unnamed=False).rows(), key=by_cost)
 
 
-def renamed(report: Report, folded: dict[Key, Key]) -> Report:
-    """The report with its rows made anew, and those of these keys merged under new ones."""
-    if not folded:
-        return _summarize(report)
-    old = report.names
-    names = Names(old.labels, dict(old.frameworks), {}, old.folded | folded, old.domains)
+def without_helpers(report: AnyReport) -> AnyReport:
+    if len(report.main_sources) == len(report.sources):
+        return report
+    places, paths = {ROOT: ROOT}, list[MergedPath]()
+    for index, path in enumerate(report.paths):
+        if not path.is_helper:
+            places[index] = len(paths)
+            paths.append(path.moved(places[path.parent], path.key))
+    repeats = list(map(without_helpers, report.repeats))
+    return _summarize(dataclasses.replace(report, paths=paths, sources=report.main_sources, repeats=repeats))
+
+
+def _renamed_names(old: Names, folded: dict[Key, Key]) -> Names:
+    names = Names(old.labels, dict(old.frameworks), {}, {}, old.domains)
+    names.folded = {key: folded.get(family, family) for key, family in old.folded.items()} | folded
     for key, family in folded.items():
         if key in old.frameworks:
             names.frameworks.setdefault(family, old.frameworks[key])
     for key, metrics in old.weighted_metrics.items():
         names.add_metrics(folded.get(key, key), metrics)
-    repeats = [renamed(repeat, folded) for repeat in report.repeats]
-    notes = report.notes
+    return names
+
+
+def renamed(report: AnyReport, folded: dict[Key, Key]) -> AnyReport:
+    """The report with its rows made anew, and these keys replaced by new ones wherever they stand."""
+    if not folded:
+        return _summarize(report)
+
+    def new(key: Key) -> Key:
+        return folded.get(key, key)
+
+    notes, (costs, instruction_notes) = report.notes, report.instruction_counters
     if members := {path.key for path in report.paths} & folded.keys():
-        shown = sorted({folded[key].name for key in members})
-        notes = [*notes, f"{len(members)} numbered labels are folded, as in `{shown[0]}`; --no-fold keeps them apart."]
-    return _summarize(dataclasses.replace(report, names=names, repeats=repeats, notes=notes))
+        example = min(folded[key].name for key in members)
+        notes = [*notes, f"{len(members)} numbered labels are folded, as in `{example}`; --no-fold keeps them apart."]
+    costs = [entry._replace(kernel=new(entry.kernel)) for entry in costs]
+    return _summarize(
+        dataclasses.replace(
+            report,
+            names=_renamed_names(report.names, folded),
+            paths=[path.moved(path.parent, new(path.key)) for path in report.paths],
+            gaps=[gap._replace(after=new(gap.after), before=new(gap.before)) for gap in report.gaps],
+            measured_regions=inside.summed(report.measured_regions, new),
+            instruction_counters=inside.Counters(costs, instruction_notes),
+            repeats=[renamed(repeat, folded) for repeat in report.repeats],
+            notes=notes,
+        )
+    )

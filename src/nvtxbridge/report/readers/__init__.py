@@ -1,1 +1,2 @@
-"""A module per input format. Each yields the file's processes."""
+"""A reader per input format. It only decodes: for each process of a file it gives a Trace or, where the file has
+totals and no timeline, a summary. formats.py lists the readers."""

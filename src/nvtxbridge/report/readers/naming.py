@@ -7,12 +7,8 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from nvtxbridge import _native
-from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge._messages import decode
 from nvtxbridge.report.model.keys import SYMBOL, Key
-
-NAMING_KINDS = frozenset((*KERNEL_KINDS, "compile"))
-"""A kernel inside such a range needs no name of its own. A compiler's trial runs count as compilation."""
 
 
 def shortened(label: bytes) -> str:
@@ -25,10 +21,6 @@ class Symbol(NamedTuple):
     mangled: bytes
     demangled: bytes
     short: bytes
-
-    @property
-    def is_kokkos(self) -> bool:
-        return b"Kokkos" in self.demangled and b"_parallel_launch" in self.demangled
 
 
 class Named(NamedTuple):

@@ -1,11 +1,7 @@
-"""A module per output format."""
+"""A module per output format. A writer only spells what it is given."""
 
 import importlib
-import io
-from typing import TYPE_CHECKING, Any, TextIO
-
-if TYPE_CHECKING:
-    from nvtxbridge.report.model.report import Report
+from collections.abc import Callable
 
 _SELECTION = ("sort", "top", "filter", "kinds")
 FORMATS = {  # each with the options that it takes
@@ -16,23 +12,10 @@ FORMATS = {  # each with the options that it takes
     "html": ("source",),
     "trace": ("merge", "at", "merge_unit"),
 }
+WITH_EVENTS = ("html", "trace")
+"""These also take `traces`."""
 
 
-def write(report: "Report", out: TextIO, format: str = "table", **options: Any) -> None:
-    """Write a report as table, tree, json, csv, html or trace.
-
-    table, json and csv take `sort` and `top`; those and tree take `filter` and `kinds`, a set of kinds' names;
-    table and tree take `full_names`; html takes `source`; trace takes `merge`, `at` and `merge_unit`. They mean what
-    the command line's flags mean.
-    """
-    if format not in FORMATS:
-        raise ValueError(f"unknown format {format!r}; use one of {', '.join(FORMATS)}")
-    if stray := [name for name in options if name not in FORMATS[format]]:
-        raise TypeError(f"the {format} format takes no {stray[0]!r}; it takes {', '.join(FORMATS[format])}")
-    importlib.import_module(f"{__name__}.{format}").write(report, out, **options)
-
-
-def as_text(report: "Report", format: str) -> str:
-    out = io.StringIO()
-    write(report, out, format)
-    return out.getvalue()
+def writer_of(format: str) -> Callable[..., None]:
+    write: Callable[..., None] = importlib.import_module(f"{__name__}.{format}").write
+    return write

@@ -1,28 +1,22 @@
 """A comparison of two runs."""
 
+from __future__ import annotations
+
 import dataclasses
 import json
 from collections.abc import Callable
-from typing import Any, NamedTuple, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
-from nvtxbridge.report.analysis.comparison import WALL, Change
-from nvtxbridge.report.analysis.housekeeping import is_own_fence
 from nvtxbridge.report.model import units
-from nvtxbridge.report.model.keys import Key
+from nvtxbridge.report.model.keys import WALL, Key
 from nvtxbridge.report.model.units import duration
 from nvtxbridge.report.writers.text import Screen
 
+if TYPE_CHECKING:
+    from nvtxbridge.report.analysis.comparison import Change
+    from nvtxbridge.report.analysis.gate import Verdict
+
 VERSION = 1
-
-
-class Outcome(NamedTuple):
-    changes: list[Change]
-    regressions: set[Change]
-    within_noise: set[Change]
-    """Those that only the noise keeps from failing."""
-    notes: list[str]
-    losses: list[str]
-    """They are among the notes too."""
 
 
 def _signed(percent: float | None) -> str:
@@ -47,12 +41,12 @@ def _spread(ns: float | None, spread_ns: float | None) -> str:
     return units.percent(spread_ns / ns if ns and spread_ns is not None else None)
 
 
-def write_table(outcome: Outcome, out: TextIO, all_fences: bool) -> None:
+def write_table(verdict: Verdict, out: TextIO, all_fences: bool) -> None:
     """Kokkos' own fences mostly repeat the times of the kernels that they wait for."""
-    verdicts = dict.fromkeys(outcome.within_noise, "noise") | dict.fromkeys(outcome.regressions, "FAIL")
-    listed = [c for c in outcome.changes if all_fences or c in verdicts or not is_own_fence(Key(c.name, c.kind))]
-    repeated = any(change.noise_ns is not None for change in outcome.changes)
-    ranks = any(change.slowest_share is not None for change in outcome.changes)
+    marks = dict.fromkeys(verdict.within_noise, "noise") | dict.fromkeys(verdict.regressions, "FAIL")
+    listed = [c for c in verdict.changes if all_fences or c in marks or not Key(c.name, c.kind).is_kokkos_fence]
+    repeated = any(change.noise_ns is not None for change in verdict.changes)
+    ranks = any(change.slowest_share is not None for change in verdict.changes)
     every_column: list[tuple[str, bool, Callable[[Change], str]]] = [
         ("name", True, lambda change: change.name),
         ("kind", True, lambda change: change.kind),
@@ -65,23 +59,24 @@ def write_table(outcome: Outcome, out: TextIO, all_fences: bool) -> None:
         ("spread", repeated, lambda change: _spread(change.new_ns, change.new_spread_ns)),
         ("change", True, _difference),
         ("slowest rank", ranks, lambda change: _signed(change.slowest_percent)),
-        ("", True, lambda change: verdicts.get(change, "")),
+        ("", True, lambda change: marks.get(change, "")),
     ]
     columns = [(heading, cell) for heading, shown, cell in every_column if shown]
     screen = Screen(out)
     screen.table([heading for heading, _ in columns], [list(map(cell, listed)) for _, cell in columns])
     hint = ["Kokkos' own fences are left out unless they fail; --kind fence lists them."]
-    screen.paragraph([*hint * (len(listed) < len(outcome.changes)), *outcome.notes], "dim")
+    screen.paragraph((hint if len(listed) < len(verdict.changes) else []) + verdict.notes, "dim")
 
 
-def _fields(change: Change, outcome: Outcome) -> dict[str, Any]:
+def _fields(change: Change, regressions: set[Change]) -> dict[str, Any]:
     derived = {name: getattr(change, name) for name in ("percent", "slowest_percent", "old_call_ns", "new_call_ns")}
-    return {**dataclasses.asdict(change), **derived, "regression": change in outcome.regressions}
+    return {**dataclasses.asdict(change), **derived, "regression": change in regressions}
 
 
-def write_json(outcome: Outcome, out: TextIO) -> None:
-    rows = [_fields(change, outcome) for change in outcome.changes]
+def write_json(verdict: Verdict, out: TextIO) -> None:
+    regressions = set(verdict.regressions)
+    rows = [_fields(change, regressions) for change in verdict.changes]
     wall = rows.pop(0) if rows and rows[0]["kind"] == WALL.kind else None
-    document = {"version": VERSION, "changes": rows, "wall": wall, "notes": outcome.notes, "losses": outcome.losses}
-    json.dump(document, out, indent=1)
+    document = {"version": VERSION, "changes": rows, "wall": wall, "notes": verdict.notes, "losses": verdict.losses}
+    json.dump(document | {"obstacles": verdict.obstacles}, out, indent=1)
     out.write("\n")

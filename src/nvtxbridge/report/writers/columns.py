@@ -36,6 +36,8 @@ def _says_something(field: str, rows: list[Row]) -> bool:
         return any(row.gpu_count and row.gpu_count > row.count for row in rows) or any(
             row.kind in KERNEL_KINDS and row.gpu_ns and row.gpu_count != row.count for row in rows
         )
+    if field == "share":
+        return any(row.whole_ns for row in rows)
     return MEASURES[field].unit != "ns" or field == "gpu_ns" or any(getattr(row, field) for row in rows)
 
 
@@ -74,6 +76,8 @@ def remark(row: Row) -> str:
         parts.append(summary.place(row.site) + f" +{row.site_count - 1}" * (row.site_count > 1))
     if row.inside:
         parts.append(f"in {row.inside}")
+    if row.helper_ns:
+        parts.append("in helpers" if row.helper_ns >= row.cost_ns else f"{units.duration(row.helper_ns)} in helpers")
     if row.bytes:
         parts.append(units.size(row.bytes) + (f" at {units.size(row.bandwidth)}/s" if row.bandwidth else ""))
     return ", ".join(parts)

@@ -1,7 +1,7 @@
 import json
 from typing import Any, TextIO
 
-from nvtxbridge.report.analysis import findings
+from nvtxbridge.report.model import gpus
 from nvtxbridge.report.model.inside import DeviceRegion, KernelLine
 from nvtxbridge.report.model.process import Allocations, Memory
 from nvtxbridge.report.model.report import Report, Row
@@ -39,6 +39,11 @@ def _where_recorded(report: Report) -> dict[str, Any]:
         "wall_ns": report.wall_ns,
         "unmarked_ns": report.unmarked_ns,
         "gpu_busy_ns": max(slowest.gpu_busy_ns.values(), default=None) if slowest else None,
+        "gpus": [
+            {"name": title, "busy_ns": gpu.busy_ns, "wall_ns": gpu.wall_ns}
+            for title, gpu in zip(gpus.titles(report.gpus), report.gpus, strict=True)
+        ]
+        or None,
         "mpi_ns": slowest.mpi_ns if slowest else None,
         "memory": list(map(_memory, report.memory)) or None,
     }
@@ -82,7 +87,7 @@ def document(report: Report, **selection: Any) -> dict[str, Any]:
         "missing_ranks": report.missing_ranks,
         "slowest_rank": overall.slowest_rank if overall else None,
         "metadata": report.metadata,
-        "findings": [finding._asdict() for finding in findings.find(report)],
+        "findings": [finding._asdict() for finding in report.findings],
         "notes": [*report.notes, *report.instruction_counters.notes],
         "losses": report.losses,
     }

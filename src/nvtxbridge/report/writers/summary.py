@@ -2,15 +2,18 @@
 
 import os
 import shlex
+import statistics
 from collections.abc import Callable, Iterator, Mapping
 
-from nvtxbridge.report.analysis import findings, ranks, wall_time
+from nvtxbridge.report.model import gpus
+from nvtxbridge.report.model.keys import Site
 from nvtxbridge.report.model.notes import spell_ranks
-from nvtxbridge.report.model.process import Allocations, Memory, Site
+from nvtxbridge.report.model.process import Allocations, Memory
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.units import duration, percent, size
 
 _MOST_LISTED = 3
+_MOST_GPUS = 8
 _OUTSIDE = "outside any range"
 _LEAST_SHOWN = 0.0005
 _LEAST_GAP_SHARE = 0.05
@@ -23,7 +26,7 @@ def place(site: Site) -> str:
 
 def host_shares(report: Report) -> dict[str, int]:
     """The host's time by what it was spent on, in the words of the first line."""
-    times = wall_time.breakdown(report)
+    times = report.diagnosis.host_time
     shares = {activity: ns for activity, ns in times.activities.items() if ns}
     shares |= {"between them inside regions" if shares else "regions": times.between_ns} if times.between_ns else {}
     return shares | ({_OUTSIDE: times.unmarked_ns} if times.unmarked_ns is not None else {})
@@ -34,10 +37,10 @@ def _host_line(report: Report) -> str:
     listed = ", ".join(
         f"{what} {percent(ns / whole)}" for what, ns in shares.items() if ns >= _LEAST_SHOWN * whole or what == _OUTSIDE
     )
-    timed = sum(bool(source.elapsed) for source in report.sources)
+    timed = sum(bool(source.elapsed) for source in report.main_sources)
     line = f"Wall time {duration(report.wall_ns)}"
     line += f" on the slowest of {timed} processes. Over all of them" if timed > 1 else ""
-    line += f"{', on the host' * report.has_gpu_times}: {listed}." if listed else "."
+    line += f"{', on the host' if report.has_gpu_times else ''}: {listed}." if listed else "."
     if sum(shares.values()) > 1.005 * whole:
         line += " Threads overlap, so that is more than 100%."
     if _OUTSIDE not in shares:
@@ -45,29 +48,39 @@ def _host_line(report: Report) -> str:
     return line
 
 
+def _busy(report: Report) -> list[str]:
+    shares = dict(zip(gpus.titles(report.gpus), (gpu.share for gpu in report.gpus), strict=True))
+    if len(shares) <= _MOST_GPUS:
+        return [f"{title} was busy {percent(share)}" for title, share in shares.items()]
+    extremes = (min(shares, key=shares.__getitem__), max(shares, key=shares.__getitem__))
+    median = f"The median of {len(shares)} GPUs was busy {percent(statistics.median(shares.values()))}"
+    return [median, *(f"{title} was busy {percent(shares[title])}" for title in extremes)]
+
+
 def opening(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[str]:
     """`shown` has the names as the table shows them."""
     if not (report.wall_ns and report.whole_ns):
         return
     yield _host_line(report)
-    busy = [f"GPU {device} was busy {percent(share)}" for device, share in wall_time.gpu_busy_shares(report).items()]
-    mpi = [source.mpi_ns for source in report.sources if source.mpi_ns is not None]
-    if parts := [*busy, *[f"MPI calls took {percent(sum(mpi) / report.whole_ns)}"] * bool(mpi)]:
+    parts = _busy(report)
+    if mpi := [source.mpi_ns for source in report.main_sources if source.mpi_ns is not None]:
+        parts.append(f"MPI calls took {percent(sum(mpi) / report.whole_ns)}")
+    if parts:
         yield f"{', '.join(parts)} of the wall time."
     names, wall = shown or {}, report.wall_ns
-    gaps = [gap for gap in wall_time.largest_gaps(report)[:_MOST_LISTED] if gap.total_ns >= _LEAST_GAP_SHARE * wall]
+    gaps = [gap for gap in report.diagnosis.gaps[:_MOST_LISTED] if gap.total_ns >= _LEAST_GAP_SHARE * wall]
     for gap in gaps:
         after, before = (names.get(key.name, key.name) for key in (gap.after, gap.before))
         gaps_take = f"{gap.times:,} gaps take" if gap.times > 1 else "A gap takes"
         yield f'  {gaps_take} {percent(gap.total_ns / wall)}, between "{after}" and "{before}".'
-    if start_up := wall_time.start_up(report):
+    if start_up := report.diagnosis.start_up:
         name, share = start_up
         remedy = f"To leave that out, report with --from {shlex.quote(f'{name}:2')}."
         yield f'{percent(share)} of the wall time passed before "{name}" first ended. {remedy}'
 
 
 def found(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[str]:
-    for finding in findings.find(report):
+    for finding in report.findings:
         where = f" ({os.path.basename(finding.file)}:{finding.line})" if finding.file else ""
         yield f"{finding.code}: {(shown or {}).get(finding.name, finding.name)}{where}. {finding.text}"
 
@@ -80,15 +93,14 @@ def on_ranks(report: Report) -> Iterator[str]:
         f"Slowest of {len(report.ranks)} ranks: rank {slowest}, with {duration(balance.max_ns)} "
         f"of {work} against a mean of {duration(balance.mean_ns)}."
     )
-    if ranks.is_uneven(balance):
-        counts = ranks.kernel_counts(report.all_rows)
-        if counts and ranks.cause(balance, counts) == "more":
+    if unevenness := report.diagnosis.unevenness:
+        counts, waiting, where = unevenness
+        if counts and balance.cause(counts) == "more":
             mean = sum(counts.values()) / len(counts)
             line += f" It has more launches: {counts[slowest]:,} against a mean of {mean:,.0f}."
         elif counts:
             line += " Its launches are slower."
-        if where := ranks.waiting_place(report, balance):
-            waiting = ranks.waiting_ranks(balance)
+        if where:
             who = f"Ranks {spell_ranks(waiting)} wait" if waiting[1:] else f"Rank {waiting[0]} waits"
             line += f" {who} for it {where}."
     yield line

@@ -5,12 +5,11 @@ from typing import TextIO
 
 from nvtxbridge import _display
 from nvtxbridge._messages import printable
-from nvtxbridge.report.analysis import housekeeping, ranks
 from nvtxbridge.report.model.keys import OUTSIDE, UNNAMED
 from nvtxbridge.report.model.report import Report, Row
 from nvtxbridge.report.model.summary import by_cost
 from nvtxbridge.report.model.units import duration
-from nvtxbridge.report.writers import columns, inside, rows, summary
+from nvtxbridge.report.writers import columns, housekeeping, inside, rows, summary
 from nvtxbridge.report.writers.columns import Column
 from nvtxbridge.report.writers.text import GAP, Screen, width_of
 
@@ -70,7 +69,7 @@ def _print_balance(
     uneven = rows.select([row for row in chosen if row.rank_max_ns], "imbalance", limit)
     if uneven:
         causes = [
-            f"{ranks.cause(row.balance, row.rank_counts)} calls" if row.balance and ranks.is_uneven(row.balance) else ""
+            f"{row.balance.cause(row.rank_counts)} calls" if row.balance and row.balance.is_uneven else ""
             for row in uneven
         ]
         others = [Column("kind", [row.kind for row in uneven]), *columns.of_layout("ranks", uneven)]
@@ -88,6 +87,11 @@ def _rest(hidden: list[Row], report: Report) -> str:
         if row.kind not in UNNAMED or (row.inside or OUTSIDE.name) not in around
     )
     return f"{len(hidden)} more rows, with {duration(ns)} of {clock} time, are not shown; --top N shows more."
+
+
+def _listed(report: Report) -> list[Row]:
+    """A kernel inside a kernel range has its GPU time in its own row alone. Host times have a column `self`."""
+    return [row.without_inner_kernels(("gpu_ns", "gpu_copy_ns")) for row in report.all_rows]
 
 
 def _hints(chosen: list[Row], dropped: list[str], is_grouped: bool) -> Iterator[str]:
@@ -108,7 +112,7 @@ def write(
     kinds: Collection[str] | None = None,
 ) -> None:
     screen = Screen(out)
-    matches = rows.select(report.all_rows, filter=filter, kinds=kinds)
+    matches = rows.select(_listed(report), filter=filter, kinds=kinds)
     is_asked_for = full_names or filter or kinds or report.by != "name"
     every = rows.select(sorted(matches if is_asked_for else housekeeping.grouped(matches), key=by_cost), sort)
     chosen = rows.select(every, top=_TERMINAL_ROWS if top is None and screen.is_terminal else top)
@@ -134,7 +138,7 @@ def write(
 
 def as_html(report: Report) -> str:
     """For a notebook. The class keeps MathJax from reading a name's dollar signs."""
-    chosen = sorted(report.all_rows, key=by_cost)
+    chosen = sorted(_listed(report), key=by_cost)
     shown = [Column("name", [row.name for row in chosen]), *_figures(report, chosen), _remarks(chosen)]
     sides = ["left", "left", *["right"] * (len(shown) - 3), "left"]
 

@@ -1,41 +1,62 @@
-"""A timeline in Chrome's trace format, for Perfetto. It is written as it is read, a batch at a time."""
+"""A timeline in Chrome's trace format, for Perfetto. It is written a process at a time."""
 
 import itertools
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TextIO
 
 import numpy as np
 
 from nvtxbridge._messages import Error, warn
-from nvtxbridge.report.model.process import OUTSIDE, Site, Source
+from nvtxbridge.report.model.keys import OUTSIDE, Site
 from nvtxbridge.report.model.report import Report
-from nvtxbridge.report.model.timeline import DeviceWork, Ranges, Samples
 from nvtxbridge.report.model.units import duration as spelled
+from nvtxbridge.report.trace.arrays import NONE, Integers, look_up
+from nvtxbridge.report.trace.tables import GRAPH, Nesting, Ranges, Samples, Trace, Work
 from nvtxbridge.report.writers.chrome import Foreign, microseconds, title
-from nvtxbridge.report.writers.passes import Placer
+from nvtxbridge.report.writers.device_passes import Placer
 
 _TOO_LONG = 100
+_ROWS_AT_ONCE = 1 << 16
+_SORTS = ("kernel", "graph", "copy", "fill")
 
 
-def _place(sites: Sequence[Site | None], index: int) -> dict[str, object]:
-    site = sites[index] if sites else None
+def _place(site: Site | None) -> dict[str, object]:
     return site._asdict() if site else {}
 
 
+def _rows(*columns: Integers) -> Iterator[tuple[int, ...]]:
+    for first in range(0, len(columns[0]), _ROWS_AT_ONCE):
+        yield from zip(*(values[first : first + _ROWS_AT_ONCE].tolist() for values in columns), strict=True)
+
+
+def _first(events: Ranges | Work, shift: int) -> list[tuple[int, int]]:
+    """Its start and duration, if there is any event."""
+    first = events[np.argsort(events.start)[:1]]
+    return list(zip((first.start + shift).tolist(), (first.end - first.start).tolist(), strict=True))
+
+
+def _ranges_named(trace: Trace, name: str) -> Ranges:
+    return trace.ranges[trace.ranges_where(lambda style: style.key.name == name) & (trace.ranges.start >= trace.cutoff)]
+
+
+def _kernels_named(trace: Trace, name: str) -> Work:
+    is_its_path = np.array([path.key.name == name for path in trace.paths], bool)
+    matches = look_up(is_its_path, trace.path_of(trace.work.owner), False)
+    matches |= trace.work_where(lambda own: name in (own.short, own.key.name))
+    return trace.work[matches & (trace.work.sort <= GRAPH) & trace.is_work_counted]
+
+
 class _ProcessWriter:
-    def __init__(self, source: Source, ids: Iterator[int], shift_ns: int, at: str | None) -> None:
-        self._source, self._ids, self._shift, self._at = source, ids, shift_ns, at
+    def __init__(self, trace: Trace, ids: Iterator[int], shift_ns: int) -> None:
+        self._trace, self._ids, self._shift = trace, ids, shift_ns
         self._pid = next(ids)
         self._tracks: dict[object, int] = {}
-        self._span_ids = itertools.count()
-        # The start and duration of the first run of the kernel that --at names, and of its first launch.
-        self.first_run: dict[type, tuple[int, int]] = {}
 
     def events(self) -> Iterator[str]:
-        source = self._source
+        source = self._trace.process.source
         rank = "" if source.rank is None else f"rank {source.rank}: "
         yield title("process", self._pid, 0, f"{rank}{source.program or 'process'} (pid {source.pid})")
         if source.timeline_end_ns is not None:
@@ -47,119 +68,98 @@ class _ProcessWriter:
                 "tid": 0,
             }
             yield json.dumps(marker | {"ts": (source.timeline_end_ns + self._shift) / 1000})
-        placer = Placer(source.passes() if source.passes else [])
-        for batch in source.timeline():
-            if isinstance(batch, Samples):
-                yield from self._samples(batch)
-                continue
-            if self._at is not None:
-                self._note_first_start(batch)
-            placer.add(batch)
-            yield from self._ranges(batch) if isinstance(batch, Ranges) else self._device_work(batch)
-        yield from self._passes(placer)
+        yield from self._ranges()
+        yield from self._device_work()
+        for samples in self._trace.samples:
+            yield from self._samples(samples)
+        yield from self._passes()
 
-    def _passes(self, placer: Placer) -> Iterator[str]:
-        for each, is_placed in placer.placed():
+    def _passes(self) -> Iterator[str]:
+        for each, is_placed in Placer(self._trace).placed():
             region = each.region
             runner = f"block {each.block} warp {each.warp}" if region.every else f"host thread {each.warp}"
             track = f"inside kernels: {runner}" if is_placed else f"inside kernels, at an unknown time: {runner}"
             if track not in self._tracks:
                 yield self._new_track(track, track)
-            details = {"kernel": region.kernel.name, "cycles": each.cycles, **_place([region.site], 0)}
+            details = {"kernel": region.kernel.name, "cycles": each.cycles, **_place(region.site)}
             yield (
                 f'{{"name":{json.dumps(region.name)},"cat":"device region","pid":{self._pid},'
                 f'"tid":{self._tracks[track]},"ts":{microseconds(each.start_ns + self._shift)},"ph":"X",'
                 f'"dur":{microseconds(each.duration_ns)},"args":{json.dumps(details)}}}'
             )
 
-    def _note_first_start(self, batch: Ranges | DeviceWork) -> None:
-        matches = np.isin(batch.key, [index for index, key in enumerate(batch.keys) if key.name == self._at])
-        if isinstance(batch, DeviceWork):
-            names = (*batch.symbols.items(), *batch.names.items())
-            matches |= np.isin(batch.symbol, [number for number, name in names if name == self._at])
-            matches &= batch.category in ("kernel", "graph")
-        if matches.any():
-            index = np.flatnonzero(matches)[batch.start[matches].argmin()]
-            run = (int(batch.start[index]) + self._shift, int(batch.duration[index]))
-            self.first_run[type(batch)] = min(run, self.first_run.get(type(batch), run))
-
-    def _ranges(self, batch: Ranges) -> Iterator[str]:
-        # Thread ids repeat between hosts, and Perfetto takes equal ids for one thread.
-        if batch.thread not in self._tracks:
-            yield self._new_track(batch.thread, f"thread {batch.thread}")
-        place = f'"pid":{self._pid},"tid":{self._tracks[batch.thread]}'
-        heads = {
-            index: f'{{"name":{json.dumps(batch.keys[index].name)},"cat":"{batch.keys[index].kind}",{place}'
-            for index in np.unique(batch.key).tolist()
-        }
-        sites = {index: json.dumps(_place(batch.sites, index))[1:-1] for index in heads}
-        order = np.lexsort((-batch.duration, batch.start))
-        columns = (batch.key, batch.start + self._shift, batch.duration, batch.bytes)
-        for key, start, duration, size in zip(*(column[order].tolist() for column in columns), strict=True):
-            details = f'"bytes":{size},{sites[key]}'.rstrip(",") if size else sites[key]
-            head = f'{heads[key]},"ts":{microseconds(start)}' + (f',"args":{{{details}}}' if details else "")
-            if batch.keys[key].kind == "mark":
+    def _ranges(self) -> Iterator[str]:
+        trace, ranges, span_ids = self._trace, self._trace.ranges, itertools.count()
+        names = {code: f'{{"name":{json.dumps(s.key.name)},"cat":"{s.key.kind}"' for code, s in trace.styles.items()}
+        sites = {code: json.dumps(_place(style.site))[1:-1] for code, style in trace.styles.items()}
+        overlaps = ranges.is_loose | trace.ranges_where(lambda style: style.nesting >= Nesting.SPAN)
+        for start, end, thread, code, value, may_overlap in _rows(
+            ranges.start, ranges.end, ranges.thread, ranges.style, ranges.value, overlaps.view(np.int8)
+        ):
+            if start < trace.cutoff:
+                continue
+            # Thread ids repeat between hosts, and Perfetto takes equal ids for one thread.
+            if thread not in self._tracks:
+                yield self._new_track(thread, f"thread {thread}")
+            name, kind = f'{names[code]},"pid":{self._pid},"tid":{self._tracks[thread]}', trace.styles[code].key.kind
+            details = f'"bytes":{value},{sites[code]}'.rstrip(",") if value and kind == "copy" else sites[code]
+            head = f'{name},"ts":{microseconds(start + self._shift)}' + (f',"args":{{{details}}}' if details else "")
+            if kind == "mark":
                 yield f'{head},"ph":"i","s":"t"}}'
-            elif batch.overlapping:
-                span = f'"id2":{{"local":{next(self._span_ids)}}}'
+            elif may_overlap:
+                span = f'"id2":{{"local":{next(span_ids)}}}'
                 yield f'{head},"ph":"b",{span}}}'
-                yield f'{heads[key]},"ts":{microseconds(start + duration)},"ph":"e",{span}}}'
+                yield f'{name},"ts":{microseconds(end + self._shift)},"ph":"e",{span}}}'
             else:
-                yield f'{head},"ph":"X","dur":{microseconds(duration)}}}'
+                yield f'{head},"ph":"X","dur":{microseconds(end - start)}}}'
 
     def _new_track(self, track: object, name: str) -> str:
         self._tracks[track] = next(self._ids)
         return title("thread", self._pid, self._tracks[track], name)
 
-    def _device_work(self, batch: DeviceWork) -> Iterator[str]:
-        columns = (
-            batch.key,
-            batch.symbol,
-            batch.start + self._shift,
-            batch.duration,
-            batch.device,
-            batch.stream,
-            batch.bytes,
-        )
-        for key, symbol, start, duration, device, stream, size in zip(
-            *(column.tolist() for column in columns), strict=True
+    def _device_work(self) -> Iterator[str]:
+        trace = self._trace
+        work = trace.work[trace.is_work_counted]
+        for start, end, device, stream, code, size, path in _rows(
+            work.start, work.end, work.device, work.stream, work.name, work.bytes, trace.path_of(work.owner)
         ):
             if (device, stream) not in self._tracks:
                 yield self._new_track((device, stream), f"GPU {device} stream {stream}")
-            own_name, around = batch.symbols.get(symbol, batch.category), batch.keys[key]
+            own, sort = trace.work_names[code], _SORTS[trace.work_names[code].sort]
+            around, site = (OUTSIDE, None) if path == NONE else trace.paths.frame(path)
             # Work that only a region encloses, such as NCCL's, is better known by its own name.
-            name = own_name if around == OUTSIDE or around.kind == "region" else around.name
-            details: dict[str, object] = {"range": around.name, batch.category: own_name} | (
-                {"bytes": size} if size else {}
-            )
-            details |= _place(batch.sites, key)
+            name = own.short if around == OUTSIDE or around.kind == "region" else around.name
+            details = {"range": around.name, sort: own.short} | ({"bytes": size} if size else {}) | _place(site)
             yield (
-                f'{{"name":{json.dumps(name)},"cat":"gpu {batch.category}","pid":{self._pid},'
-                f'"tid":{self._tracks[device, stream]},"ts":{microseconds(start)},"ph":"X",'
-                f'"dur":{microseconds(duration)},"args":{json.dumps(details)}}}'
+                f'{{"name":{json.dumps(name)},"cat":"gpu {sort}","pid":{self._pid},'
+                f'"tid":{self._tracks[device, stream]},"ts":{microseconds(start + self._shift)},"ph":"X",'
+                f'"dur":{microseconds(end - start)},"args":{json.dumps(details)}}}'
             )
 
-    def _samples(self, batch: Samples) -> Iterator[str]:
-        head = f'{{"name":{json.dumps(batch.name)},"ph":"C","pid":{self._pid}'
-        for time, value in zip((batch.time + self._shift).tolist(), batch.value.tolist(), strict=True):
+    def _samples(self, samples: Samples) -> Iterator[str]:
+        head = f'{{"name":{json.dumps(samples.name)},"ph":"C","pid":{self._pid}'
+        for time, value in zip((samples.time + self._shift).tolist(), samples.value.tolist(), strict=True):
             yield f'{head},"ts":{microseconds(time)},"args":{{"value":{value!r}}}}}'
 
 
-def _events(report: Report, merge: Path | None, at: str | None, unit: str | None) -> Iterator[str]:
+def _events(
+    report: Report, traces: Iterable[Trace], merge: Path | None, at: str | None, unit: str | None
+) -> Iterator[str]:
     foreign = Foreign(merge, unit or "us") if merge else None
     sources = [source for source in report.sources if source.format != "ncu"]
     if report.sources and not sources:
         raise Error("Nsight Compute's reports have no timeline; use a recording or a report of Nsight Systems")
     origin = min((source.origin_ns for source in sources), default=0)
     ids = itertools.count(1)
-    starts: dict[type, list[tuple[int, int]]] = {DeviceWork: [], Ranges: []}
-    for source in sorted(sources, key=lambda source: source.rank or 0):
-        writer = _ProcessWriter(source, ids, min(source.origin_ns - origin, 1 << 61), at)
-        yield from writer.events()
-        for sort, run in writer.first_run.items():
-            starts[sort].append(run)
+    runs, launches = [], []
+    for trace in traces:
+        shift = min(trace.process.source.origin_ns - origin, 1 << 61)
+        yield from _ProcessWriter(trace, ids, shift).events()
+        if at is not None:
+            runs += _first(_kernels_named(trace, at), shift)
+            launches += _first(_ranges_named(trace, at), shift)
     if foreign:
-        if not (found := starts[DeviceWork] or starts[Ranges]):
+        if not (found := runs or launches):
             raise Error(f"no launch of {at} is on the timeline; `nvtxbridge report` lists the names")
         start, length = min(found)
         if unit is None and foreign.length_ns > _TOO_LONG * length:
@@ -173,13 +173,14 @@ def _events(report: Report, merge: Path | None, at: str | None, unit: str | None
 def write(
     report: Report,
     out: TextIO,
+    traces: Iterable[Trace],
     merge: str | os.PathLike[str] | None = None,
     at: str | None = None,
     merge_unit: str | None = None,
 ) -> None:
     if (merge is None) != (at is None) or (merge_unit and merge is None):
         raise Error("--merge FILE and --at KERNEL go together")
-    events = _events(report, None if merge is None else Path(merge), at, merge_unit)
+    events = _events(report, traces, None if merge is None else Path(merge), at, merge_unit)
     first = next(events, "")  # faults in the arguments show before anything is written
     out.write(f'{{"displayTimeUnit":"ns","otherData":{json.dumps({"notes": report.notes})},"traceEvents":[\n{first}')
     out.writelines(f",\n{event}" for event in events)

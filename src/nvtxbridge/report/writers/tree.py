@@ -3,6 +3,7 @@ from typing import TextIO
 
 from nvtxbridge import _display
 from nvtxbridge.report.model.inside import DeviceRegion
+from nvtxbridge.report.model.measures import shared_ns
 from nvtxbridge.report.model.report import Node, Report
 from nvtxbridge.report.model.units import duration, percent
 from nvtxbridge.report.writers import inside, rows, summary
@@ -35,7 +36,11 @@ def _figures(report: Report, nodes: list[Node]) -> dict[str, list[str]]:
     if report.has_gpu_times:
         parts, whole = [node.device_ns for node in nodes], report.whole_ns or report.device_ns
         found["gpu"] = list(map(duration, parts))
-    return found | {"share": [percent(part / whole if whole else None) for part in parts]}
+    shares = []
+    for part, node in zip(parts, nodes, strict=True):
+        own_whole = report.helpers_whole_ns if 0 < part <= node.helper_ns else whole
+        shares.append(percent(shared_ns(part, node.helper_ns) / own_whole if own_whole else None))
+    return found | {"share": shares}
 
 
 def _add_regions(columns: dict[str, list[str]], nodes: list[tuple[int, Node]], regions: list[DeviceRegion]) -> None:

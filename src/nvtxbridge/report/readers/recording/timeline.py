@@ -1,86 +1,76 @@
-"""The timeline of a recording, a chunk at a time."""
+"""The timeline of a recording."""
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nvtxbridge import _constants as c
-from nvtxbridge.report.model.process import Source
-from nvtxbridge.report.model.timeline import Batch, Integers, Ranges, Samples
-from nvtxbridge.report.readers import counting
-from nvtxbridge.report.readers.recording import layout
+from nvtxbridge.report.model.process import Process
+from nvtxbridge.report.readers.bridge import device_regions
+from nvtxbridge.report.readers.recording import layout, records
 from nvtxbridge.report.readers.recording.tree import Outline, Tree
+from nvtxbridge.report.readers.request import Request
+from nvtxbridge.report.trace.arrays import groups, joined, present
+from nvtxbridge.report.trace.tables import Nesting, Ranges, Samples, Style, Trace
 
 _EVENT = np.dtype([(name, f"<{code}") for name, code, _ in layout.EVENT.fields])
 
 
-class Events(NamedTuple):
-    """Some of one thread's events. Times are in ns from the origin."""
-
-    thread: int
-    node: Integers  # an index into the tree's nodes
-    start: Integers
-    end: Integers
-    value: NDArray[np.uint64]
-
-
-def _decode(records: NDArray[Any], header: Any, node_count: int) -> Events:
-    """Takes a thread record and the records up to the next one."""
-    node = records["node"].astype(np.int64)
-    ticks, value = records["duration"].astype(np.uint64), np.zeros(len(records), np.uint64)
+def _decode(events: NDArray[Any], header: Any, node_count: int) -> Ranges:
+    """Takes a thread record and the records up to the next one. A range's style is its node's index in the tree."""
+    node = events["node"].astype(np.int64)
+    ticks, value = events["duration"].astype(np.uint64), np.zeros(len(events), np.uint64)
     is_event = node >= c.FIRST_NODE
     owner = np.maximum.accumulate(np.where(is_event, np.arange(len(node)), 0))
     for marker, column in ((c.DURATION_RECORD, ticks), (c.VALUE_RECORD, value)):
-        column[owner[node == marker]] = records["value"][node == marker]
+        column[owner[node == marker]] = events["value"][node == marker]
     keep = is_event & (node < c.FIRST_NODE + node_count)
     if header.timeline_end:  # other threads filled their chunks after the cut, but without the ranges around those
-        keep &= records["value"] < np.uint64(header.timeline_end)
-    since_origin = (records["value"][keep] - np.uint64(header.origin_ticks)).astype(np.int64)
+        keep &= events["value"] < np.uint64(header.timeline_end)
+    since_origin = (events["value"][keep] - np.uint64(header.origin_ticks)).astype(np.int64)
     # Both ends are rounded, rather than the duration, so that a child never sticks out of its parent.
     start, end = (
         np.clip(np.rint(time * header.ns_per_tick), -(2.0**61), 2.0**61).astype(np.int64)
         for time in (since_origin, since_origin + ticks[keep].astype(np.float64))
     )
-    return Events(int(records["value"][0]), node[keep] - c.FIRST_NODE, start, end, value[keep])
+    thread = np.full(len(start), events["value"][:1].astype(np.int32)[0])
+    values = value[keep].view(np.int64) if value.any() else np.zeros(len(start), np.int8)  # most ranges have none
+    return Ranges(start, np.maximum(end, start), thread, (node[keep] - c.FIRST_NODE).astype(np.int32), values)
 
 
-def events(file: layout.File, tree: Tree) -> Iterator[Events]:
+def _parts(file: layout.File, tree: Tree) -> Iterator[Ranges]:
     for chunk in file.chunks(c.EVENT_CHUNK):
-        records = np.frombuffer(chunk, _EVENT, len(chunk) // _EVENT.itemsize)
-        for of_thread in np.split(records, np.flatnonzero(records["node"] == c.THREAD_RECORD))[1:]:
+        events = np.frombuffer(chunk, _EVENT, len(chunk) // _EVENT.itemsize)
+        for of_thread in np.split(events, np.flatnonzero(events["node"] == c.THREAD_RECORD))[1:]:
             yield _decode(of_thread, file.header, len(tree.keys))
 
 
-def _batches(some: Events, tree: Tree) -> Iterator[Batch]:
-    thread, node, start, end, value = some
-    present = np.unique(node).tolist()
-    counters = [index for index in present if tree.is_counter(tree.keys[index])]
-    for index in counters:
-        samples = np.nan_to_num(value[node == index].view(np.float64), posinf=0, neginf=0)
-        yield Samples(tree.keys[index].name, start[node == index], samples)
-    is_range = ~np.isin(node, counters)
-    is_span = np.isin(node, [index for index in present if tree.shared[index]])
-    is_copy = np.isin(node, [index for index in present if tree.keys[index].kind == "copy"])
-    sizes = value.astype(np.int64) * is_copy  # a task's range has its depth there
-    for overlapping in (False, True):
-        if (chosen := is_range & (is_span == overlapping)).any():
-            key, first, duration, size = (column[chosen] for column in (node, start, end - start, sizes))
-            yield Ranges(thread, tree.keys, key, first, duration, size, overlapping, tree.sites)
+def _style(tree: Tree, node: int) -> Style:
+    key, nesting = tree.keys[node], Nesting.SPAN if tree.shared[node] else Nesting.CERTAIN
+    return Style(key, tree.sites[node], nesting, tree.frameworks[key], tree.labels.get(key))
 
 
-def _batches_from(cutoff: int, file: layout.File, tree: Tree) -> Iterator[Batch]:
-    """With all the counters' samples, and only the ranges from the cutoff on."""
-    is_counter = np.array([tree.is_counter(key) for key in tree.keys], bool)
-    for thread, node, start, end, value in events(file, tree):
-        kept = slice(None) if cutoff == counting.EARLIEST else is_counter[node] | (start >= cutoff)
-        yield from _batches(Events(thread, node[kept], start[kept], end[kept], value[kept]), tree)
+def of(file: layout.File, tree: Tree, process: Process) -> Trace:
+    ranges, samples = joined(list(_parts(file, tree)) or [Ranges()]), []
+    if (is_sample := np.isin(ranges.style, tree.counters)).any():
+        counters, ranges = ranges[is_sample], ranges[~is_sample]
+        values = np.nan_to_num(counters.value.astype(np.int64).view(np.float64), posinf=0, neginf=0)
+        samples = [
+            Samples(tree.keys[node].name, counters.start[rows], values[rows]) for node, rows in groups(counters.style)
+        ]
+    stored = layout.DEVICE_PASS.all_in(file.table(c.DEVICE_PASS_CHUNK, layout.DEVICE_PASS))
+    passes = device_regions.passes(records.device_regions_of(file), stored)
+    styles = {node: _style(tree, node) for node in present(ranges.style)}
+    return Trace(process, ranges, styles, samples=samples, device_passes=passes)
 
 
-def read(path: Path, source: Source, since_ns: int | None) -> Iterator[Batch]:
-    cutoff = counting.EARLIEST if since_ns is None else since_ns
+def read(path: Path, _: Request) -> Iterator[Trace]:
+    """The events alone. For a report's figures, `Reader` decides whether they are needed."""
     with layout.opened(path) as file:
+        source = records.source_of(file)
         tree = Tree(file, Outline.of(file, file.table(c.NODE_CHUNK, layout.NODE)), source)
-        yield from counting.with_counters_from(cutoff, _batches_from(cutoff, file, tree))
+        trace = of(file, tree, Process(source))
+    yield trace

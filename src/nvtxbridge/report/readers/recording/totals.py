@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 
 from nvtxbridge import _constants as c
 from nvtxbridge.report.model.histogram import Histogram, bucket_of
-from nvtxbridge.report.model.process import CallPath, RankFigures, Source, Totals
+from nvtxbridge.report.model.measures import Totals
+from nvtxbridge.report.model.process import ROOT, CallPath, RankFigures, Source
 from nvtxbridge.report.readers.recording.layout import HISTOGRAM, Columns
 from nvtxbridge.report.readers.recording.tree import Tree
 
@@ -80,7 +81,7 @@ class Sum:
         # From a list per process and figure to a tuple per node and figure.
         by_node = zip(*(zip(*column, strict=True) for column in zip(*self._processes, strict=True)), strict=True)
         paths: list[CallPath] = []
-        places = [-1] * (len(tree.keys) + 1)  # the last entry stands for the parent -1
+        places = {ROOT: ROOT}
         scales, origins, mul = self._scales, self._origins, operator.mul
         delays = [float(origin - origins[0]) for origin in origins]
         for index, (count, copied, total, own, least, most, first, start) in enumerate(by_node):

@@ -5,9 +5,10 @@ from typing import NamedTuple
 from nvtxbridge import _constants as c
 from nvtxbridge._kinds import KINDS
 from nvtxbridge._messages import decode
-from nvtxbridge.report.model.process import Key, Source
-from nvtxbridge.report.readers import sites
+from nvtxbridge.report.model.keys import Key
+from nvtxbridge.report.model.process import ROOT, Source
 from nvtxbridge.report.readers.recording import layout
+from nvtxbridge.report.symbols import sites
 
 _KIND_NAMES = {kind.number: kind.name for kind in KINDS.values()}
 _COUNTER_KINDS = {kind.name for kind in KINDS.values() if kind.shape == "counter"}
@@ -36,7 +37,7 @@ class Tree:
     def __init__(self, file: layout.File, outline: Outline, source: Source) -> None:
         self.keys: list[Key] = []
         self.parents: list[int] = []
-        """An index, or -1."""
+        """An index, or ROOT."""
         self.labels: dict[Key, bytes] = {}
         self.frameworks: dict[Key, str] = {}
         self.metadata: dict[str, str] = {}
@@ -52,12 +53,14 @@ class Tree:
             if number != expected or name not in names or not is_placed:
                 raise file.damaged("its call tree makes no sense")
             self.keys.append(names[name])
-            self.parents.append(parent - c.FIRST_NODE if parent else -1)
+            self.parents.append(parent - c.FIRST_NODE if parent else ROOT)
         self.all_sites = sites.resolve({number: text for number, _, text, *_ in file.texts(outline.sites)}, source)
         self.sites = list(map(self.all_sites.by_id.get, site_ids[: len(self.keys)]))
         self.counters = [index for index, key in enumerate(self.keys) if key.kind in _COUNTER_KINDS]
         self.ranges = [index for index, key in enumerate(self.keys) if key.kind not in _NO_DURATION]
-        self.outermost = [index for index in self.ranges if self.parents[index] < 0]
+        self.outermost = [index for index in self.ranges if self.parents[index] == ROOT]
+        compiling = (index for index, key in enumerate(self.keys) if key.kind == "compile")
+        self.compilations = [index for index in compiling if not self._lies_in_compilation(index)]
         self.has_spans = any(self.shared[index] for index in self.outermost)
 
     def _read_names(self, file: layout.File, outline: Outline) -> dict[int, Key]:
@@ -76,3 +79,9 @@ class Tree:
     @staticmethod
     def is_counter(key: Key) -> bool:
         return key.kind in _COUNTER_KINDS
+
+    def _lies_in_compilation(self, node: int) -> bool:
+        while (node := self.parents[node]) != ROOT:
+            if self.keys[node].kind == "compile":
+                return True
+        return False

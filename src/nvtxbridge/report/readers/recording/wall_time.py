@@ -15,6 +15,16 @@ def _gaps(records: bytes, tree: Tree, ns_per_tick: float) -> Iterator[Gap]:
             yield Gap(tree.keys[after], tree.keys[before], gap.count, round(gap.total * ns_per_tick))
 
 
+def _compiling_ticks(tree: Tree, nodes: Columns) -> int:
+    """Threads may compile at once. Without the timeline, only each node's first start and last end show that."""
+    count, starts, ends = (nodes[name] for name in ("count", "first_start", "last_end"))
+    ended = sorted((index for index in tree.compilations if count[index]), key=starts.__getitem__)
+    spanned = reach = 0
+    for index in ended:
+        spanned, reach = spanned + max(ends[index] - max(starts[index], reach), 0), max(reach, ends[index])
+    return min(spanned, sum(nodes[f"sums_{count[index] % 2}_total"][index] for index in ended))
+
+
 def measure(file: File, tree: Tree, nodes: Columns, process: Process) -> None:
     """The time in no range stays unknown if the outermost ranges may overlap."""
     source, scale = process.source, file.header.ns_per_tick
@@ -33,4 +43,6 @@ def measure(file: File, tree: Tree, nodes: Columns, process: Process) -> None:
         marked = sum(totals[count[index] % 2][index] for index in tree.outermost)
         unmarked = round(max(end - begin - marked - sum(max(end - since, 0) for since in still_open), 0) * scale)
         process.gaps = _gaps(file.table(c.GAP_CHUNK, GAP), tree, scale)
-    source.elapsed = Elapsed(round(max(end - begin, 0) * scale), unmarked)
+    wall = max(end - begin, 0)
+    compiling = min(_compiling_ticks(tree, nodes), wall)
+    source.elapsed = Elapsed(round(wall * scale), unmarked, round(compiling * scale))

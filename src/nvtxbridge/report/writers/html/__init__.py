@@ -3,10 +3,12 @@
 import base64
 import hashlib
 import json
+from collections.abc import Iterable
 from importlib import resources
 from typing import TextIO
 
 from nvtxbridge.report.model.report import Report
+from nvtxbridge.report.trace.tables import Trace
 from nvtxbridge.report.writers.html import anonymous, content
 
 _SCRIPTS = ("common", "chart", "overview", "labels", "flame", "table", "source", "details", "resources")
@@ -16,9 +18,9 @@ def _asset(name: str) -> str:
     return resources.files(__package__).joinpath("assets").joinpath(name).read_text("utf-8")
 
 
-def write(report: Report, out: TextIO, source: bool = True) -> None:
+def write(report: Report, out: TextIO, traces: Iterable[Trace], source: bool = True) -> None:
     script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
-    shown = content.of(report, source)
+    shown = content.of(report, traces, source)
     data = json.dumps(shown if source else anonymous.with_relative_paths(shown, report), separators=(",", ":"))
     parts = {
         "SCRIPT_HASH": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model.inside import BY_FUNCTION
-from nvtxbridge.report.model.keys import SYMBOL
+from nvtxbridge.report.model.keys import SYMBOL, WHOLE_GRAPH
 from nvtxbridge.report.model.report import Report, Row
 
 _LAUNCHES_OF_SEVERAL = 20  # for a choice that may take in several kernels
@@ -33,7 +33,9 @@ def ncu_options(report: Report, rows: list[Row]) -> Iterator[str]:
     for row in rows:
         key = members.get(row.key, row.key)
         domain = f"{_option('domain', report.names.domains[key])} " if key in report.names.domains else ""
-        if row.kind in (SYMBOL, BY_FUNCTION):
+        if row.key == WHOLE_GRAPH:
+            yield ""
+        elif row.kind in (SYMBOL, BY_FUNCTION):
             yield _by_symbol(row.name)
         elif row.kind in KERNEL_KINDS:
             yield f"{domain}{_option('kernel', key.name)} --count 1 --inside"

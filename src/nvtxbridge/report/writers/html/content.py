@@ -4,19 +4,20 @@ import collections
 import math
 import operator
 import os
+from collections.abc import Iterable
 from typing import Any
 
 from nvtxbridge import _display
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge._messages import printable
-from nvtxbridge.report.analysis import findings, housekeeping
 from nvtxbridge.report.model.histogram import Histogram
 from nvtxbridge.report.model.keys import SYMBOL, UNNAMED, Key
 from nvtxbridge.report.model.measures import MEASURES, Row
 from nvtxbridge.report.model.process import Memory
 from nvtxbridge.report.model.report import Node, Report
 from nvtxbridge.report.model.summary import by_cost, regrouped
-from nvtxbridge.report.writers import columns, summary
+from nvtxbridge.report.trace.tables import Trace
+from nvtxbridge.report.writers import columns, housekeeping, summary
 from nvtxbridge.report.writers.html import commands, over_time, source_text
 
 _COSTLIEST = 8
@@ -75,7 +76,8 @@ def _distribution(durations: Histogram | None) -> dict[str, Any] | None:
 
 def _costliest(rows: list[Row], places: dict[Key, int]) -> list[dict[str, Any]]:
     """Kokkos' housekeeping comes last, as one row that has no place among the names."""
-    kernels = housekeeping.grouped([row for row in rows if row.kind in (*KERNEL_KINDS, SYMBOL) and row.cost_ns])
+    own = (row.without_inner_kernels() for row in rows if row.kind in (*KERNEL_KINDS, SYMBOL))
+    kernels = housekeeping.grouped([row for row in own if row.cost_ns])
     chosen = sorted(sorted(kernels, key=by_cost)[:_COSTLIEST], key=lambda row: row.key not in places)
     return [{"place": places.get(row.key), "name": row.name, "ns": row.cost_ns, "share": row.share} for row in chosen]
 
@@ -85,7 +87,7 @@ def _findings(report: Report, rows: list[Row]) -> list[dict[str, Any]]:
     return [
         finding._asdict()
         | {"place": places.get(finding.name), "name": printable(finding.name), "text": printable(finding.text)}
-        for finding in findings.find(report)
+        for finding in report.findings
     ]
 
 
@@ -133,7 +135,7 @@ def _details(report: Report, rows: list[Row], places: dict[Key, int], with_sourc
     return details
 
 
-def of(report: Report, with_source: bool) -> dict[str, Any]:
+def of(report: Report, traces: Iterable[Trace], with_source: bool) -> dict[str, Any]:
     with_figures, nodes = regrouped(report, "name"), list(report.walk())
     rows = [*with_figures, *_without_figures(report, with_figures, nodes)]
     places = {row.key: place for place, row in enumerate(rows)}
@@ -179,5 +181,5 @@ def of(report: Report, with_source: bool) -> dict[str, Any]:
         },
         "memory": list(map(_memory, report.memory)),
         "counters": list(map(printable, summary.on_counters(report))),
-        "over_time": over_time.of(report, dict(list(places.items())[:_MOST_CHARTED])),
+        "over_time": over_time.of(report, traces, dict(list(places.items())[:_MOST_CHARTED])),
     }

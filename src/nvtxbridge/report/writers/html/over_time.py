@@ -1,16 +1,17 @@
 """Durations, copies and counters over the run. Work that came before the first range has negative times."""
 
 import collections
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from nvtxbridge._messages import printable
-from nvtxbridge.report.model.keys import SYMBOL, TRANSFER, Key
+from nvtxbridge.report.model.keys import Key
 from nvtxbridge.report.model.report import Report
-from nvtxbridge.report.model.timeline import DeviceWork, Integers, Ranges, Samples
+from nvtxbridge.report.trace.arrays import NONE, Integers, distinct
+from nvtxbridge.report.trace.tables import COPY, Ranges, Trace, Work
 
 _MOST_BINS = 64
 _MOST_PENDING = 1 << 18
@@ -91,7 +92,7 @@ class _Collector:
     def _add_durations(
         self, clock: str, key_of: Callable[[int], Key | None], which: Integers, start: Integers, ns: Integers
     ) -> None:
-        present, index = np.unique(which, return_inverse=True)
+        present, index = distinct(which)
         named = map(key_of, present.tolist())
         places = (key and self._places.get(self._folded.get(key, key)) for key in named)
         self.bins.add([None if place is None else (clock, place) for place in places], index, start, ns)
@@ -99,25 +100,32 @@ class _Collector:
     def _add_alike(self, name: Hashable, time: Integers, value: NDArray[Any]) -> None:
         self.bins.add([name], np.zeros(len(time), np.int64), time, value)
 
-    def add(self, batch: Ranges | DeviceWork | Samples, process: int, shift: int) -> None:
-        if isinstance(batch, Samples):
-            self._add_alike(("counter", batch.name, process), batch.time + shift, batch.value)
-            return
-        start = batch.start + shift
-        if isinstance(batch, Ranges):
-            self._add_durations("host", batch.keys.__getitem__, batch.key, start, batch.duration)
-            self._add_alike(("copies", "Kokkos deep copies"), start[batch.bytes > 0], batch.bytes[batch.bytes > 0])
-            return
-        keys = {number: batch.keys[number] for number in np.unique(batch.key).tolist()}
+    def _add_ranges(self, trace: Trace, ranges: Ranges, shift: int) -> None:
+        start = ranges.start + shift
+        self._add_durations("host", lambda code: trace.styles[code].key, ranges.style, start, ranges.end - ranges.start)
+        copies = [code for code, style in trace.styles.items() if style.key.kind == "copy"]
+        is_copy = (ranges.value > 0) & np.isin(ranges.style, copies)
+        self._add_alike(("copies", "Kokkos deep copies"), start[is_copy], ranges.value[is_copy])
+
+    def _add_work(self, trace: Trace, work: Work, shift: int) -> None:
+        start, duration, path = work.start + shift, work.end - work.start, trace.path_of(work.owner)
+        keys = {index: trace.paths[index].key for index in distinct(path)[0].tolist() if index != NONE}
         # What a region launches directly is only a part of its work, and has a name of its own.
-        launchers = {number: key for number, key in keys.items() if key.kind not in ("region", "section", "none")}
-        self._add_durations("gpu", launchers.get, batch.key, start, batch.duration)
-        kind, unnamed = SYMBOL if batch.category == "kernel" else TRANSFER, ~np.isin(batch.key, list(launchers))
-        symbols = {number: Key(name, kind) for number, name in batch.names.items()}
-        self._add_durations("gpu", symbols.get, batch.symbol[unnamed], start[unnamed], batch.duration[unnamed])
-        for symbol in np.unique(batch.symbol).tolist() if batch.category == "copy" else ():
-            chosen = batch.symbol == symbol
-            self._add_alike(("copies", batch.symbols.get(symbol, "copy")), start[chosen], batch.bytes[chosen])
+        launchers = {index: key for index, key in keys.items() if key.kind not in ("region", "section")}
+        self._add_durations("gpu", launchers.get, path, start, duration)
+        own = ~np.isin(path, list(launchers))
+        self._add_durations("gpu", lambda code: trace.work_names[code].key, work.name[own], start[own], duration[own])
+        for code, name in trace.work_names.items():
+            if name.sort == COPY:
+                self._add_alike(("copies", name.key.name), start[work.name == code], work.bytes[work.name == code])
+
+    def add(self, trace: Trace, process: int, shift: int) -> None:
+        for first in range(0, len(trace.ranges), _MOST_PENDING):
+            ranges = trace.ranges[first : first + _MOST_PENDING]
+            self._add_ranges(trace, ranges[ranges.start >= trace.cutoff], shift)
+        self._add_work(trace, trace.work[trace.is_work_counted], shift)
+        for name, time, value in trace.samples:
+            self._add_alike(("counter", name, process), time + shift, value)
 
 
 def _levels(cells: list[tuple[int, float, float]], count: int) -> Reals:
@@ -128,14 +136,13 @@ def _levels(cells: list[tuple[int, float, float]], count: int) -> Reals:
     return levels
 
 
-def of(report: Report, places: Mapping[Key, int]) -> dict[str, Any]:
+def of(report: Report, traces: Iterable[Trace], places: Mapping[Key, int]) -> dict[str, Any]:
     """Copies are summed over the processes; of a counter, the highest process's level is shown."""
     sources = [source for source in report.sources if source.format != "ncu"]
     origin = min((source.origin_ns + source.idle_ns for source in sources), default=0)
     collector = _Collector(places, report.names.folded)
-    for process, source in enumerate(sources):
-        for batch in source.timeline():
-            collector.add(batch, process, min(max(source.origin_ns - origin, -_FURTHEST_NS), _FURTHEST_NS))
+    for process, trace in enumerate(traces):
+        collector.add(trace, process, min(max(trace.process.source.origin_ns - origin, -_FURTHEST_NS), _FURTHEST_NS))
     bins, count = collector.bins, len(collector.bins.numbers)
     durations: dict[str, dict[int, list[list[int]]]] = {"host": {}, "gpu": {}}
     copies: dict[str, list[float]] = collections.defaultdict(lambda: [0] * count)

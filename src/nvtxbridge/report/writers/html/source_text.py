@@ -7,6 +7,7 @@ from typing import Any
 from nvtxbridge import _sources
 from nvtxbridge._messages import printable
 from nvtxbridge.report.model.keys import Key, Site
+from nvtxbridge.report.model.process import ROOT
 from nvtxbridge.report.model.report import Report, Row
 from nvtxbridge.report.model.summary import regrouped
 
@@ -17,7 +18,7 @@ _LONGEST_LINE = 300
 def _line_costs(report: Report) -> dict[str, dict[int, list[int]]]:
     """Host and GPU time by file and line. A range inside another of the same line counts once."""
     costs: dict[str, dict[int, list[int]]] = collections.defaultdict(dict)
-    around: list[frozenset[tuple[str, int]]] = [frozenset()] * (len(report.paths) + 1)  # the last for the parent -1
+    around: dict[int, frozenset[tuple[str, int]]] = {ROOT: frozenset()}
     for index, path in enumerate(report.paths):
         around[index], totals = around[path.parent], path.totals
         if path.site and path.site.line and (totals.count or totals.device_ns) and path.site[:2] not in around[index]:

@@ -1,0 +1,72 @@
+"""The gate's policy. The command and the Python API both get their answers here."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import NamedTuple
+
+from nvtxbridge._messages import Error
+from nvtxbridge.report.analysis import comparability
+from nvtxbridge.report.analysis.comparability import Run
+from nvtxbridge.report.analysis.comparison import Change, compare
+from nvtxbridge.report.model.keys import WALL
+from nvtxbridge.report.model.report import Report
+
+
+class Verdict(NamedTuple):
+    changes: list[Change]
+    """That of the wall time comes first, if there is one."""
+    regressions: list[Change]
+    obstacles: list[str]
+    """Why the gate gives no verdict. If there is any, there are no regressions."""
+    within_noise: list[Change]
+    """The changes that only the noise keeps from failing."""
+    notes: list[str]
+    losses: list[str]
+    """They are among the notes and the obstacles too."""
+
+
+def _summary(changes: list[Change], regressions: list[Change], over_percent: float) -> str:
+    names = [change for change in changes if change.kind != WALL.kind and not change.launch_only]
+    failed = sum(change.kind != WALL.kind for change in regressions)
+    wall = "The wall time and " if failed < len(regressions) else ""
+    noise = " and the noise" if any(change.noise_ns is not None for change in changes) else ""
+    return f"{wall}{failed} of {len(names)} names grew by more than {over_percent:g}%{noise}."
+
+
+def judge(
+    old: Report,
+    new: Report,
+    over_percent: float | None = None,
+    small_percent: float = 1.0,
+    kinds: Collection[str] | None = None,
+    titles: tuple[str, str] = ("the old run", "the new run"),
+) -> Verdict:
+    """What `nvtxbridge diff` says with --fail-over, --small and --kind. Its notes call the runs by the `titles`."""
+    runs = Run(titles[0], old), Run(titles[1], new)
+    changes = everything = compare(old, new)
+    if kinds and not (changes := [change for change in everything if change.kind in kinds]):
+        raise Error("neither run has a range of those kinds")
+    losses, settings = list(comparability.losses(*runs)), list(comparability.different_settings(*runs))
+    obstacles = [*settings, *losses, *comparability.unmeasured_work(*runs, changes)]
+    obstacles += comparability.fewer_steps(*runs, everything)
+    # Compilation depends on caches, so it counts only where it is asked for.
+    changes = [
+        replace(change, judged=False) if obstacles or (change.kind == "compile" and not kinds) else change
+        for change in changes
+    ]
+    notes = [*losses, *(f"The settings differ: {difference}" for difference in settings)]
+    notes += [*old.notes, *new.notes, *comparability.remarks(*runs, changes)]
+    regressions, within_noise = [], []
+    if over_percent is not None and not obstacles:
+        for change in changes:
+            if change.is_regression(over_percent, small_percent):
+                regressions.append(change)
+            elif change.judged and change.grew(over_percent, small_percent, beyond_noise=False):
+                within_noise.append(change)
+        notes.append(_summary(changes, regressions, over_percent))
+    return Verdict(changes, regressions, obstacles, within_noise, list(dict.fromkeys(notes)), losses)
+
+
+def diff(old: Report, new: Report, wall: bool = False) -> list[Change]:
+    """The change of each name, the greatest first. With `wall`, that of the wall time leads, if both runs have one."""
+    return [change for change in judge(old, new).changes if wall or change.kind != WALL.kind]

@@ -1,0 +1,60 @@
+"""The formats that can be read. They are told apart by their content, and a reader is imported only when it is needed,
+since NumPy takes longer to import than a recording to read."""
+
+import contextlib
+import importlib
+import re
+import zlib
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from nvtxbridge.report.model.process import Process
+from nvtxbridge.report.readers import recording
+from nvtxbridge.report.readers.ncu import file as ncu_file
+from nvtxbridge.report.readers.request import Request
+
+if TYPE_CHECKING:
+    from nvtxbridge.report.trace.tables import Trace
+
+_HEAD_BYTES = 1 << 20
+# Other tools write Chrome's trace format too, but not with these keys or categories.
+_OF_KINETO = re.compile(
+    rb'"schemaVersion"\s*:.*"(deviceProperties|distributedInfo|traceEvents)"\s*:'
+    rb'|"cat"\s*:\s*"(cpu_op|user_annotation|python_function|cuda_runtime)"',
+    re.DOTALL,
+)
+
+
+class Format(NamedTuple):
+    reader: str
+    """A module in this package, and its function that takes the file and the request."""
+    start: bytes
+    """A pattern for the file's first bytes."""
+    confirm: Callable[[Path], bool] = bool
+
+    def read(self, file: Path, request: Request) -> Iterator["Trace | Process"]:
+        module, function = self.reader.split(":")
+        yield from getattr(importlib.import_module(f"{__package__}.{module}"), function)(file, request)
+
+
+def _is_kineto_trace(file: Path) -> bool:
+    with file.open("rb") as opened:
+        head = opened.read(_HEAD_BYTES)
+    with contextlib.suppress(zlib.error):
+        head = zlib.decompressobj(wbits=31).decompress(head, _HEAD_BYTES)  # gzip
+    return bool(_OF_KINETO.search(head))
+
+
+RECORDING = Format("recording.timeline:read", recording.MAGIC)
+NSYS_EXPORT = Format("nsys.processes:read_export", b"SQLite format 3\0")
+NSYS_REPORT = Format("nsys.processes:read_report", b"NVIDIA Tegra Profiler Report")
+NCU = Format("ncu.launches:read", rb"NVR\0|\x28\xb5\x2f\xfd", ncu_file.is_report)
+KINETO = Format("kineto:read", rb"(\xef\xbb\xbf)?\s*\{|\x1f\x8b", _is_kineto_trace)
+FORMATS = [RECORDING, NSYS_EXPORT, NSYS_REPORT, NCU, KINETO]
+
+
+def format_of(file: Path) -> Format | None:
+    with file.open("rb") as opened:
+        start = opened.read(32)
+    return next((known for known in FORMATS if re.match(known.start, start) and known.confirm(file)), None)

@@ -1,0 +1,151 @@
+"""The traces that PyTorch's own profiler writes, as JSON or gzipped JSON. Each holds one process."""
+
+import array
+import codecs
+import collections
+import gzip
+import re
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import ijson
+import numpy as np
+
+from nvtxbridge._messages import Error, describe
+from nvtxbridge.report.model.keys import Key
+from nvtxbridge.report.model.process import Process, Source
+from nvtxbridge.report.readers import cuda, naming
+from nvtxbridge.report.readers.request import Request
+from nvtxbridge.report.trace.arrays import NONE
+from nvtxbridge.report.trace.tables import KERNEL, Calls, Nesting, Ranges, Style, Trace, Work, WorkName
+
+_MODULE = "nn.Module: "
+_RANGES = {"cpu_op", "operator", "user_annotation"}
+_CALLS = {"cuda_runtime", "cuda_driver", "runtime"}
+_WORK = {"kernel", "gpu_memcpy", "memcpy", "gpu_memset", "memset"}
+_READS = ("aten::item", "aten::is_nonzero", "aten::_local_scalar_dense")
+_RANK, _RANKS, _GPUS = "distributedInfo.rank", "distributedInfo.world_size", "deviceProperties.item.id"
+_FACTS = {_RANK, _RANKS, _GPUS, "baseTimeNanoseconds", "host_name", "WARNING.item"}
+_MOST_RANKS = 1 << 20
+
+
+def _style(category: str, name: str) -> Style:
+    """The kinds are those that the bridge gives the same ranges."""
+    if name.startswith("gloo:"):  # it goes on after the call that began it
+        return Style(Key(name, "section"), nesting=Nesting.SPAN, framework="torch")
+    if category not in ("cpu_op", "operator"):
+        kind = "kernel" if name.startswith("nccl:") else "region"
+        return Style(Key(name.removeprefix(_MODULE), kind), nesting=Nesting.STACKED, framework="torch")
+    is_region = name.startswith(("autograd::engine::", "ProfilerStep#", "Torch-Compiled Region"))
+    return Style(Key(name, "fence" if name in _READS else "region" if is_region else "kernel"), framework="torch")
+
+
+def _work_names(events: list[tuple[str, str]]) -> Iterator[WorkName]:
+    symbols = {name: naming.Symbol(*[name.encode(errors="replace")] * 3) for sort, name in events if sort == "kernel"}
+    named = naming.name_symbols(symbols.values())
+    for category, name in events:
+        if category == "kernel":
+            key, label = named[symbols[name]]
+            yield WorkName(KERNEL, key, label, key.name)
+        elif "memset" in category:
+            yield cuda.FILL_NAME
+        else:
+            ends = re.search(r"\b([HDAP])to([HDAP])\b", name)
+            yield cuda.copy_name("-to-".join(cuda.PLACES[end] for end in ends.groups()) if ends else "")
+
+
+def _number(value: object) -> int:
+    """Old traces have ids such as "stream 7"."""
+    return abs(value) if isinstance(value, int) else int(re.sub(r"\D", "", str(value)) or 0)
+
+
+class _Events:
+    """Rows of numbers for each table, one after the other."""
+
+    def __init__(self) -> None:
+        self.ranges, self.calls, self.work = (array.array("q") for _ in range(3))
+        self.range_names: dict[tuple[str, str], int] = {}
+        self.work_names: dict[tuple[str, str], int] = {}
+        self.programs: dict[object, str] = {}
+        self.pid: object = 0
+
+    def add(self, event: dict[str, Any]) -> None:
+        category, name, details = str(event.get("cat")).lower(), str(event.get("name")), event.get("args") or {}
+        if name == "process_name":
+            self.programs[event.get("pid")] = str(details.get("name", ""))
+        is_range = category in _RANGES or (category == "python_function" and name.startswith(_MODULE))
+        if event.get("ph") != "X" or not (is_range or category in _CALLS or category in _WORK):
+            return
+        start = round(event["ts"] * 1000)
+        times, correlation = (start, start + max(round(event["dur"] * 1000), 0)), details.get("correlation", NONE)
+        if category in _WORK:
+            device, stream = details.get("device", event["pid"]), details.get("stream", event["tid"])
+            code = self.work_names.setdefault((category, name), len(self.work_names))
+            self.work.extend((*times, _number(device), _number(stream), correlation, code, details.get("bytes", 0), 0))
+            return
+        self.pid = event["pid"] or self.pid
+        if is_range:
+            code = self.range_names.setdefault((category, name), len(self.range_names))
+            self.ranges.extend((*times, _number(event["tid"]), code, 0))
+        else:
+            self.calls.extend((*times, _number(event["tid"]), correlation, cuda.role_of(name)))
+
+
+def _parse(file: Path) -> tuple[_Events, dict[str, list[Any]]]:
+    events, facts = _Events(), collections.defaultdict(list)
+
+    def noting_facts(tokens: Iterator[tuple[str, str, Any]]) -> Iterator[tuple[str, str, Any]]:
+        for token in tokens:
+            if token[0] in _FACTS:
+                facts[token[0]].append(token[2])
+            yield token
+
+    with file.open("rb") as stored:
+        opened = gzip.open(stored) if stored.peek(2).startswith(b"\x1f\x8b") else stored  # noqa: SIM115
+        text = codecs.EncodedFile(opened, "utf-8", "utf-8-sig", errors="replace")
+        for event in ijson.items(noting_facts(ijson.parse(text)), "traceEvents.item"):
+            events.add(event)
+    return events, facts
+
+
+def _columns(rows: "array.array[int]", count: int) -> list[Any]:
+    return list(np.frombuffer(rows, np.int64).reshape(-1, count).T.copy())
+
+
+def _trace(file: Path, events: _Events, facts: dict[str, list[Any]]) -> Trace:
+    ranges, calls = Ranges(*_columns(events.ranges, 5)), Calls(*_columns(events.calls, 5))
+    work = Work(*_columns(events.work, 8))
+    tables = (ranges, calls, work)
+    first = min((int(table.start.min()) for table in tables if len(table)), default=0)
+    for table in tables:
+        table.start -= first
+        table.end -= first
+    source = Source(file=str(file), format="kineto", pid=_number(events.pid))
+    source.uses_gpu = True if len(work) else None if facts[_GPUS] else False
+    source.program, source.host = events.programs.get(events.pid, ""), "".join(map(str, facts["host_name"]))
+    source.origin_ns = int(sum(facts["baseTimeNanoseconds"])) + first
+    for rank, ranks in zip(facts[_RANK], facts[_RANKS] or [0], strict=False):
+        source.rank, source.ranks = int(rank), int(ranks) if ranks <= _MOST_RANKS else 0
+    warnings = (str(text).strip() for text in facts["WARNING.item"])
+    losses = [f"PyTorch's profiler lost events. It says: {text}" for text in warnings if "Exceeded max" in text]
+    return Trace(
+        Process(source, losses=losses, from_bridge=False),
+        ranges,
+        {code: _style(*event) for event, code in events.range_names.items()},
+        calls,
+        work,
+        dict(enumerate(_work_names(list(events.work_names)))),
+        has_gpu_times=len(work) > 0,
+    )
+
+
+def read(file: Path, _: Request) -> Iterator[Trace]:
+    try:
+        trace = _trace(file, *_parse(file))
+    except (ijson.JSONError, EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise Error(f"{file} is cut off or damaged: {str(error).splitlines()[0]}") from error
+    except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+        raise Error(f"{file} has an event that PyTorch's profiler would not write: {describe(error)}") from error
+    yield trace

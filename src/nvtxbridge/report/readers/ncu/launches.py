@@ -1,0 +1,151 @@
+"""Nsight Compute's reports, through NVIDIA's ncu-report package."""
+
+import math
+import os
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from nvtxbridge._messages import Error, decode
+from nvtxbridge.report.model.histogram import Histogram, bucket_of
+from nvtxbridge.report.model.keys import NAMING_KINDS, OUTSIDE, SYMBOL, WHOLE_GRAPH, Key, is_kokkos_kernel
+from nvtxbridge.report.model.measures import Totals
+from nvtxbridge.report.model.process import ROOT, CallPath, Process, Since, Source, roll_up_gpu_time
+from nvtxbridge.report.readers import naming
+from nvtxbridge.report.readers.bridge import categories
+from nvtxbridge.report.readers.ncu import file as ncu_file
+from nvtxbridge.report.readers.ncu import instructions
+from nvtxbridge.report.readers.request import Request
+
+_DURATION = "gpu__time_duration.sum"
+_METRICS = {
+    "compute_percent": "sm__throughput.avg.pct_of_peak_sustained_elapsed",
+    "memory_percent": "gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed",
+    "occupancy_percent": "sm__warps_active.avg.pct_of_peak_sustained_active",
+}
+
+
+def _metric(action: Any, name: str) -> float | None:
+    metric = action.metric_by_name(name)
+    value = None if metric is None else float(metric.as_double())
+    return value if value is not None and math.isfinite(value) else None
+
+
+class _Range(NamedTuple):
+    text: bytes
+    category: categories.Category | None
+    domain: str
+
+
+class _Launch(NamedTuple):
+    ranges: list[_Range]
+    """Domain after domain, each outermost first. ncu does not record how ranges of different domains nest."""
+    symbol: naming.Symbol | None
+    """None for a graph or a range that was profiled as a whole."""
+    is_graph: bool
+    duration: int
+    metrics: dict[str, float]
+
+
+def _open_ranges(action: Any) -> Iterator[_Range]:
+    state = action.nvtx_state()
+    for number in sorted(state.domains()) if state is not None else ():
+        domain = state.domain_by_id(number)
+        for index, name in enumerate(domain.push_pop_ranges()):
+            details = domain.push_pop_range(index)
+            category = categories.decode(details.category()) if details.has_attributes() else None
+            yield _Range(os.fsencode(name), category, domain.name() if number else "")
+
+
+def _launch(action: Any) -> _Launch:
+    forms = (action.NameBase_MANGLED, action.NameBase_DEMANGLED, action.NameBase_FUNCTION)
+    is_kernel = action.workload_type() == action.WorkloadType_KERNEL
+    symbol = naming.Symbol(*(os.fsencode(action.name(form)) for form in forms)) if is_kernel else None
+    metrics = {name: value for name, metric in _METRICS.items() if (value := _metric(action, metric)) is not None}
+    is_graph = action.workload_type() == action.WorkloadType_GRAPH
+    return _Launch(list(_open_ranges(action)), symbol, is_graph, round(_metric(action, _DURATION) or 0), metrics)
+
+
+def _keys(launch: _Launch, names: dict[naming.Symbol, naming.Named], process: Process) -> list[Key]:
+    """The launch's call path, which ends in its symbol unless a range names it."""
+    symbol = launch.symbol
+    if process.from_bridge:
+        keys = [Key(decode(text), category.kind) for text, category, _ in launch.ranges if category]
+        if keys and symbol and " ~" in keys[-1].name:  # the report keeps no labels, but it has the kernel's symbol
+            process.labels.setdefault(keys[-1], symbol.mangled)
+    else:
+        keys = [Key(naming.shortened(text), "region") for text, _, _ in launch.ranges]
+        if keys and symbol and is_kokkos_kernel(symbol.demangled) and not launch.ranges[-1].domain:
+            # Kokkos Tools' connector made it.
+            keys[-1] = keys[-1]._replace(kind="kernel")
+        for key, (text, _, domain) in zip(keys, launch.ranges, strict=True):
+            process.frameworks.setdefault(key, domain)
+            process.domains.setdefault(key, domain or "default")
+            if decode(text) != key.name:
+                process.labels[key] = text
+    keys = keys or [OUTSIDE]
+    if any(key.kind in NAMING_KINDS for key in keys):
+        return keys
+    if symbol:
+        key, label = names[symbol]
+        process.labels[key] = label
+        keys.append(key)
+    elif launch.is_graph:
+        keys.append(WHOLE_GRAPH)
+    return keys
+
+
+def _add_metrics(process: Process, key: Key, launch: _Launch) -> None:
+    sums, weight = process.weighted_metrics.setdefault(key, {}), max(launch.duration, 1)
+    for name, value in launch.metrics.items():
+        before = sums.get(name, (0.0, 0))
+        sums[name] = (before[0] + value * weight, before[1] + weight)
+
+
+def read(file: Path, request: Request) -> Iterator[Process]:
+    with ncu_file.uncompressed(file) as plain:
+        process = _process(file, plain, request)
+    yield process
+
+
+def _process(file: Path, plain: Path, request: Request) -> Process:
+    actions = ncu_file.actions(plain, file)
+    launches = list(map(_launch, actions))
+    from_bridge = any(entry.category for launch in launches for entry in launch.ranges)
+    process = Process(Source(file=str(file), format="ncu", knows_wall_time=False), from_bridge=from_bridge)
+    if rank := re.search(r"\.rank(\d{1,7})\.ncu-repz?$", file.name):  # as the launcher names them
+        process.source.rank = int(rank[1])
+    names = naming.name_symbols({launch.symbol for launch in launches if launch.symbol})
+    chains = [(launch, _keys(launch, names, process)) for launch in launches]
+    if request.since:
+        chains = _from(request.since, chains, process.source)
+    if request.instructions:
+        counted = zip(actions[len(actions) - len(chains) :], chains, strict=True)
+        kernels = [(action, keys[-1]) for action, (launch, keys) in counted if launch.symbol]
+        process.instruction_counters = instructions.read(plain, file.stat().st_mtime_ns, kernels)
+    places: dict[tuple[int, Key], int] = {}
+    for order, (launch, keys) in enumerate(chains):
+        place, spread = ROOT, Histogram({bucket_of(launch.duration): 1})
+        for key in keys:
+            if (place, key) not in places:
+                places[place, key] = len(process.paths)
+                process.paths.append(CallPath(place, key, Totals(gpu_ns=0)))
+            place = places[place, key]
+            run = Totals(count=1, gpu_count=1, gpu_first=(order, launch.duration), gpu_durations=spread)
+            process.paths[place].totals.add(run)
+        process.paths[place].totals.add(Totals(gpu_ns=launch.duration))
+        for key in keys[-2 if keys[-1].kind == SYMBOL else -1 :]:
+            _add_metrics(process, key, launch)
+        process.source.untraced_graph_ns += launch.duration * launch.is_graph
+    roll_up_gpu_time(process.paths)
+    return process
+
+
+def _from(since: Since, chains: list[tuple[_Launch, list[Key]]], source: Source) -> list[tuple[_Launch, list[Key]]]:
+    names = since.among({key.name for _, keys in chains for key in keys})
+    if any(key.name in names and key.kind == "region" for _, keys in chains for key in keys):
+        raise Error(f"{source.file} does not tell one {since.name} from the next; give --from a kernel's name")
+    found = [index for index, (_, keys) in enumerate(chains) if any(key.name in names for key in keys)]
+    source.since_found = len(found)
+    return chains[found[since.number - 1] :] if len(found) >= since.number else []

@@ -1,0 +1,179 @@
+"""Nsight Systems' SQLite export, as arrays. The tables that hold the environment are never read."""
+
+import collections
+import contextlib
+import os
+import re
+import sqlite3
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from nvtxbridge._messages import Error, decode
+from nvtxbridge.report.model.gpus import Gpu
+from nvtxbridge.report.trace.arrays import NO_ROWS, Integers
+from nvtxbridge.report.trace.tables import Samples
+
+NEWEST_SCHEMA = 3
+THREAD_BITS = 24
+"""A thread's global id, shifted right by these bits, is its process's. The bits themselves are its id."""
+ID_MASK = (1 << THREAD_BITS) - 1
+ROWS_AT_ONCE = 1 << 16
+_READERS = min(os.cpu_count() or 1, 4)
+
+
+def integers(text: bytes | None) -> Integers:
+    return np.fromstring(text, np.int64, sep=",") if text else NO_ROWS
+
+
+def _connect(file: Path) -> "contextlib.closing[sqlite3.Connection]":
+    # immutable: no lock and no journal, so that a read-only folder serves too.
+    database = sqlite3.connect(f"{file.resolve().as_uri()}?mode=ro&immutable=1", uri=True)
+    database.text_factory = bytes  # labels need not be UTF-8
+    return contextlib.closing(database)
+
+
+class Export:
+    def __init__(self, file: Path, database: sqlite3.Connection) -> None:
+        self._file, self._database = file, database
+        self._tables = {decode(name) for (name,) in database.execute("SELECT name FROM sqlite_master")}
+        self.is_from_nsys = bool(self._tables & {"StringIds", "NVTX_EVENTS"})
+
+    def rows(self, table: str, query: str, *values: object) -> list[Any]:
+        """nsys leaves out a table that would be empty."""
+        return self._database.execute(query, values).fetchall() if table in self._tables else []
+
+    def has(self, table: str, column: str) -> bool:
+        """Columns come and go between the versions of nsys."""
+        return any(decode(name) == column for _, name, *_ in self.rows(table, f"PRAGMA table_info({table})"))
+
+    def optional(self, table: str, *names: str) -> list[str]:
+        """Each column's name, or NULL where there is no such column."""
+        return [f'"{name}"' if self.has(table, name) else "NULL" for name in names]
+
+    def select(self, table: str, *names: str) -> list[Any]:
+        """For a small table. A column that is missing gives None."""
+        return self.rows(table, f"SELECT {', '.join(self.optional(table, *names))} FROM {table}")
+
+    def check(self, shown_as: Path) -> None:
+        if not self.is_from_nsys:
+            raise Error(f"{shown_as} is an SQLite database, but not an export of Nsight Systems")
+        query = "SELECT value FROM META_DATA_EXPORT WHERE name = 'EXPORT_SCHEMA_VERSION_MAJOR'"
+        for (major,) in self.rows("META_DATA_EXPORT", query):
+            if int(major) > NEWEST_SCHEMA:
+                raise Error(f"{shown_as} has export schema {int(major)}; this nvtxbridge reads up to {NEWEST_SCHEMA}")
+
+    def batches(self, table: str, read: Callable[[sqlite3.Connection, str], Any]) -> Iterator[Any]:
+        """What `read` gives for each part of a table, in order. Its second argument is the part's FROM clause.
+
+        SQLite works without the GIL, so threads read the next parts while NumPy is busy with this one."""
+
+        def read_part(first: int) -> Any:
+            with _connect(self._file) as database:
+                return read(database, f"{table} WHERE rowid BETWEEN {first} AND {first + ROWS_AT_ONCE - 1}")
+
+        extent = self.rows(table, f"SELECT (SELECT min(rowid) FROM {table}), (SELECT max(rowid) FROM {table})")
+        firsts = [row for low, high in extent if high is not None for row in range(low, high + 1, ROWS_AT_ONCE)]
+        if len(firsts) == 1:
+            yield read(self._database, table)
+            return
+        ahead: collections.deque[Future[Any]] = collections.deque()
+        with ThreadPoolExecutor(_READERS) as readers:
+            for first in firsts:
+                ahead.append(readers.submit(read_part, first))
+                if len(ahead) > 2 * _READERS:
+                    yield ahead.popleft().result()
+            yield from (part.result() for part in ahead)
+
+    def columns(self, table: str, *names: str) -> list[Any]:
+        """SQLite joins each column into text that NumPy parses: several times faster than a tuple per row."""
+        columns = self.optional(table, *names)
+        texts = ", ".join(["count(*)", *(f"group_concat(ifnull({c}, -1))" for c in columns if c != "NULL")])
+        parts = [[NO_ROWS] for _ in columns]
+        for count, *found in self.batches(table, lambda db, rows: db.execute(f"SELECT {texts} FROM {rows}").fetchone()):
+            for column, part in zip(columns, parts, strict=True):
+                part.append(np.full(count, -1) if column == "NULL" else integers(found.pop(0)))
+        return [np.concatenate(parts.pop(0)) for _ in columns]
+
+    def string(self, number: int) -> bytes:
+        found = self.rows("StringIds", "SELECT value FROM StringIds WHERE id = ?", number)
+        return bytes(found[0][0]) if found else b""
+
+    def notes(self) -> dict[str, dict[bytes, bytes]]:
+        """What the bridge left as registered strings, by topic and key."""
+        found: dict[str, dict[bytes, bytes]] = collections.defaultdict(dict)
+        for (note,) in self.rows("StringIds", "SELECT value FROM StringIds WHERE value GLOB 'nvtxbridge.*'"):
+            if len(parts := note.removeprefix(b"nvtxbridge.").split(b"\x1f", 2)) == 3:
+                found[decode(parts[0])][parts[1]] = parts[2]
+        return found
+
+    def samples(self) -> dict[int, list[Samples]]:
+        """NVTX counters, by process."""
+        query = f"""SELECT e.globalTid >> {THREAD_BITS}, t.nameId, group_concat(e.timestamp), group_concat(d.doubleVal)
+                    FROM GENERIC_EVENT_DATA d JOIN GENERIC_EVENTS e USING (genericEventId)
+                         JOIN GENERIC_EVENT_TYPES t USING (typeId)
+                    WHERE d.fieldIdx = 0 AND abs(d.doubleVal) < 1e308 AND e.globalTid IS NOT NULL GROUP BY 1, 2"""
+        found: dict[int, list[Samples]] = {}
+        with contextlib.suppress(sqlite3.OperationalError):  # older exports lay these tables out differently
+            for process, name, times, values in self.rows("GENERIC_EVENT_DATA", query):
+                columns = integers(times), np.fromstring(values, np.float64, sep=",")
+                found.setdefault(process, []).append(Samples(decode(self.string(name)), *columns))
+        return found
+
+    def gpus(self) -> dict[int, dict[int, Gpu]]:
+        """By pid, and by the number under which that process knows each. They get the numbers that nvidia-smi shows."""
+        found = self.select("TARGET_INFO_GPU", "busLocation", "id", "uuid")
+        physical = {
+            own_id: Gpu(decode(uuid) if uuid else f"{self._file}:GPU {own_id}", number)
+            for number, (_, own_id, uuid) in enumerate(sorted(found, key=lambda gpu: (gpu[0] or b"", gpu[1])))
+        }
+        by_pid: dict[int, dict[int, Gpu]] = {}
+        for pid, device, own_id in self.select("TARGET_INFO_CUDA_DEVICE", "pid", "cudaId", "gpuId"):
+            by_pid.setdefault(pid, {})[device] = physical.get(own_id) or Gpu(f"{self._file}:GPU {own_id}", own_id)
+        return by_pid
+
+    def thread_names(self) -> dict[int, str]:
+        query = "SELECT globalTid, value FROM ThreadNames JOIN StringIds ON id = nameId WHERE globalTid IS NOT NULL"
+        return {thread: decode(name) for thread, name in self.rows("ThreadNames", query)}
+
+    def traced_forks(self) -> bool:
+        query = "SELECT 1 FROM META_DATA_CAPTURE WHERE name = 'TRACE_AFTER_FORK_BEFORE_EXEC' AND value = 'true'"
+        return bool(self.rows("META_DATA_CAPTURE", query))
+
+    def traced_cuda(self) -> bool:
+        query = "SELECT 1 FROM META_DATA_CAPTURE WHERE name = 'CAPTURE_EVENT_TYPE' AND value = 'Cuda'"
+        return bool(self.rows("META_DATA_CAPTURE", query))
+
+    def origin_ns(self) -> int:
+        table = "TARGET_INFO_SESSION_START_TIME"
+        return next((int(time or 0) for (time,) in self.rows(table, f"SELECT utcEpochNs FROM {table}")), 0)
+
+    def session(self) -> tuple[int, int]:
+        """When the collection began by the system's clock, and how long it took. Zeros if the export does not say."""
+        query = "SELECT ifnull(startTime, 0), ifnull(duration, 0) FROM ANALYSIS_DETAILS"
+        return next(iter(self.rows("ANALYSIS_DETAILS", query)), (0, 0))
+
+    def programs(self) -> dict[int, str]:
+        query = f"SELECT globalPid >> {THREAD_BITS}, name FROM PROCESSES WHERE name != '' ORDER BY rowid DESC"
+        return {process: re.sub(".*/", "", decode(name)) for process, name in self.rows("PROCESSES", query)}
+
+
+def is_other_database(file: Path) -> bool:
+    """False for a damaged one, which may have been an export."""
+    with contextlib.suppress(sqlite3.Error), _connect(file) as database:
+        return not Export(file, database).is_from_nsys
+    return False
+
+
+@contextlib.contextmanager
+def opened(file: Path, shown_as: Path) -> Iterator[Export]:
+    try:
+        with _connect(file) as database:
+            export = Export(file, database)
+            export.check(shown_as)
+            yield export
+    except (sqlite3.Error, ValueError, TypeError) as error:
+        raise Error(f"{shown_as} is cut off, damaged or of an unknown version: {error}") from error

@@ -1,0 +1,131 @@
+"""The processes of an export, each as a Trace."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+from nvtxbridge._messages import decode
+from nvtxbridge.report.model.keys import Key, Site
+from nvtxbridge.report.model.process import Counter, Process, Source
+from nvtxbridge.report.readers import naming
+from nvtxbridge.report.readers.bridge import categories, device_regions, losses, memory
+from nvtxbridge.report.readers.nsys import export
+from nvtxbridge.report.readers.nsys.events import MARK, START_END, Sort
+from nvtxbridge.report.readers.nsys.export import ID_MASK, THREAD_BITS
+from nvtxbridge.report.readers.nsys.profile import Profile
+from nvtxbridge.report.readers.request import Request
+from nvtxbridge.report.symbols import sites
+from nvtxbridge.report.trace.arrays import present
+from nvtxbridge.report.trace.tables import Nesting, Style, Trace
+
+_CUT_OFF = (
+    "a process was killed, left by _exit or outlived the collection, so nsys may have lost its last ranges. "
+    "Let it exit normally (for a Pool: close() and join()), or use `nvtxbridge record`."
+)
+
+
+def _source(profile: Profile, number: int, file: Path) -> Source:
+    run, pid = profile.facts["run"], b"%d" % (number & ID_MASK)
+    source = Source(file=str(file), format="nsys", pid=int(pid), program=profile.programs.get(number, ""))
+    source.origin_ns, source.idle_ns, source.run = profile.origin_ns, profile.idle_ns, decode(run.get(b"id", b""))
+    at_start = profile.events.categories.get(number, {}).get(categories.RANK, b"")
+    source.rank, source.ranks = categories.rank(profile.facts["rank"].get(pid, at_start))
+    source.is_worker, source.synced = pid in profile.facts["worker"], b"synced" in run
+    source.uses_gpu, source.may_be_fork = profile.uses_gpu, profile.traced_forks
+    every = run.get(b"sampled", b"1")  # the first release wrote "yes"
+    source.every = int(every) if every.isdigit() else None
+    return source
+
+
+def _style(profile: Profile, number: int, sort: Sort, site_of: Mapping[int, Site | None]) -> Style:
+    span = Nesting.NEVER if sort.changes_thread else Nesting.SPAN
+    if category := categories.decode(sort.category):
+        key, label = Key(decode(sort.text), category.kind), profile.facts["label"].get(sort.text, sort.text)
+        framework = categories.framework(profile.events.categories.get(number, {}).get(category.named_as, b""))
+        style = Style(key, site_of.get(category.site), Nesting.CERTAIN, decode(framework))
+    else:
+        kind, label = {MARK: "mark", START_END: "section"}.get(sort.type, "region"), sort.text
+        domain = profile.events.domains.get(number, {}).get(sort.domain, str(sort.domain or ""))
+        style = Style(Key(naming.shortened(label), kind), None, Nesting.STACKED, domain=domain)
+    return style._replace(
+        nesting=span if sort.type == START_END else style.nesting,
+        label=None if decode(label) == style.key.name else label,
+    )
+
+
+def _add_device_regions(trace: Trace, profile: Profile, request: Request) -> None:
+    process, pid = trace.process, trace.process.source.pid
+    regions, is_final = device_regions.from_facts(profile.facts["device"], pid)
+    device_regions.add_to(process, regions, request.since)
+    if profile.has_gpu_work and any(region.every for region in process.device_regions):
+        process.notes.append("the bridge's small copies of the device regions' counts are among the copies shown.")
+    if not is_final or (regions and trace.began_late):
+        process.notes.append("the counts of device regions are for another part of the run than nsys collected.")
+    if regions and not trace.began_late:  # a pass knows its launch only by its number
+        trace.device_passes = device_regions.passes_from_facts(regions, profile.facts["pass"], pid)
+
+
+def _process(profile: Profile, number: int, source: Source, found: sites.Sites) -> Process:
+    facts, diagnostics = profile.facts, profile.diagnostics
+    process = Process(source, from_bridge=profile.from_bridge, losses=list(diagnostics.losses()))
+    if diagnostics.was_cut_off(number) and number in profile.bridge_processes and not profile.has_flushed(number):
+        process.losses.append(_CUT_OFF)
+    losses.add_to(process, losses.by_pid(facts["loss"]).get(source.pid, ()), found.by_id)
+    process.notes += (*found.notes, *diagnostics.notes())
+    process.memory = memory.from_facts(facts["memory"], source.pid, found.by_id)
+    process.metadata = {decode(key): decode(value) for key, value in facts["metadata"].items()}
+    for name, _, values in profile.samples.get(number, []):
+        process.counters[name] = Counter(len(values), float(values.min()), float(values.max()))
+    return process
+
+
+def _trace(profile: Profile, number: int, file: Path, request: Request) -> Trace:
+    source = _source(profile, number, file)
+    found = sites.resolve(categories.site_texts(profile.events.categories.get(number, {})), source)
+    ranges, work = profile.events.take_ranges(number), profile.work[profile.process_of_work == number]
+    threads = profile.thread_names.items()
+    trace = Trace(
+        _process(profile, number, source, found),
+        ranges,
+        {code: _style(profile, number, profile.events.sorts[code], found.by_id) for code in present(ranges.style)},
+        profile.calls[profile.process_of_call == number],
+        work,
+        {code: profile.work_names[code] for code in present(work.name)},
+        profile.nodes[profile.process_of_node == number],
+        profile.samples.get(number, []),
+        thread_names={thread & ID_MASK: name for thread, name in threads if thread >> THREAD_BITS == number},
+        gpus=profile.gpus.get(source.pid, {}),
+        has_gpu_times=profile.has_gpu_work,
+        began_late=profile.diagnostics.began_late,
+    )
+    _add_device_regions(trace, profile, request)
+    return trace
+
+
+def _traces(profile: Profile, file: Path, request: Request) -> Iterator[Trace]:
+    for number in profile.processes:
+        yield _trace(profile, number, file, request)
+    # Losses and device regions must be told even if nothing else is left of their process.
+    told = (*losses.by_pid(profile.facts["loss"]), *device_regions.pids(profile.facts["device"]))
+    silent = {number & ID_MASK: number for number in (*told, *profile.bridge_processes)}
+    for number in profile.processes:
+        silent.pop(number & ID_MASK, None)
+    for number in sorted(silent.values()) or ([] if profile.processes else [0]):
+        process = (trace := _trace(profile, number, file, request)).process
+        if not (profile.processes or profile.diagnostics.cuda_failed):
+            process.notes += profile.diagnostics.on_missing_cuda()
+        if process.losses or process.device_regions or (process.notes and not profile.processes):
+            yield trace
+
+
+def read_export(file: Path, request: Request) -> Iterator[Trace]:
+    with export.opened(file, file) as opened:
+        profile = Profile(opened)
+    return _traces(profile, file, request)
+
+
+def read_report(file: Path, request: Request) -> Iterator[Trace]:
+    exported = request.exports.of(file)
+    with export.opened(exported, file) as opened:
+        profile = Profile(opened)
+    request.exports.make_room(exported)
+    return _traces(profile, file, request)

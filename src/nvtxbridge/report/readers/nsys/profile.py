@@ -1,0 +1,43 @@
+"""All that the reports use of one export, in memory."""
+
+import numpy as np
+
+from nvtxbridge.report.readers.bridge import categories
+from nvtxbridge.report.readers.nsys import activity
+from nvtxbridge.report.readers.nsys.diagnostics import Diagnostics
+from nvtxbridge.report.readers.nsys.events import Events
+from nvtxbridge.report.readers.nsys.export import THREAD_BITS, Export
+from nvtxbridge.report.trace.arrays import distinct
+
+
+class Profile:
+    def __init__(self, export: Export) -> None:
+        self.events = Events(export)
+        self.work, self.process_of_work, self.work_names = activity.work(export)
+        self.calls, self.process_of_call, self._flushes = activity.calls(export)
+        self.nodes, self.process_of_node = activity.graph_nodes(export)
+        self.samples, self.facts = export.samples(), export.notes()
+        self.gpus, self.thread_names = export.gpus(), export.thread_names()
+        self.origin_ns, self.programs = export.origin_ns(), export.programs()
+        self.traced_forks = export.traced_forks()
+        self.has_gpu_work = len(self.work) > 0
+        self.diagnostics = Diagnostics(export, self.has_gpu_work)
+        could_tell = self.has_gpu_work or (export.traced_cuda() and not self.diagnostics.cuda_failed)
+        self.uses_gpu = self.has_gpu_work if could_tell else None
+
+        self.from_bridge = any(map(categories.decode, {sort.category for sort in self.events.sorts}))
+        threads = self.events.threads
+        self.idle_ns = min((int(part.start.min()) for parts in threads.values() for part in parts), default=0)
+        owners = {thread >> THREAD_BITS for thread in threads} | set(self.samples)
+        self.processes = sorted(owners.union(distinct(self.process_of_work)[0].tolist()))
+        named = self.events.categories
+        self.bridge_processes = [process for process in named if any(map(categories.decode, named[process]))]
+        """Those in which the library ran, even if none of their ranges arrived."""
+
+    def has_flushed(self, process: int) -> bool:
+        """A traced fork flushes as it ends. If that call has arrived, so has what came before it."""
+        if not self.traced_forks:
+            return False
+        own = np.flatnonzero(self.process_of_call == process)
+        last = own[np.argsort(self.calls.start[own])[-2:]]  # the flush makes one call of its own
+        return bool(self._flushes[last].any())

@@ -1,0 +1,1 @@
+"""From addresses and frames to the lines of the user's source."""

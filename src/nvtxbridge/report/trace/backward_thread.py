@@ -1,0 +1,85 @@
+"""On a GPU, PyTorch runs the backward pass on a thread of its own, while the caller of backward() waits.
+
+Read apart, the regions around backward() would lack that GPU time. So the two threads get one stack."""
+
+import re
+
+import numpy as np
+
+from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge.report.trace import order
+from nvtxbridge.report.trace.arrays import NONE, Integers, distinct
+from nvtxbridge.report.trace.intervals import inside_any, union
+from nvtxbridge.report.trace.tables import GRAPH, Nesting, Ranges, Style, Trace, WorkName
+
+_NODE = re.compile(
+    r"(\w+Backward\d+|torch::autograd::AccumulateGrad|CompiledFunctionBackward)(, (seq|op_id) = .*)?"
+    r"|autograd::engine::evaluate_function: .*"
+)
+_THREAD_NAME = "pt_autograd"
+
+
+def _is_node(style: Style) -> bool:
+    return bool(_NODE.fullmatch(style.key.name))
+
+
+def _is_backward_kernel(name: WorkName) -> bool:
+    label = (name.label or b"").lower()
+    return b"at::native::" in label and b"backward" in label
+
+
+def _stacked(trace: Trace, thread: int) -> Ranges:
+    rows = trace.stacks.get(thread, slice(0))
+    return trace.ranges[rows][trace.ranges_where(lambda style: style.nesting < Nesting.SPAN, rows)]
+
+
+def _backward_threads(trace: Trace, launching: list[int]) -> set[int]:
+    """Known by their nodes' ranges, by their names or, without either, by their kernels."""
+    found = set(trace.ranges.thread[trace.ranges_where(_is_node)].tolist())
+    found |= {thread for thread, name in trace.thread_names.items() if name.startswith(_THREAD_NAME)}
+    if not found:
+        marked = trace.ranges.thread[trace.ranges_where(lambda style: not style.domain)]
+        found = set(np.setdiff1d(trace.work.thread[trace.work_where(_is_backward_kernel)], marked).tolist())
+    return found.intersection(launching)
+
+
+def _working_times(trace: Trace, thread: int) -> tuple[Integers, Integers]:
+    ranges, calls = _stacked(trace, thread), trace.calls[trace.calls.thread == thread]
+    return union(np.append(ranges.start, calls.start), np.append(ranges.end, calls.end))
+
+
+def _any_within(moments: Integers, start: Integers, end: Integers) -> bool:
+    return bool(inside_any(moments, moments + 1, start, end).any())
+
+
+def _only_waits(trace: Trace, caller: int, worker: int) -> bool:
+    """Not so if a part of the pass runs on the CPU, since the caller runs that part itself."""
+    own, rows = _stacked(trace, caller), trace.stacks[caller]
+    events = np.concatenate([own.start, own.end, trace.calls.start[trace.calls.thread == caller]])
+    operators = trace.ranges[rows][trace.ranges_where(lambda style: style.key.kind in KERNEL_KINDS, rows)]
+    start, end = _working_times(trace, worker)
+    return not _any_within(events, start, end) and not _any_within(start, operators.start, operators.end)
+
+
+def join_to_its_caller(trace: Trace) -> None:
+    """Leaves a note where the caller is not certain."""
+    launching = [
+        thread for thread in distinct(trace.work.thread[trace.work.sort <= GRAPH])[0].tolist() if thread != NONE
+    ]
+    workers = _backward_threads(trace, launching) if len(launching) > 1 else set()
+    marked = {thread: _stacked(trace, thread) for thread in launching if workers and thread in trace.stacks}
+    callers = marked.keys() - workers
+    if len(workers) == len(callers) == 1 and _only_waits(trace, caller := min(callers), worker := min(workers)):
+        for threads in (trace.calls.thread, trace.work.thread, trace.nodes.thread):
+            threads[threads == worker] = caller
+        order.by_thread(trace, np.where(trace.ranges.thread == worker, caller, trace.ranges.thread))
+    elif any(
+        _any_within(_working_times(trace, worker)[0], ranges.start, ranges.end)
+        for worker in workers
+        for thread, ranges in marked.items()
+        if thread != worker
+    ):
+        trace.process.notes.append(
+            "the regions around backward() lack the GPU time of the backward pass, because it ran on several "
+            "devices, or several threads launched kernels. It counts only under the ranges of its own threads."
+        )

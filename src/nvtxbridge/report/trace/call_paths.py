@@ -1,0 +1,60 @@
+"""The call paths of one process. A path is a name and a call site under one chain of parents, on one thread."""
+
+from collections.abc import Callable, Collection, Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from nvtxbridge.report.model.keys import Key, Site
+from nvtxbridge.report.model.measures import Totals
+from nvtxbridge.report.model.process import ROOT, CallPath
+from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, for_pairs, groups, look_up
+
+
+class Frame(NamedTuple):
+    """One step of a call path."""
+
+    key: Key
+    site: Site | None = None
+
+
+class PathTable(list[CallPath]):
+    def __init__(self) -> None:
+        self._places: dict[tuple[int, Frame, int | None], int] = {}
+
+    def place(self, parent: int, frame: Frame, thread: int) -> int:
+        """The path's index. It is added if it is new."""
+        own_thread = self[parent].thread if parent != ROOT else None if thread == NONE else thread
+        index = self._places.setdefault((parent, frame, own_thread), len(self))
+        if index == len(self):
+            self.append(CallPath(parent, frame.key, Totals(), frame.site, own_thread))
+        return index
+
+    def place_all(self, parent: Integers, code: Integers, thread: Integers, frame: Callable[[int], Frame]) -> Integers:
+        """`place` for many rows, whose frames are given by codes."""
+        found = np.empty(len(parent), np.int64)
+        for number, rows in groups(thread):
+            found[rows] = for_pairs(lambda at, own: self.place(at, frame(own), number), parent[rows], code[rows])  # noqa: B023
+        return found
+
+    def frame(self, path: int) -> Frame:
+        return Frame(self[path].key, self[path].site)
+
+    def chain(self, path: int) -> Iterator[CallPath]:
+        """The path, and those around it."""
+        while path != ROOT:
+            yield self[path]
+            path = self[path].parent
+
+    def rename(self, keys: dict[Key, Key]) -> None:
+        for path in self:
+            path.key = keys.get(path.key, path.key)
+        self._places = {(path.parent, self.frame(index), path.thread): index for index, path in enumerate(self)}
+
+    def are_within(self, paths: Integers, kinds: Collection[str]) -> Flags:
+        """Whether each path is, or lies inside, a range of these kinds."""
+        found: list[bool] = []
+        for path in self:
+            found.append(path.key.kind in kinds or (path.parent != ROOT and found[path.parent]))
+        within: Flags = look_up(np.array(found, bool), paths, False)
+        return within

@@ -1,0 +1,44 @@
+"""Adds the GPU's work up into the call paths of its scopes."""
+
+import numpy as np
+
+from nvtxbridge.report.model.keys import OUTSIDE, TRANSFER, UNNAMED
+from nvtxbridge.report.model.process import roll_up_gpu_time
+from nvtxbridge.report.trace.arrays import LATEST, NONE, Integers, sums
+from nvtxbridge.report.trace.durations import spreads
+from nvtxbridge.report.trace.tables import GRAPH, Trace
+
+
+def _count_runs(trace: Trace, scope: Integers, start: Integers, kernel_ns: Integers) -> None:
+    """A scope ran on the GPU once if any work belongs to it, however much."""
+    scopes, paths = trace.scopes, trace.paths
+    time, first = np.zeros(len(scopes), np.int64), np.full(len(scopes), LATEST)
+    while len(scope):
+        np.add.at(time, scope, kernel_ns)
+        np.minimum.at(first, scope, start)
+        scope = scopes.parent[scope]
+        scope, start, kernel_ns = (values[scope != NONE] for values in (scope, start, kernel_ns))
+    for path, runs in zip(paths, np.bincount(scopes.path[first < LATEST], minlength=len(paths)).tolist(), strict=True):
+        path.totals.gpu_count = runs
+        if path.key == OUTSIDE or path.key.kind in UNNAMED:
+            path.totals.count = runs
+    for spread in spreads(scopes.path[time > 0], first[time > 0], time[time > 0]):
+        totals = paths[spread.path].totals
+        totals.gpu_first = (trace.process.source.origin_ns + spread.first_start, spread.first_ns)
+        totals.gpu_durations = spread.histogram
+
+
+def add_up(trace: Trace) -> None:
+    if not trace.has_gpu_times:
+        return
+    work, paths, counted = trace.work, trace.paths, trace.is_work_counted
+    scope, sort, duration = work.scope[counted], work.sort[counted], (work.end - work.start)[counted]
+    kernel_ns, path = np.where(sort <= GRAPH, duration, 0), trace.path_of(scope)
+    own = (sums(path, values, len(paths)).tolist() for values in (kernel_ns, duration - kernel_ns, work.bytes[counted]))
+    for entry, kernels, copies, size in zip(paths, *own, strict=True):
+        entry.totals.gpu_ns, entry.totals.gpu_copy_ns = kernels, copies
+        if entry.key.kind == TRANSFER:
+            entry.totals.bytes = size
+    roll_up_gpu_time(paths)
+    _count_runs(trace, scope, work.start[counted], kernel_ns)
+    trace.process.source.untraced_graph_ns = int(duration[sort == GRAPH].sum())

@@ -1,0 +1,69 @@
+"""A replayed node of a CUDA graph belongs to the ranges of its capture, repeated inside the range of the launch."""
+
+import functools
+from collections.abc import Iterator
+
+import numpy as np
+
+from nvtxbridge.report.trace import nesting
+from nvtxbridge.report.trace.arrays import NONE, Integers, distinct_pairs, for_pairs, look_up
+from nvtxbridge.report.trace.call_paths import PathTable
+from nvtxbridge.report.trace.graph_nodes import GraphNodes
+from nvtxbridge.report.trace.tables import GRAPH, Role, Trace
+
+
+def _outermost_first(trace: Trace, innermost: Integers) -> Iterator[tuple[Integers, Integers]]:
+    """For each depth: which of the given ranges lie that deep, and the range around each at that depth."""
+    chain = [innermost.astype(np.int32)]
+    while (chain[-1] != NONE).any():
+        chain.append(look_up(trace.ranges.parent, chain[-1]))
+    outwards = np.array(chain)
+    length = np.count_nonzero(outwards != NONE, axis=0)
+    for depth in range(len(chain) - 1):
+        some = np.flatnonzero(length > depth)
+        yield some, outwards[length[some] - 1 - depth, some]
+
+
+def _is_repeated(paths: PathTable, launching: int, captured: int) -> bool:
+    """A range around both the capture and the launch counts once. A replay is no part of a compilation."""
+    key = paths[captured].key
+    return key.kind != "compile" and all(around.key != key for around in paths.chain(launching))
+
+
+def _repeat_captures(trace: Trace, rows: Integers, captured_in: Integers) -> None:
+    """Adds a scope for each launch and each range of its capture, and gives the work to those."""
+    work, paths = trace.work, trace.paths
+    launching = trace.path_of(work.owner[rows])
+    for some, captured in _outermost_first(trace, captured_in):
+        is_repeated = for_pairs(functools.partial(_is_repeated, paths), launching[some], trace.path_of(captured)) > 0
+        replays = rows[some[is_repeated]]
+        _, captured, scope = distinct_pairs(work.correlation[replays], captured[is_repeated])
+        example = np.empty(len(captured), np.int64)  # a replay for each new scope
+        example[scope] = replays
+        parent = work.owner[example]
+        path = paths.place_all(trace.path_of(parent), trace.path_of(captured), work.thread[example], paths.frame)
+        work.owner[replays] = trace.add_scopes(parent, path)[scope]
+
+
+def follow_to_captures(trace: Trace) -> None:
+    work, calls, notes = trace.work, trace.calls, trace.process.notes
+    work.lacks_capture = look_up(calls.role, work.call) == Role.LAUNCH_GRAPH
+    work.lacks_capture &= work.sort != GRAPH
+    rows = np.flatnonzero(work.node > 0)
+    if not len(rows):
+        return
+    graphs = GraphNodes(trace.nodes, calls[calls.role == Role.INSTANTIATE_GRAPH])
+    node = graphs.originals(work[rows], sorted(calls.start[calls.role == Role.UPDATE_GRAPH].tolist()))
+    was_seen = look_up(graphs.nodes.time, node) >= 0
+    work.lacks_capture[rows] = ~was_seen
+    if graphs.has_doubtful_updates:
+        notes.append(
+            "several CUDA graphs of one size were updated, and nsys does not record from which capture. "
+            "From then on, their kernels have their own symbols' names."
+        )
+    elif trace.began_late and not was_seen.all():
+        notes.append(
+            "a CUDA graph was captured before the collection began, so its kernels have their own symbols' names."
+        )
+    made_in = nesting.innermost(trace, graphs.nodes.thread, graphs.nodes.time)
+    _repeat_captures(trace, rows[was_seen], made_in[node[was_seen]])

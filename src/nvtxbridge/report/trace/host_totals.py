@@ -1,0 +1,49 @@
+"""Adds the ranges up into their call paths."""
+
+import numpy as np
+
+from nvtxbridge.report.model.measures import Totals
+from nvtxbridge.report.trace.arrays import EARLIEST, NONE, sums
+from nvtxbridge.report.trace.durations import spreads
+from nvtxbridge.report.trace.tables import Ranges, Trace
+
+_BLOCK = 1 << 21  # bounds the memory for intermediate results
+
+
+def _add_calls(trace: Trace, ranges: Ranges) -> None:
+    rows = np.flatnonzero(ranges.value)
+    values = sums(ranges.path[rows], ranges.value[rows], len(trace.paths)).tolist()
+    for spread in spreads(ranges.path, ranges.start, ranges.end - ranges.start):
+        path = trace.paths[spread.path]
+        totals = Totals(
+            count=spread.calls,
+            total_ns=spread.total_ns,
+            min_ns=spread.min_ns,
+            max_ns=spread.max_ns,
+            first=(trace.process.source.origin_ns + spread.first_start, spread.first_ns),
+            durations=spread.histogram,
+            bytes=values[spread.path] if path.key.kind == "copy" else 0,
+        )
+        if path.totals.count:
+            path.totals.add(totals)
+        else:
+            path.totals = totals
+
+
+def add_up(trace: Trace) -> None:
+    everything, paths = trace.ranges, trace.paths
+    in_children = np.zeros(len(paths), np.int64)
+    for first in range(0, len(everything), _BLOCK):
+        ranges = everything[first : first + _BLOCK]
+        is_inner = ranges.parent != NONE
+        if trace.cutoff > EARLIEST:
+            is_inner &= everything.start[ranges.parent] >= trace.cutoff
+            is_counted = ranges.start >= trace.cutoff
+            ranges, is_inner = ranges[is_counted], is_inner[is_counted]
+        _add_calls(trace, ranges)
+        in_parent = sums(ranges.path, (ranges.end - ranges.start) * is_inner, len(paths))
+        for index in np.flatnonzero(in_parent).tolist():
+            in_children[paths[index].parent] += in_parent[index]
+    for path, inner_ns in zip(paths, in_children.tolist(), strict=True):
+        total_ns = path.totals.total_ns or 0  # it may only have been replayed, or have begun before the cutoff
+        path.totals.total_ns, path.totals.self_ns = total_ns, max(total_ns - inner_ns, 0)

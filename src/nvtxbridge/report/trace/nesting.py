@@ -1,0 +1,129 @@
+"""Gives each range its parent and its call path. It loops over levels of depth and over blocks, never over ranges."""
+
+from collections.abc import Collection, Iterator
+
+import numpy as np
+
+from nvtxbridge.report.trace.arrays import (
+    NO_ROWS,
+    NONE,
+    Flags,
+    Integers,
+    for_pairs,
+    groups,
+    last_before,
+    look_up,
+    present,
+)
+from nvtxbridge.report.trace.intervals import crossing
+from nvtxbridge.report.trace.tables import Nesting, Ranges, Scopes, Trace
+
+BLOCK = 1 << 18
+_DEEPEST = 264
+
+
+def _levels(start: Integers, end: Integers) -> Iterator[tuple[Integers, Integers]]:
+    """The rows of each depth with their parents' rows, which have always come earlier. No two ranges may cross."""
+    still_open = NO_ROWS
+    for first in range(0, len(start), BLOCK):
+        rows = np.append(still_open, np.arange(first, min(first + BLOCK, len(start))))
+        starts, ends = start[rows], end[rows]
+        ended_before = np.searchsorted(np.sort(np.maximum(ends, starts + 1)), starts, side="right")
+        depth = np.minimum(np.arange(len(rows)) - ended_before, _DEEPEST).astype(np.int16)
+        above = NO_ROWS
+        for level in np.split(rows[np.argsort(depth, kind="stable")], np.cumsum(np.bincount(depth))[:-1]):
+            yield level, look_up(above, last_before(above, level))
+            above = level
+        if first + BLOCK < len(start):
+            still_open = rows[ends > start[first + BLOCK]]
+
+
+def _of_other_tasks(spans: Ranges) -> Flags:
+    """Which of these spans, of which none crosses another, lie inside or around one of another task.
+
+    A span's true parent has a lower depth. Both of such a pair may hold what the other's task did."""
+    apart, task_depth = np.zeros(len(spans), bool), spans.value
+    while True:
+        rows = np.flatnonzero((task_depth > 0) & ~apart)
+        for level, parent in _levels(spans.start[rows], spans.end[rows]):
+            inner, outer = rows[level[parent != NONE]], rows[parent[parent != NONE]]
+            is_foreign = task_depth[outer] >= task_depth[inner]
+            apart[inner[is_foreign]] = apart[outer[is_foreign]] = True
+        if not apart[rows].any():
+            return apart
+
+
+def _find_loose(trace: Trace, stack: slice) -> Flags:
+    ranges = trace.ranges[stack]
+    styles = [trace.styles[code] for code in present(ranges.style)]
+    loose = trace.ranges_where(lambda style: style.nesting == Nesting.NEVER, stack)
+    if {(style.nesting, style.domain) for style in styles} == {(Nesting.STACKED, "")}:
+        return loose  # one NVTX domain is one stack
+    for nesting in sorted({style.nesting for style in styles} & {Nesting.STACKED, Nesting.SPAN}):
+        rows = np.flatnonzero(~loose & trace.ranges_where(lambda style: style.nesting <= nesting, stack))  # noqa: B023
+        asked = trace.ranges_where(lambda style: style.nesting == nesting, stack)[rows]  # noqa: B023
+        loose[rows] = crossing(ranges.start[rows], ranges.end[rows], asked)
+    of_tasks = trace.ranges_where(lambda s: (s.nesting, s.key.kind, s.domain) == (Nesting.SPAN, "region", None), stack)
+    rows = np.flatnonzero(of_tasks & ~loose)
+    loose[rows] = _of_other_tasks(ranges[rows])
+    return loose
+
+
+def _nested_rows(trace: Trace, stack: slice) -> tuple[Integers | None, Integers, Integers]:
+    """The rows of the stack's ranges that are not loose, or None for all of them, and their starts and ends."""
+    ranges = trace.ranges[stack]
+    if not ranges.is_loose.any():
+        return None, ranges.start, ranges.end
+    rows = np.flatnonzero(~ranges.is_loose)
+    return rows, ranges.start[rows], ranges.end[rows]
+
+
+def _in_table(found: Integers, rows: Integers | None, stack: slice) -> Integers:
+    """From places among a stack's nested ranges to rows of the whole table."""
+    return np.where(found == NONE, NONE, stack.start + (found if rows is None else look_up(rows, found)))
+
+
+def _nest(trace: Trace, thread: int, stack: slice) -> None:
+    ranges = trace.ranges
+
+    def place(parent: int, style: int) -> int:
+        return trace.paths.place(parent, trace.styles[style].frame, thread)
+
+    ranges.is_loose[stack] = _find_loose(trace, stack)
+    loose = np.flatnonzero(ranges.is_loose[stack]) + stack.start
+    ranges.path[loose] = for_pairs(place, ranges.parent[loose], ranges.style[loose])
+    rows, start, end = _nested_rows(trace, stack)
+    for places in _levels(start, end):
+        level, parent = (_in_table(found, rows, stack) for found in places)
+        ranges.parent[level] = parent
+        ranges.path[level] = for_pairs(place, look_up(ranges.path, parent), ranges.style[level])
+
+
+def find_parents(trace: Trace) -> None:
+    ranges = trace.ranges
+    ranges.is_loose = np.zeros(len(ranges), bool)
+    ranges.parent, ranges.path = np.full((2, len(ranges)), NONE, np.int32)  # narrow, since there may be many millions
+    for thread, stack in trace.stacks.items():
+        _nest(trace, thread, stack)
+    trace.scopes = Scopes(ranges.parent, ranges.path)
+
+
+def innermost(trace: Trace, threads: Integers, moments: Integers) -> Integers:
+    """The innermost range of each thread at each moment."""
+    ranges, found = trace.ranges, np.full(len(moments), NONE)
+    for thread, asked in groups(threads):
+        if stack := trace.stacks.get(thread):
+            rows, start, _ = _nested_rows(trace, stack)
+            found[asked] = _in_table(last_before(start, moments[asked]), rows, stack)
+    climbing = np.flatnonzero(found != NONE)  # from the range that began last to the first one that is still open
+    while len(climbing := climbing[ranges.end[found[climbing]] <= moments[climbing]]):
+        found[climbing] = ranges.parent[found[climbing]]
+        climbing = climbing[found[climbing] != NONE]
+    return found
+
+
+def outermost_of(trace: Trace, kinds: Collection[str]) -> Integers:
+    """The rows of the ranges of these kinds that lie inside no other of them."""
+    ranges = trace.ranges
+    rows = np.flatnonzero(trace.ranges_where(lambda style: style.key.kind in kinds))
+    return rows[~trace.paths.are_within(look_up(ranges.path, ranges.parent[rows]), kinds)]

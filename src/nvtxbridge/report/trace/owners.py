@@ -1,0 +1,27 @@
+"""Gives each piece of GPU work to the innermost range around the call that launched it."""
+
+import numpy as np
+
+from nvtxbridge.report.trace import nesting
+from nvtxbridge.report.trace.arrays import NONE
+from nvtxbridge.report.trace.intervals import last_to_end
+from nvtxbridge.report.trace.tables import Trace
+
+
+def _give_to_compilations(trace: Trace) -> None:
+    """A compiler may time kernels on threads of its own, which have no ranges, while its caller waits."""
+    work, ranges = trace.work, trace.ranges
+    rows = np.flatnonzero((work.thread != NONE) & ~np.isin(work.thread, list(trace.stacks)))
+    if not len(rows):
+        return
+    compilations = nesting.outermost_of(trace, ["compile"])
+    compilations = compilations[np.argsort(ranges.start[compilations])]
+    start, end = ranges.start[compilations], ranges.end[compilations]
+    begun, ended = (np.searchsorted(np.sort(times), work.launched[rows], side="right") for times in (start, end))
+    is_one_open = begun - ended == 1
+    work.owner[rows[is_one_open]] = compilations[last_to_end(end)[begun[is_one_open] - 1]]
+
+
+def find(trace: Trace) -> None:
+    trace.work.owner = nesting.innermost(trace, trace.work.thread, trace.work.launched)
+    _give_to_compilations(trace)

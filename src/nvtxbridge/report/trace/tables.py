@@ -1,0 +1,218 @@
+"""The Trace: one process's events, in a form that is the same for every profiler.
+
+A reader fills in the first columns of each table, and the passes add the others. Times are in ns from the process's
+origin. A column that names a row of a table has NONE where there is no such row."""
+
+# ruff: noqa: RUF009 (`column` returns a dataclass field)
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from nvtxbridge.report.model.gpus import Gpu
+from nvtxbridge.report.model.inside import Pass
+from nvtxbridge.report.model.keys import Key, Site
+from nvtxbridge.report.model.process import Process
+from nvtxbridge.report.trace.arrays import EARLIEST, Flags, Integers, Table, column, joined, look_up
+from nvtxbridge.report.trace.call_paths import Frame, PathTable
+
+_Meaning = TypeVar("_Meaning")
+
+
+class Nesting(enum.IntEnum):
+    """How far a range can be trusted to nest. Of two that cross, the one with the higher value leaves the tree."""
+
+    CERTAIN = 0
+    """It is on the stack of the bridge, or of PyTorch's operators."""
+    STACKED = 1
+    """It is on another stack."""
+    SPAN = 2
+    """It is a start/end range."""
+    NEVER = 3
+    """It is a start/end range that ends on another thread."""
+
+
+class Style(NamedTuple):
+    """What the ranges with one name and one call site have in common."""
+
+    key: Key
+    site: Site | None = None
+    nesting: Nesting = Nesting.CERTAIN
+    framework: str = ""
+    label: bytes | None = None
+    """What the program called it, where that is not the name."""
+    domain: str | None = None
+    """Only for somebody else's NVTX range, whose kind is a guess. The default domain's name is empty."""
+
+    @property
+    def frame(self) -> Frame:
+        return Frame(self.key, self.site)
+
+
+@dataclass
+class Ranges(Table):
+    """Ranges and marks on the host. One that never ended has an end before its start."""
+
+    start: Integers = column()
+    end: Integers = column()
+    thread: Integers = column()
+    style: Integers = column()
+    value: Integers = column()
+    """A copy's bytes. For a task's start/end range, its depth among those of its task and the tasks that made that."""
+
+    is_loose: Flags = column()
+    """It crosses another range, or ends on another thread. So it has no parent and no children."""
+    parent: Integers = column()
+    path: Integers = column()
+
+
+class Role(enum.IntEnum):
+    OTHER = 0
+    LAUNCH = 1
+    WAIT = 2
+    ALLOCATE = 3
+    FREE = 4
+    COMMUNICATE = 5
+    LAUNCH_GRAPH = 6
+    INSTANTIATE_GRAPH = 7
+    UPDATE_GRAPH = 8
+
+
+@dataclass
+class Calls(Table):
+    """Calls into CUDA or MPI."""
+
+    start: Integers = column()
+    end: Integers = column()
+    thread: Integers = column()
+    correlation: Integers = column()
+    """The work that the call launched has the same number. It is NONE for a call that has no number."""
+    role: Integers = column()
+
+
+KERNEL, GRAPH, COPY, FILL = range(4)
+"""The sorts of work. A graph is one only if its nodes were not traced."""
+
+
+class WorkName(NamedTuple):
+    """What work is called if no range names it."""
+
+    sort: int
+    key: Key
+    label: bytes | None = None
+    """A kernel's whole symbol."""
+    short: str = ""
+    """What the profiler's own viewer calls it."""
+
+
+@dataclass
+class Work(Table):
+    """Kernels, graphs, copies and fills on a device."""
+
+    start: Integers = column()
+    end: Integers = column()
+    device: Integers = column()
+    stream: Integers = column()
+    correlation: Integers = column()
+    name: Integers = column()
+    """A key of `Trace.work_names`."""
+    bytes: Integers = column()
+    node: Integers = column()
+    """Above 0 for a graph's node whose id is known."""
+
+    sort: Integers = column()
+    call: Integers = column()
+    thread: Integers = column()
+    """That of its call, or NONE."""
+    launched: Integers = column()
+    """When its call began or, without a call, it did."""
+    owner: Integers = column()
+    """The scope of the innermost range that it belongs to."""
+    lacks_capture: Flags = column()
+    """A graph replayed it, and the ranges in which it was captured are unknown."""
+    scope: Integers = column()
+    """Where it counts: its owner if that names it, and else a scope of its own inside that."""
+
+
+@dataclass
+class Nodes(Table):
+    """The moments at which the nodes of graphs were made. A copy of a node names its original."""
+
+    time: Integers = column()
+    thread: Integers = column()
+    id: Integers = column()
+    original: Integers = column()
+
+
+@dataclass
+class Scopes(Table):
+    """What work can belong to. The ranges come first, in their order. After them come the ranges of a capture, once
+    for each replay, and stand-ins for work that no range names."""
+
+    parent: Integers = column()
+    path: Integers = column()
+
+
+class Samples(NamedTuple):
+    """Of one counter."""
+
+    name: str
+    time: Integers
+    value: NDArray[np.float64]
+
+
+@dataclass
+class Trace:
+    process: Process
+    """What is known apart from the events. The passes add their notes and the totals."""
+    ranges: Ranges = field(default_factory=Ranges)
+    styles: dict[int, Style] = field(default_factory=dict)
+    calls: Calls = field(default_factory=Calls)
+    work: Work = field(default_factory=Work)
+    work_names: dict[int, WorkName] = field(default_factory=dict)
+    nodes: Nodes = field(default_factory=Nodes)
+    samples: list[Samples] = field(default_factory=list)
+    device_passes: list[Pass] = field(default_factory=list)
+    thread_names: dict[int, str] = field(default_factory=dict)
+    gpus: dict[int, Gpu] = field(default_factory=dict)
+    """By the number under which the process knows each device, as far as the profiler tells them apart."""
+    has_gpu_times: bool = False
+    """The profile has GPU work, if not of this process."""
+    began_late: bool = False
+    """The program ran before the collection began."""
+
+    stacks: dict[int, slice] = field(default_factory=dict)
+    """Each thread's rows of the ranges, with those of a thread that worked for it."""
+    paths: PathTable = field(default_factory=PathTable)
+    scopes: Scopes = field(default_factory=Scopes)
+    cutoff: int = EARLIEST
+    """What began earlier is not counted."""
+
+    def ranges_where(self, test: Callable[[Style], object], rows: slice | Integers = slice(None)) -> Flags:
+        return _passing(test, self.styles, self.ranges.style[rows])
+
+    def work_where(self, test: Callable[[WorkName], object]) -> Flags:
+        return _passing(test, self.work_names, self.work.name)
+
+    @property
+    def is_work_counted(self) -> Flags:
+        return self.work.launched >= self.cutoff
+
+    def path_of(self, scopes: Integers) -> Integers:
+        paths: Integers = look_up(self.scopes.path, scopes)
+        return paths
+
+    def add_scopes(self, parent: Integers, path: Integers) -> Integers:
+        """Returns their rows."""
+        self.scopes = joined([self.scopes, Scopes(parent, path)])
+        return np.arange(len(self.scopes) - len(path), len(self.scopes))
+
+
+def _passing(test: Callable[[_Meaning], object], meanings: dict[int, _Meaning], codes: Integers) -> Flags:
+    passes = np.zeros(max(meanings, default=0) + 1, bool)
+    passes[[code for code, meaning in meanings.items() if test(meaning)]] = True
+    return passes[codes]
