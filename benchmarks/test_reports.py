@@ -1,6 +1,10 @@
 """Whole commands, from start to exit."""
 
+import contextlib
+import gzip
+import json
 import shutil
+import sqlite3
 import statistics
 import struct
 import sys
@@ -8,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support import CLI, need_path, run
+from support import CLI, DATA, need_path, run
 from support.exports import Export
 from support.native import Host, as_script, unfolding_label
 
@@ -67,6 +71,53 @@ def test_ten_million_ranges(profiles, measure, record_ratio, sort, suffix):
     small, large = compare(measure, *([*CLI, "report", profiles / f"{name}{suffix}"] for name in ("1m", "10m")))
     record_ratio(f"10M ranges against 1M, {sort}", large[0], small[0], "s", 11)
     record_ratio(f"10M ranges, {sort}: memory against 1 GB", large[1], 1000, "MB", 1)
+
+
+def repeated_export(fixture, kernels):
+    """A real export, with its ranges, calls and GPU work repeated until it has that many kernels."""
+    file = shutil.copy(fixture, "repeated.sqlite")
+    tables = ["NVTX_EVENTS", *(f"CUPTI_ACTIVITY_KIND_{name}" for name in ("KERNEL", "RUNTIME", "MEMCPY", "MEMSET"))]
+    with contextlib.closing(sqlite3.connect(file)) as database, database:
+        ((have,),) = database.execute(f"SELECT count(*) FROM {tables[1]}")
+        ((length, ids),) = database.execute(f'SELECT max("end") + 1000000000, max(correlationId) FROM {tables[2]}')
+        database.execute("DELETE FROM ANALYSIS_DETAILS")
+        database.execute("CREATE TEMP TABLE copies (n)")
+        database.executemany("INSERT INTO copies VALUES (?)", [(n,) for n in range(1, -(-kernels // have))])
+        steps = {"start": length, "end": length, "correlationId": ids}
+        for table in tables:
+            names = [column[1] for column in database.execute(f"PRAGMA table_info({table})")]
+            values = ", ".join(f'"{name}" + n * {steps[name]}' if name in steps else f'"{name}"' for name in names)
+            only_ranges = "WHERE eventType = 59" if table == "NVTX_EVENTS" else ""
+            if names:
+                database.execute(f"INSERT INTO {table} SELECT {values} FROM copies CROSS JOIN {table} {only_ranges}")
+    return file
+
+
+def test_half_a_million_kernels(nsys, measure, record_ratio):
+    export = repeated_export(DATA / "rms_norm.sqlite", 500_000)
+    theirs = [nsys, "stats", "-r", "nvtx_gpu_proj_sum", export]
+    assert "norm_backward" in run(*theirs).stdout
+    ours, stats = compare(measure, [*CLI, "report", export], theirs, rounds=3)
+    record_ratio("Table from an nsys export of 500,000 kernels: against nsys stats", ours[0], stats[0], "s", 0.25)
+
+
+def test_a_large_kineto_trace(measure, record_ratio):
+    """A real trace, repeated until it has a million events."""
+    document = json.loads(gzip.decompress((DATA / "kineto/one-rank/rank0.pt.trace.json.gz").read_bytes()))
+    events = [event for event in document.pop("traceEvents") if "ts" in event]
+    with gzip.open("large.json.gz", "wt", compresslevel=1) as out:
+        out.write(json.dumps(document)[:-1] + ', "traceEvents": [{}')
+        for copy in range(10**6 // len(events)):
+            for event in events:
+                moved = event | {"ts": round(event["ts"] + copy * 10**5, 3)}
+                if "correlation" in event.get("args", ()):
+                    moved["args"] = event["args"] | {"correlation": event["args"]["correlation"] + copy * 10**5}
+                out.write(f",{json.dumps(moved)}")
+        out.write("]}")
+    loading = [sys.executable, "-c", "import gzip, json; json.load(gzip.open('large.json.gz'))"]
+    ours, plain = compare(measure, [*CLI, "report", "large.json.gz"], loading, rounds=3)
+    record_ratio("Table from a PyTorch trace of 1M events: against json.load", ours[0], plain[0], "s", None)
+    record_ratio("PyTorch trace of 1M events: memory against json.load", ours[1], plain[1], "MB", 0.25)
 
 
 def graph_export(nodes):

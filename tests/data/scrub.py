@@ -1,8 +1,12 @@
 """Makes a fixture of an nsys export: `scrub.py EXPORT.sqlite FIXTURE.sqlite`.
 
 An export holds the run's environment, command lines and the machine's processes. Only the tables named here
-are copied, with only the strings that they use. Call sites lose their folders."""
+are copied, with only the strings that they use. Call sites lose their folders.
 
+Given a gzipped trace of PyTorch's profiler, it drops the Python functions, whose names hold paths."""
+
+import gzip
+import json
 import re
 import sqlite3
 import sys
@@ -21,7 +25,19 @@ PREFIXES = (
 STRING_COLUMNS = ("textId", "nameId", "fieldNameId", "shortName", "demangledName", "mangledName")
 
 
-def main(export, fixture):
+def scrub_trace(trace, fixture):
+    with gzip.open(trace) as opened:
+        document = json.load(opened)
+    document["traceEvents"] = [
+        event
+        for event in document["traceEvents"]
+        if event.get("cat") != "python_function" or event["name"].startswith("nn.Module")
+    ]
+    with gzip.open(fixture, "wt") as opened:
+        json.dump({key: value for key, value in document.items() if key not in ("traceName", "host_name")}, opened)
+
+
+def scrub_export(export, fixture):
     database = sqlite3.connect(fixture)
     database.execute("ATTACH ? AS export", [export])
     used = []
@@ -38,7 +54,8 @@ def main(export, fixture):
         # Warnings stay, once each. Other messages name files, and only their times are of use.
         database.execute("UPDATE DIAGNOSTIC_EVENT SET text = '' WHERE severity NOT IN (2, 3)")
         database.execute(
-            "DELETE FROM DIAGNOSTIC_EVENT WHERE rowid NOT IN (SELECT min(rowid) FROM DIAGNOSTIC_EVENT GROUP BY text)"
+            "DELETE FROM DIAGNOSTIC_EVENT WHERE rowid NOT IN "
+            "(SELECT min(rowid) FROM DIAGNOSTIC_EVENT GROUP BY text, globalPid, timestamp < 0)"
         )
     if ("NVTX_EVENTS",) in database.execute("SELECT name FROM main.sqlite_master"):
         database.create_function("scrubbed", 1, lambda text: text and re.sub("\x1f/[^\x1e\x1f]*/", "\x1f", text))
@@ -51,4 +68,4 @@ def main(export, fixture):
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    (scrub_trace if sys.argv[1].endswith(".gz") else scrub_export)(*sys.argv[1:])

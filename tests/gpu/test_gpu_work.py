@@ -4,8 +4,14 @@ import sys
 
 import pytest
 
-from support import PROGRAMS, need_module, need_path, need_program, run
-from support.gpu_work import CHECKS, assert_agrees_with_sql, assert_whole_graphs_are_noted
+from support import PROGRAMS, need_module, need_path, need_program, plain_nsys, run
+from support.gpu_work import (
+    CHECKS,
+    assert_agrees_with_sql,
+    assert_backward_is_joined_without_the_bridge,
+    assert_kineto_traces_are_read,
+    assert_whole_graphs_are_noted,
+)
 
 pytestmark = pytest.mark.gpu
 
@@ -49,3 +55,18 @@ def test_ncu_names_a_graphs_nodes_by_symbol(under_ncu):
         ("heavy", "step", 2),
         ("light", "step", 2),
     }
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_the_traces_of_pytorchs_profiler(ranks):
+    python, program = python_program("torch_profiled", "torch")
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--nproc-per-node", ranks] if ranks > 1 else []
+    run(python, *torchrun, program, ".")
+    assert_kineto_traces_are_read(".")
+
+
+def test_the_backward_pass_without_the_bridge(nsys):
+    plain_nsys(
+        nsys, "profile", "-t", "cuda,nvtx", "--export=sqlite", "-o", "out", *python_program("torch_profiled", "torch")
+    )
+    assert_backward_is_joined_without_the_bridge("out.sqlite")

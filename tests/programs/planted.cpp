@@ -76,12 +76,20 @@ void imbalance(bool fixed) {
         Kokkos::parallel_for("react", Kokkos::RangePolicy<Kokkos::Serial>(0, cells), react);
 }
 
+// No fault: the loop's Views are tiny, and the large one with the same label is made once.
+void one_label(bool) {
+    for (int step = 0; step < 30; step++)
+        Field tiny("buffer", 10);
+    Field large("buffer", 1 << 24);
+}
+
 int main(int count, char **arguments) {
     Kokkos::ScopeGuard kokkos(count, arguments);
     const std::map<std::string, void (*)(bool)> programs = {{"launch-bound", launch_bound},
                                                             {"sync-in-loop", sync_in_loop},
                                                             {"allocation-in-loop", allocation_in_loop},
                                                             {"leak", leak},
+                                                            {"one-label", one_label},
                                                             {"imbalance", imbalance}};
     Kokkos::Profiling::pushRegion("solve");
     programs.at(arguments[1])(count > 2);

@@ -1,10 +1,13 @@
 """torch_profiled.py [FOLDER]: trains a small model, and replays a graph if there is a GPU.
 
-With a folder, PyTorch's own profiler writes a trace for each rank there. Without one, the steps have NVTX ranges."""
+With a folder, PyTorch's own profiler writes each rank's trace there, and its own totals.
+Without one, the steps have NVTX ranges."""
 
 import contextlib
+import json
 import os
 import sys
+from pathlib import Path
 
 import torch
 from torch import distributed, nn
@@ -44,6 +47,6 @@ with torch.profiler.profile(with_stack=True) if is_traced else contextlib.nullco
 if is_traced:
     profiler.export_chrome_trace(os.path.join(sys.argv[1], f"rank{rank}.pt.trace.json.gz"))
     times = {event.key: [event.count, event.self_device_time_total] for event in profiler.key_averages()}
-    torch.save(times, os.path.join(sys.argv[1], f"rank{rank}.times"))
+    Path(sys.argv[1], f"rank{rank}.times.json").write_text(json.dumps(times))
 if "RANK" in os.environ:
     distributed.destroy_process_group()

@@ -7,7 +7,7 @@ import pytest
 from nvtxbridge.report import load
 from support import DATA, cli, tree
 from support.exports import Export
-from support.gpu_work import assert_agrees_with_sql
+from support.gpu_work import assert_agrees_with_sql, assert_backward_is_joined_without_the_bridge
 
 EXPORT = DATA / "rms_norm.sqlite"
 MAIN, BACKWARD, OTHER = 1, 2, 3
@@ -64,3 +64,25 @@ def test_where_it_is_not_clear_who_waits_a_note_says_what_is_missing(meanwhile):
     operator(export, *meanwhile)
     report = export.load()
     assert tree(report)["SinBackward0"] == 1 and "around backward()" in " ".join(report.notes)
+
+
+def test_a_real_run_without_the_bridge():
+    assert_backward_is_joined_without_the_bridge(DATA / "torch_plain.sqlite")
+
+
+@pytest.mark.parametrize(
+    ("evidence", "gpu_ns"), [("name", 20), ("emit_nvtx", 20), ("symbol", 20), ("none", 10), ("caller launches", 20)]
+)
+def test_without_the_bridge_it_takes_evidence_to_join_a_thread(evidence, gpu_ns):
+    export = Export()
+    export.range("Backward", 0, 1000), export.kernel("fill", 10, 10)
+    export.kernel("at::native::gelu_backward()" if evidence == "symbol" else "gemm", 400, 10, thread=BACKWARD)
+    if evidence in ("name", "caller launches"):
+        export.rows["ThreadNames"].append((export.string("pt_autograd_0"), export.process + BACKWARD))
+    if evidence == "emit_nvtx":
+        export.range("MmBackward0, seq = 3, op_id = 9", 390, 420, thread=BACKWARD)
+    if evidence == "caller launches":
+        export.kernel("gemm", 400, 10)
+    report = export.load()
+    assert report["Backward"].gpu_ns == gpu_ns
+    assert ("(outside any range)" in report) == (evidence in ("none", "caller launches"))

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support import CLI, DATA, PROGRAMS, as_json, cli, need_module, run
+from support import CLI, DATA, PROGRAMS, as_json, cli, need_module, run, script
 from support.exports import Export
 
 
@@ -41,12 +41,47 @@ def test_recompilation():
     assert found(sys.executable, PROGRAMS / "planted.py", "recompilation", "fixed") == []
 
 
-def steps_of(pattern):
+RECOMPILING = {
+    "defined anew": "for _ in range(8): call(make())",
+    "new types": "f = make()\nfor n in range(1, 9): call(f, n)",
+    "different lambdas": "for f in [lambda x: x + 1, lambda x: x * 2, lambda x: x - 3, lambda x: x / 4, lambda x: -x]: "
+    "call(jit(f))",
+}
+
+
+@pytest.mark.parametrize("case", RECOMPILING)
+@pytest.mark.parametrize(("module", "jit"), [("jax", "jax.jit"), ("numba", "numba.njit")])
+def test_recompilation_goes_by_the_functions_identity(module, jit, case):
+    need_module(module)
+    preamble = f"import numpy, {module}\njit = {jit}\ndef call(f, n=1): f(numpy.ones([2] * n))\n"
+    preamble += "def make():\n    def inner(x): return x + 1\n    return jit(inner)\n"
+    findings = [(each["code"], each["name"]) for each in found(sys.executable, script(preamble + RECOMPILING[case]))]
+    assert findings == ([] if case == "different lambdas" else [("recompilation", "make.<locals>.inner")])
+
+
+def test_one_label_at_two_sites_is_judged_by_site(kokkos_34):
+    assert found(kokkos_34 / "planted", "one-label") == []
+
+
+@pytest.mark.parametrize("is_freed", [True, False], ids=["a mirror in each step", "many that stay"])
+def test_a_view_on_the_host_in_a_gpu_run(is_freed):
+    export, name = Export(), "Kokkos::View::initialization [u_mirror] via memset"
+    export.kernel("k", 0, 10)
+    for step in range(30):
+        export.range(name, now := 1000 * step + 20, now + 500, "for"), export.range(name, now + 400, now + 490, "fence")
+        freed = now + 900 if is_freed else 40_000 + 10 * step
+        export.range("HostSpace::impl_deallocate before free", freed, freed + 5, "fence")
+    findings = [(finding.code, finding.name, finding.cost_ns) for finding in export.load().findings]
+    assert findings == ([("allocation-in-loop", "u_mirror", 29 * 500)] if is_freed else [])
+
+
+def steps_of(pattern, kind="kernel"):
     """300 steps. `pattern` takes the export and a step's start, and returns the step's length."""
     export, now = Export(), 0
     for _ in range(300):
         length = pattern(export, now)
-        export.range("advance", now, now + length - 1, "kernel")
+        if kind != "no range":
+            export.range("advance", now, now + length - 1, kind)
         now += length
     return [finding.code for finding in export.load().findings]
 
@@ -89,8 +124,18 @@ def allocate_and_free(export, now):
         (allocate_and_free, ["allocation-in-loop"]),
     ],
 )
-def test_why_the_gpu_was_idle(pattern, codes):
-    assert steps_of(pattern) == codes
+@pytest.mark.parametrize("kind", ["kernel", None, "no range"], ids=["the bridge", "the program's ranges", "no range"])
+def test_why_the_gpu_was_idle(pattern, codes, kind):
+    assert steps_of(pattern, kind) == codes
+
+
+def test_the_fences_of_another_kokkos_tool_are_not_the_programs_fault():
+    def fenced(export, now):
+        export.kernel("Kokkos::Impl::cuda_parallel_launch_local_memory<F>", now + 1, 500_000, start=now + 5000)
+        export.call("cudaDeviceSynchronize_v3020", now + 6000, length=500_000)
+        return 900_000
+
+    assert steps_of(fenced, None) == [] and steps_of(fenced, "kernel") == ["sync-in-loop"]
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import pytest
 from nvtxbridge.report import load
 from nvtxbridge.report.writers.html import over_time
 from support import DATA, assert_one_line, cli, script
+from support.exports import Export
 
 
 def page_data(*arguments):
@@ -88,3 +89,13 @@ def test_without_source_the_page_has_paths_relative_to_the_project(tmp_path):
     assert '"model/layers.py"' in page and '"train.py"' in page and "broken.nvtxrec" in page
     assert tmp_path.name not in page and sys.prefix not in page
     assert f"{tmp_path}/project/train.py" in cli("report", "out", "--format=html").stdout
+
+
+def test_a_kernel_inside_a_kernel_range_is_listed_once():
+    export = Export()
+    export.range("AccumulateGrad", 0, 100, "kernel"), export.kernel("scale", 5, 10)
+    export.range("c10d::allreduce_", 20, 90, "kernel"), export.kernel("nccl", 30, 970)
+    costliest = page_data(export.write())["costliest"]
+    assert [(entry["name"], entry["ns"]) for entry in costliest] == [("c10d::allreduce_", 970), ("AccumulateGrad", 10)]
+    table = cli("report", "made.sqlite", "--kind", "kernel").stdout
+    assert [line.split()[3] for line in table.splitlines()[4:6]] == ["970ns", "10ns"]

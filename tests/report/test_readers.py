@@ -233,3 +233,33 @@ def test_a_truncated_export_gives_way_to_its_report(nsys, plain_host):
     os.truncate("out.sqlite", 5000)
     report = load(".")
     assert report["k"].count == 3 and any("out.sqlite" in note and "instead" in note for note in report.notes)
+
+
+@pytest.mark.parametrize(("name", "is_loss"), [("notes.txt", False), ("x.nvtxrun", None), ("other.nvtxrec", True)])
+def test_a_file_in_a_folder_that_may_not_be_read(name, is_loss, monkeypatch):
+    """The tests may run as root, who can read any file."""
+
+    def refusing(file, *arguments, **options):
+        if file.name == name:
+            raise PermissionError(13, "Permission denied", str(file))
+        return original(file, *arguments, **options)
+
+    Path("out").mkdir()
+    shutil.copy(DATA / "cupy.sqlite", "out"), Path("out", name).write_text("text")
+    original = Path.open
+    monkeypatch.setattr(Path, "open", refusing)
+    report = load("out")
+    (note,) = (note for note in report.notes if name in note)
+    assert report.rows and "Permission denied" in note and (note in report.losses) == bool(is_loss)
+
+
+@pytest.mark.parametrize("format", ["trace", "html"])
+def test_the_command_reads_a_profile_once(format, monkeypatch):
+    from nvtxbridge.report.readers.nsys import export
+
+    opened, original = [], export.opened
+    monkeypatch.setattr(export, "opened", lambda *files: opened.append(files) or original(*files))
+    write(load(DATA / "cupy.sqlite", written_as=format), once := io.StringIO(), format)
+    assert len(opened) == 1
+    write(load(DATA / "cupy.sqlite"), again := io.StringIO(), format)
+    assert once.getvalue() == again.getvalue()

@@ -166,3 +166,20 @@ def test_a_recording_of_version_1_leaves_the_new_figures_out():
     document = as_json(DATA / "version1.nvtxrec")
     assert not {"wall_ns", "unmarked_ns", "memory"} & set(document)
     assert not any({"p50_ns", "first_ns", "share"} & set(entry) for entry in document["ranges"])
+
+
+@pytest.mark.parametrize("since", ["a:9000", "k:1"])
+def test_a_from_past_the_timelines_cut_names_the_cut(since):
+    record(("repeat", "a", 10_000), *busy("k", 40), NVTXBRIDGE_LIMIT="16K")
+    assert_one_line(cli("report", "out", "--from", since, status=2), "the timeline was cut", "--limit")
+
+
+def test_gpu_work_outside_the_first_and_last_range_is_in_the_wall_time():
+    export = Export()
+    (
+        export.kernel("before", 0, 300),
+        export.range("sort", 400, 410, "kernel"),
+        export.kernel("after", 405, 500, start=500),
+    )
+    report = export.load()
+    assert (report.wall_ns, report.unmarked_ns, report["sort"].share, report.gpus[0].share) == (1000, 990, 0.5, 0.8)

@@ -16,7 +16,14 @@ _TABLES = {
     "CUPTI_ACTIVITY_KIND_KERNEL": f"{_WORK}, mangledName, demangledName, shortName, graphNodeId",
     "CUPTI_ACTIVITY_KIND_MEMCPY": f"{_WORK}, copyKind, bytes",
     "CUDA_GRAPH_NODE_EVENTS": "start, globalTid, graphNodeId, originalGraphNodeId",
-    "ENUM_CUDA_MEMCPY_OPER": "id, label",
+    "CUPTI_ACTIVITY_KIND_GRAPH_TRACE": _WORK,
+    "DIAGNOSTIC_EVENT": "timestamp, severity, globalPid, text",
+    "TARGET_INFO_GPU": "id, busLocation, uuid",
+    "TARGET_INFO_CUDA_DEVICE": "gpuId, cudaId, pid",
+    "TARGET_INFO_SESSION_START_TIME": "utcEpochNs",
+    "ThreadNames": "nameId, globalTid",
+    "VULKAN_WORKLOAD": "start, end",
+    "OPENGL_WORKLOAD": "start, end",
 }
 PROCESS = 7 << 24
 FIRST_CATEGORY = 0x4E42000
@@ -25,11 +32,22 @@ FIRST_CATEGORY = 0x4E42000
 class Export:
     def __init__(self):
         self.rows = {table: [] for table in _TABLES}
-        self.rows["ENUM_CUDA_MEMCPY_OPER"] += [(1, "Host-to-Device"), (2, "Device-to-Host")]
+        self.process = PROCESS
         self._strings, self._domains, self._correlations = {}, {"": 0}, itertools.count(1)
 
     def string(self, text):
         return self._strings.setdefault(text, len(self._strings) + 1)
+
+    def as_process(self, pid, rank=None, ranks=0, gpus=()):
+        """What follows belongs to that process. `gpus` has the physical GPU behind each of its devices."""
+        self.process = pid << 24
+        if rank is not None:
+            self.string(f"nvtxbridge.rank\x1f{pid}\x1frank {rank} of {ranks}")
+        self.rows["TARGET_INFO_CUDA_DEVICE"] += [(gpu, device, pid) for device, gpu in enumerate(gpus)]
+        self.rows["TARGET_INFO_GPU"] = [(gpu, f"0000:{gpu:02}:00.0", f"uuid of {gpu}") for gpu in range(16)]
+
+    def say(self, text, time=1, severity=2, of_process=True):
+        self.rows["DIAGNOSTIC_EVENT"].append((time, severity, self.process if of_process else 1 << 48, text))
 
     def range(self, name, start, end, kind=None, domain="", thread=1, span=False, ends_on=None):
         """With a kind it is the bridge's. Others have plain text."""
@@ -37,12 +55,12 @@ class Export:
         if domain not in self._domains:
             self._domains[domain] = len(self._domains)
             self.rows["NVTX_EVENTS"].append(
-                (0, None, 75, None, domain, PROCESS, None, None, self._domains[domain], None)
+                (0, None, 75, None, domain, self.process, None, None, self._domains[domain], None)
             )
         category, text, text_id = (
             (FIRST_CATEGORY + KINDS[kind].number, None, self.string(name)) if kind else (None, name, None)
         )
-        threads = (PROCESS + thread, ends_on and PROCESS + ends_on)
+        threads = (self.process + thread, ends_on and self.process + ends_on)
         row = (start, end, 60 if span else 59, category, text, *threads, text_id, self._domains[domain], None)
         self.rows["NVTX_EVENTS"].append(row)
 
@@ -50,7 +68,7 @@ class Export:
         row = (
             time,
             time + length,
-            PROCESS + thread,
+            self.process + thread,
             correlation := next(self._correlations),
             self.string(name),
             status,
@@ -59,7 +77,7 @@ class Export:
         return correlation
 
     def _run(self, symbol, start, ns, correlation, node=None, device=0, stream=1):
-        row = (start, start + ns, PROCESS, correlation, device, stream, *[self.string(symbol)] * 3, node)
+        row = (start, start + ns, self.process, correlation, device, stream, *[self.string(symbol)] * 3, node)
         self.rows["CUPTI_ACTIVITY_KIND_KERNEL"].append(row)
 
     def kernel(self, symbol, launched, ns, thread=1, start=None, **place):
@@ -67,19 +85,20 @@ class Export:
             symbol, launched if start is None else start, ns, self.call("cudaLaunchKernel", launched, thread), **place
         )
 
-    def copy(self, launched, ns, size, direction=1):
-        row = (launched, launched + ns, PROCESS, self.call("cudaMemcpy", launched), 0, 1, direction, size)
+    def copy(self, launched, ns, size, direction=1, thread=1, start=None, device=0, stream=1):
+        start, correlation = launched if start is None else start, self.call("cudaMemcpy", launched, thread)
+        row = (start, start + ns, self.process, correlation, device, stream, direction, size)
         self.rows["CUPTI_ACTIVITY_KIND_MEMCPY"].append(row)
 
     def capture(self, graph, *times):
         self.rows["CUDA_GRAPH_NODE_EVENTS"] += [
-            (time, PROCESS + 1, graph << 32 | place, None) for place, time in enumerate(times)
+            (time, self.process + 1, graph << 32 | place, None) for place, time in enumerate(times)
         ]
 
     def instantiate(self, executable, graph, size, time):
         self.call("cudaGraphInstantiate_v12000", time)
         self.rows["CUDA_GRAPH_NODE_EVENTS"] += [
-            (time, PROCESS + 1, executable << 32 | place, graph << 32 | place) for place in range(size)
+            (time, self.process + 1, executable << 32 | place, graph << 32 | place) for place in range(size)
         ]
 
     def replay(self, executable, time, *symbols, ns=10):

@@ -2,9 +2,14 @@
 
 import collections
 import contextlib
+import json
 import sqlite3
+from pathlib import Path
+
+import pytest
 
 from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge.report import load
 from support import row
 
 # Each kernel with the range that names it, found without any of the product's code: the innermost of the bridge's
@@ -182,6 +187,38 @@ def assert_whole_graphs_are_noted(export, report):
     assert row(report, "step").gpu_ns == graphs == sum(source.untraced_graph_ns for source in report.sources)
     (note,) = (note for note in report.notes if "--cuda-graph-trace=node" in note)
     assert f"{graphs / 1e6:.3g}" in note or f"{graphs / 1e3:.3g}" in note
+
+
+def assert_kineto_traces_are_read(folder):
+    """Of torch_profiled.py."""
+    report, theirs = load(folder), collections.defaultdict(lambda: [0, 0])
+    for file in Path(folder).glob("*.times.json"):
+        for name, figures in json.loads(file.read_text()).items():
+            theirs[name] = [total + figure for total, figure in zip(theirs[name], figures, strict=True)]
+    for name in ("aten::addmm", "aten::mm", "aten::gelu", "aten::copy_"):
+        assert [report[name].count, report[name].device_ns / 1000] == pytest.approx(theirs[name]), name
+    found, steps = gpu_tree(report), 3 * len(report.sources)
+    assert any(
+        path.startswith("forward > ") and path.endswith("Linear_0 > aten::linear > aten::addmm") for path in found
+    )
+    assert (
+        found["backward > autograd::engine::evaluate_function: GeluBackward0 > GeluBackward0 > aten::gelu_backward"]
+        == steps
+    )
+    assert [kernel.count for kernel in report.kernels if kernel.inside == "replay"] == [steps, steps]
+    assert report.named_share == 1 and not report.notes
+    if len(report.sources) > 1:
+        assert report.ranks == [0, 1] and report["nccl:all_reduce"].gpu_count == steps
+
+
+def assert_backward_is_joined_without_the_bridge(export):
+    """Of torch_profiled.py under plain nsys."""
+    report = load(export)
+    on_other_thread = """SELECT sum(k."end" - k.start) FROM CUPTI_ACTIVITY_KIND_KERNEL k
+                         JOIN CUPTI_ACTIVITY_KIND_RUNTIME call USING (correlationId)
+                         WHERE call.globalTid NOT IN (SELECT globalTid FROM NVTX_EVENTS WHERE text = 'backward')"""
+    ((backward_ns,),) = query(export, on_other_thread)
+    assert 0 < backward_ns < report["backward"].gpu_ns < 1.2 * backward_ns and report["backward"].gpu_count == 4
 
 
 CHECKS = {

@@ -75,7 +75,9 @@ def _step(changes: list[Change]) -> Change | None:
         for change in changes
         if change.kind in _STEP_KINDS and change.old_count and max(change.old_count, change.new_count or 0) > 1
     ]
-    return max(recurring, key=lambda change: (round(change.share, 2), change.kind == "region"), default=None)
+    recurring = [change for change in recurring if change.clock == "gpu"] or recurring
+    most = max((change.old_ns or 1 for change in recurring), default=1)
+    return max(recurring, key=lambda c: (round((c.old_ns or 0) / most, 2), c.kind == "region"), default=None)
 
 
 def _ran_less_often(change: Change) -> bool:

@@ -209,6 +209,8 @@ class Row(Totals):
     cost_in_helpers_ns: int | None = field(default=None, repr=False)
     inner_kernels: Totals | None = field(default=None, repr=False)
     """For a kernel range: the times of other kernel ranges inside it."""
+    inner_symbols_ns: int = field(default=0, repr=False)
+    """For a kernel range: the GPU time of a graph's nodes inside it that have rows of their own."""
 
     share = derived(
         lambda row: shared_ns(row.cost_ns, row.cost_in_helpers_ns) / row.whole_ns if row.whole_ns else None,
@@ -234,19 +236,23 @@ class Row(Totals):
     def key(self) -> Key:
         return Key(self.name, self.kind)
 
-    def without_inner_kernels(self, times: Sequence[str] = ("total_ns", "gpu_ns", "gpu_copy_ns")) -> "Row":
-        """For a list of kernels, in which each piece of work must count once."""
-        if not self.inner_kernels:
+    def _less(self, total_ns: int = 0, gpu_ns: int = 0, gpu_copy_ns: int = 0) -> "Row":
+        if not (total_ns or gpu_ns or gpu_copy_ns):
             return self
-        own = dataclasses.replace(self, inner_kernels=None)
-        for name in times:
-            if inner_ns := getattr(self.inner_kernels, name):
-                setattr(own, name, max(getattr(self, name) - inner_ns, 0))
-        if own.gpu_ns != self.gpu_ns:  # these are of whole runs
+        own = dataclasses.replace(self, inner_kernels=None, inner_symbols_ns=0, balance=None)
+        own.total_ns = self.total_ns and max(self.total_ns - total_ns, 0)
+        own.gpu_ns = self.gpu_ns and max(self.gpu_ns - gpu_ns, 0)
+        own.gpu_copy_ns = self.gpu_copy_ns and max(self.gpu_copy_ns - gpu_copy_ns, 0)
+        if gpu_ns:  # these are of whole runs
             own.gpu_first = own.gpu_durations = None
-        if own.device_ns != self.device_ns:
-            own.balance = None
         return own
+
+    def without_inner_kernels(self, host: bool = True, symbols: bool = True) -> "Row":
+        """For a list of kernels, in which each piece of work must count once."""
+        if not (inner := self.inner_kernels):
+            return self._less(gpu_ns=self.inner_symbols_ns) if symbols else self
+        gpu_ns = (inner.gpu_ns or 0) + (self.inner_symbols_ns if symbols else 0)
+        return self._less((inner.total_ns or 0) if host else 0, gpu_ns, inner.gpu_copy_ns or 0)
 
     @property
     def bandwidth(self) -> float | None:

@@ -50,7 +50,7 @@ def on_inputs(sources: list[Source], missing: list[int]) -> Iterator[str]:
         yield f"The rows include {who}. The wall time and the findings leave helpers out."
     if len(repeats) > 1:
         yield f"The figures add up {len(repeats)} repeats."
-    if len(formats := {source.format for source in sources}) > 1:
+    if len(formats := {source.format for source in sources if not source.is_helper}) > 1:
         yield f"The figures add up inputs of different sorts: {', '.join(sorted(formats))}."
 
 

@@ -101,8 +101,11 @@ class _Summary:
             row.cost_in_helpers_ns = in_helpers.cost_ns if row.gpu_ns is None else in_helpers.device_ns
         row.part = _describe(self._report.by, part)
         row.whole_ns = self._whole_ns(part, of_helpers=row.cost_in_helpers_ns == row.cost_ns)
-        if self._inner_kernels:
-            row.inner_kernels = self._kernels_inside(members)
+        if self._inner_kernels and (
+            inner := [self._paths[k] for at in members for k in self._inner_kernels.get(at, ())]
+        ):
+            row.inner_symbols_ns = sum(path.totals.device_ns for path in inner if path.key.kind == SYMBOL)
+            row.inner_kernels = self._other_kernels(members, [path for path in inner if path.key.kind != SYMBOL])
         row.launch_only = key in self._report.launches
         sites: dict[Site, tuple[int, int]] = {}
         for index in members:
@@ -124,9 +127,8 @@ class _Summary:
             row.rank_counts = rank_totals([self._paths[index] for index in members], self._report.ranks, "count")
         return row
 
-    def _kernels_inside(self, members: list[int]) -> Totals | None:
+    def _other_kernels(self, members: list[int], inner: list[MergedPath]) -> Totals | None:
         """Each member has its own time less that of the kernels directly inside it, however the members nest."""
-        inner = [self._paths[kernel] for index in members for kernel in self._inner_kernels.get(index, ())]
         if all(path.key == self._paths[members[0]].key for path in inner):
             return None
         nested = [self._paths[index] for index in members if index in self._nested]
@@ -166,8 +168,8 @@ def _describe(by: str, part: Any) -> dict[str, Any]:
     return dict(zip(("rank", "host", "pid", "thread"), part, strict=False))
 
 
-def by_cost(row: Row) -> tuple[int, int, str]:
-    return -row.device_ns, -(row.total_ns or 0), row.name
+def by_cost(row: Row) -> tuple[int, int, str, str]:
+    return -row.device_ns, -(row.total_ns or 0), row.name, row.inside or ""
 
 
 def _summarize(report: AnyReport) -> AnyReport:

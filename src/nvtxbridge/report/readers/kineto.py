@@ -1,10 +1,10 @@
 """The traces that PyTorch's own profiler writes, as JSON or gzipped JSON. Each holds one process."""
 
 import array
-import codecs
 import collections
 import gzip
 import re
+import types
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -28,7 +28,7 @@ _WORK = {"kernel", "gpu_memcpy", "memcpy", "gpu_memset", "memset"}
 _READS = ("aten::item", "aten::is_nonzero", "aten::_local_scalar_dense")
 _RANK, _RANKS, _GPUS = "distributedInfo.rank", "distributedInfo.world_size", "deviceProperties.item.id"
 _FACTS = {_RANK, _RANKS, _GPUS, "baseTimeNanoseconds", "host_name", "WARNING.item"}
-_MOST_RANKS = 1 << 20
+_MOST_RANKS, _FAR_FUTURE_NS = 1 << 20, 1 << 62
 
 
 def _style(category: str, name: str) -> Style:
@@ -103,9 +103,10 @@ def _parse(file: Path) -> tuple[_Events, dict[str, list[Any]]]:
             yield token
 
     with file.open("rb") as stored:
-        opened = gzip.open(stored) if stored.peek(2).startswith(b"\x1f\x8b") else stored  # noqa: SIM115
-        text = codecs.EncodedFile(opened, "utf-8", "utf-8-sig", errors="replace")
-        for event in ijson.items(noting_facts(ijson.parse(text)), "traceEvents.item"):
+        opener: Any = gzip.open if stored.read(2) == b"\x1f\x8b" else open
+    with opener(file, "rt", encoding="utf-8-sig", errors="replace") as text:
+        clean = types.SimpleNamespace(read=lambda size: text.read(size).encode())  # the parser wants valid UTF-8
+        for event in ijson.items(noting_facts(ijson.parse(clean)), "traceEvents.item"):
             events.add(event)
     return events, facts
 
@@ -119,15 +120,18 @@ def _trace(file: Path, events: _Events, facts: dict[str, list[Any]]) -> Trace:
     work = Work(*_columns(events.work, 8))
     tables = (ranges, calls, work)
     first = min((int(table.start.min()) for table in tables if len(table)), default=0)
+    origin_ns = int(sum(facts["baseTimeNanoseconds"])) + first
+    if not 0 <= origin_ns < _FAR_FUTURE_NS:
+        raise ValueError(f"it would have begun {origin_ns} ns after 1970")
     for table in tables:
         table.start -= first
         table.end -= first
     source = Source(file=str(file), format="kineto", pid=_number(events.pid))
     source.uses_gpu = True if len(work) else None if facts[_GPUS] else False
     source.program, source.host = events.programs.get(events.pid, ""), "".join(map(str, facts["host_name"]))
-    source.origin_ns = int(sum(facts["baseTimeNanoseconds"])) + first
+    source.origin_ns = origin_ns
     for rank, ranks in zip(facts[_RANK], facts[_RANKS] or [0], strict=False):
-        source.rank, source.ranks = int(rank), int(ranks) if ranks <= _MOST_RANKS else 0
+        source.rank, source.ranks = int(rank) if rank >= 0 else None, int(ranks) if ranks <= _MOST_RANKS else 0
     warnings = (str(text).strip() for text in facts["WARNING.item"])
     losses = [f"PyTorch's profiler lost events. It says: {text}" for text in warnings if "Exceeded max" in text]
     return Trace(

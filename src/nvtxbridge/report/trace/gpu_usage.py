@@ -1,5 +1,6 @@
 """When each physical GPU was busy, over all the processes that used it."""
 
+import collections
 from dataclasses import dataclass
 
 import numpy as np
@@ -16,71 +17,87 @@ MOST_STRETCHES = 1 << 13
 
 @dataclass
 class Busy(Table):
-    """Stretches of time since 1970 that do not overlap. One that was made of several is busy only in part."""
+    """Stretches of time since 1970, in order and without overlap. A GPU may have been busy for only a part of one."""
 
     start: Integers
     end: Integers
     busy_ns: Integers
+
+    @property
+    def is_exact(self) -> bool:
+        return np.array_equal(self.busy_ns, self.end - self.start)
+
+    def before(self, moments: Integers) -> Integers:
+        """The busy time before each moment."""
+        until_end, origin = np.cumsum(self.busy_ns), moments[0]  # a float cannot hold a time since 1970
+        times, sums = (
+            np.ravel([self.start, self.end], "F") - origin,
+            np.ravel([until_end - self.busy_ns, until_end], "F"),
+        )
+        found: Integers = np.rint(np.interp(moments - origin, times, sums)).astype(np.int64)
+        return found
+
+
+def _exact(start: Integers, end: Integers, low: int, high: int) -> Busy:
+    start, end = union(np.clip(start, low, high), np.clip(end, low, high))
+    return Busy(start, end, end - start)
+
+
+def _span(sources: list[Source]) -> tuple[int, int]:
+    return min(source.began_ns for source in sources), max(source.began_ns + source.wall_ns for source in sources)
 
 
 def of(trace: Trace) -> dict[Gpu, Busy]:
     """Within the process's wall time."""
     source, work, found = trace.process.source, trace.work, {}
     for device, rows in groups(work.device) if source.elapsed else ():
-        limits = source.began_ns, source.began_ns + source.wall_ns
-        start, end = union(*(np.clip(times[rows] + source.origin_ns, *limits) for times in (work.start, work.end)))
-        found[trace.gpus.get(device) or Gpu(f"{source.file}:{device}", device)] = Busy(start, end, end - start)
+        gpu = trace.gpus.get(device) or Gpu(f"{source.file}:{device}", device)
+        found[gpu] = _exact(work.start[rows] + source.origin_ns, work.end[rows] + source.origin_ns, *_span([source]))
     return found
 
 
+def _in_equal_bins(parts: list[Busy]) -> Busy:
+    """Processes take turns on a GPU, so their busy times add up until a bin is full."""
+    low, high = min(int(part.start[0]) for part in parts), max(int(part.end[-1]) for part in parts)
+    edges = low + np.linspace(0, high - low, MOST_STRETCHES + 1).astype(np.int64)
+    busy_ns = np.sum([np.diff(part.before(edges)) for part in parts], axis=0)
+    return Busy(edges[:-1], edges[1:], np.minimum(busy_ns, np.diff(edges)))
+
+
 def _together(parts: list[Busy]) -> Busy:
-    """Processes take turns on a GPU, so where stretches overlap, their busy parts add up until the time is full."""
-    if len(parts) == 1:
-        return parts[0]
-    every = joined(parts)
-    bounds, place = np.unique(np.append(every.start, every.end), return_inverse=True)
-    density = every.busy_ns / np.maximum(every.end - every.start, 1)
-    level = np.clip(np.cumsum(np.bincount(place, np.append(density, -density)))[:-1], 0, 1)
-    pieces = Busy(bounds[:-1], bounds[1:], np.rint(level * np.diff(bounds)).astype(np.int64))
-    return pieces[pieces.busy_ns > 0]
+    if all(part.is_exact for part in parts):
+        every = joined(parts)
+        parts = [_exact(every.start, every.end, int(every.start.min()), int(every.end.max()))]
+    return parts[0] if len(parts) == 1 and len(parts[0]) <= MOST_STRETCHES else _in_equal_bins(parts)
 
 
-def _coarse(busy: Busy) -> Busy:
-    """Joins the stretches that lie closest together."""
-    if len(busy) <= MOST_STRETCHES:
-        return busy
-    widest_gaps = np.argsort(busy.start[1:] - busy.end[:-1], kind="stable")[1 - MOST_STRETCHES :]
-    firsts = np.append(0, np.sort(widest_gaps) + 1)
-    return Busy(busy.start[firsts], np.maximum.reduceat(busy.end, firsts), np.add.reduceat(busy.busy_ns, firsts))
+def _timing(sources: list[Source]) -> list[Source]:
+    """Those whose wall times count."""
+    return [source for source in sources if not source.is_helper] or sources
 
 
 class Usage:
     def __init__(self) -> None:
-        self._busy: dict[str, Busy] = {}
-        self._users: dict[str, list[tuple[Source, Gpu]]] = {}
+        self._busy: dict[Gpu, list[Busy]] = collections.defaultdict(list)
+        self._users: dict[Gpu, list[Source]] = collections.defaultdict(list)
+        self._by_identity: dict[str, Gpu] = {}
 
     def add(self, processes: list[tuple[Source, dict[Gpu, Busy]]]) -> None:
         """Takes those of one profile at once, so that it is exact for them."""
-        parts: dict[str, list[Busy]] = {}
+        by_gpu = collections.defaultdict(list)
         for source, gpus in processes:
             for gpu, busy in gpus.items():
-                parts.setdefault(gpu.identity, []).append(busy)
-                self._users.setdefault(gpu.identity, []).append((source, gpu))
-        for identity, new in parts.items():
-            earlier = [self._busy[identity]] if identity in self._busy else []
-            self._busy[identity] = _coarse(_together(new + earlier))
+                by_gpu[self._by_identity.setdefault(gpu.identity, gpu)].append((source, busy))
+        for gpu, users in by_gpu.items():
+            sources, every = _timing([source for source, _ in users]), joined([busy for _, busy in users])
+            self._users[gpu] += sources
+            self._busy[gpu] = [_together([*self._busy[gpu], _exact(every.start, every.end, *_span(sources))])]
 
-    def _of_gpu(self, identity: str) -> GpuUsage:
-        users, busy = self._users[identity], self._busy[identity]
-        users = [(source, gpu) for source, gpu in users if not source.is_helper] or users
-        began = np.array([source.began_ns for source, _ in users])
-        start, end = union(began, began + [source.wall_ns for source, _ in users])
-        within = 0
-        for low, high in zip(start.tolist(), end.tolist(), strict=True):
-            overlap = np.maximum(np.minimum(busy.end, high) - np.maximum(busy.start, low), 0)
-            within += round(float((busy.busy_ns * (overlap / np.maximum(busy.end - busy.start, 1))).sum()))
-        source, gpu = users[0]
-        return GpuUsage(gpu.number, source.rank, source.pid, within, covered(start, end))
+    def _of_gpu(self, gpu: Gpu) -> GpuUsage:
+        users = self._users[gpu]
+        wall_ns = covered(*np.array([_span([source]) for source in users]).T)
+        busy_ns = min(int(self._busy[gpu][0].busy_ns.sum()), wall_ns)
+        return GpuUsage(gpu.number, users[0].rank, users[0].pid, busy_ns, wall_ns)
 
     def by_gpu(self) -> list[GpuUsage]:
-        return sorted(map(self._of_gpu, self._busy), key=lambda gpu: (gpu.number, gpu.rank or 0, gpu.pid))
+        return sorted(map(self._of_gpu, self._users), key=lambda gpu: (gpu.number, gpu.rank or 0, gpu.pid))

@@ -89,15 +89,19 @@ def _rest(hidden: list[Row], report: Report) -> str:
     return f"{len(hidden)} more rows, with {duration(ns)} of {clock} time, are not shown; --top N shows more."
 
 
-def _listed(report: Report) -> list[Row]:
-    """A kernel inside a kernel range has its GPU time in its own row alone. Host times have a column `self`."""
-    return [row.without_inner_kernels(("gpu_ns", "gpu_copy_ns")) for row in report.all_rows]
+def _listed(report: Report, has_regions: bool = True) -> list[Row]:
+    """A kernel range inside another has its GPU time in its own row alone. Host times have the column `self`. A
+    kernel that goes by its symbol says which range it is in, as under a region."""
+    return [row.without_inner_kernels(host=False, symbols=not has_regions) for row in report.all_rows]
 
 
-def _hints(chosen: list[Row], dropped: list[str], is_grouped: bool) -> Iterator[str]:
+def _hints(report: Report, chosen: list[Row], dropped: list[str], is_grouped: bool) -> Iterator[str]:
     yield from summary.on_dropped(dropped)
     if is_grouped:
         yield "Kokkos' housekeeping is grouped; --filter Kokkos:: lists it."
+    around_others = {row.key for row in report.rows if row.inner_kernels and row.inner_kernels.device_ns}
+    if any(row.key in around_others for row in chosen):
+        yield "A kernel's GPU time leaves out the kernels that are marked inside it; --format tree includes them."
     if any(row.site_count > 1 for row in chosen):
         yield "+N counts a name's further call sites; --by line lists them."
 
@@ -112,7 +116,7 @@ def write(
     kinds: Collection[str] | None = None,
 ) -> None:
     screen = Screen(out)
-    matches = rows.select(_listed(report), filter=filter, kinds=kinds)
+    matches = rows.select(_listed(report, not kinds or "region" in kinds), filter=filter, kinds=kinds)
     is_asked_for = full_names or filter or kinds or report.by != "name"
     every = rows.select(sorted(matches if is_asked_for else housekeeping.grouped(matches), key=by_cost), sort)
     chosen = rows.select(every, top=_TERMINAL_ROWS if top is None and screen.is_terminal else top)
@@ -133,7 +137,9 @@ def write(
     _print_balance(screen, every, names, len(chosen) if sort == "imbalance" else _BALANCE_ROWS, everyone)
     notes = inside.write(screen, report, names, top, filter, kinds)
     screen.paragraph(list(summary.found(report, names)))
-    screen.paragraph([*summary.closing(report), *notes, *_hints(chosen, dropped, len(every) < len(matches))], "dim")
+    screen.paragraph(
+        [*summary.closing(report), *notes, *_hints(report, chosen, dropped, len(every) < len(matches))], "dim"
+    )
 
 
 def as_html(report: Report) -> str:
