@@ -7,7 +7,6 @@ import collections
 import itertools
 import math
 import re
-import statistics
 from collections.abc import Iterable
 
 from nvtxbridge.report.model.keys import UNNAMED, Key
@@ -48,6 +47,8 @@ class _Counter:
         steps = (max(self.values) - least) // math.gcd(*(value - least for value in self.values))
         if _is_doubling(self.values) or len(self.values) < _LEAST_DENSITY * steps:
             return False
+        import statistics  # late: it is slow to import
+
         return len(self.values) >= _FEWEST_RECURRING or statistics.median(self.calls) <= 1
 
 

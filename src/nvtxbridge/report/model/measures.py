@@ -164,7 +164,7 @@ class Totals:
 
 def shared_ns(ns: int, in_helpers_ns: int | None) -> int:
     """The part of a time that its share counts: that of the main processes, unless only helpers have any."""
-    return max(ns - (in_helpers_ns or 0), 0) or ns
+    return ns - in_helpers_ns if in_helpers_ns and in_helpers_ns < ns else ns
 
 
 def _of_balance(name: str) -> Callable[["Row"], Any]:

@@ -67,7 +67,7 @@ class Report:
     kernel_balance: Balance | None = None
     """Over all kernels, or all regions where there are none. Waiting in a fence is not work."""
     kernel_launches: dict[int, int] = field(default_factory=dict, repr=False)
-    """How many kernels each rank has, if there are several ranks."""
+    """How many kernels each rank has, if their times are uneven."""
     kernels: list[Row] = field(default_factory=list)
     """GPU kernels that no kernel range names, by their own symbol and the range around them. Costliest first."""
     transfers: list[Row] = field(default_factory=list)

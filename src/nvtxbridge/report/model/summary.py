@@ -36,15 +36,15 @@ class _Summary:
 
     def _find_inner_kernels(self) -> dict[int, list[int]]:
         """For each kernel range that has any: the kernels with names of their own that lie directly inside it."""
-        found, kernel_around = collections.defaultdict(list), dict[int, int]()
-        for index, path in enumerate(self._paths):
-            outer = kernel_around.get(path.parent)
-            if outer is not None:
-                kernel_around[index] = outer
-                if path.key.kind in _WORK[0]:
-                    found[outer].append(index)
-            if path.key.kind in KERNEL_KINDS:
-                kernel_around[index] = index
+        found, parents = collections.defaultdict(list), {path.parent for path in self._paths} - {ROOT}
+        # For each path that has children: the innermost kernel range that is it or lies around it.
+        kernel_at: dict[int, int] = {}
+        for index in sorted(parents):
+            if (path := self._paths[index]).key.kind in KERNEL_KINDS or path.parent in kernel_at:
+                kernel_at[index] = index if path.key.kind in KERNEL_KINDS else kernel_at[path.parent]
+        for index, path in enumerate(self._paths) if kernel_at else ():
+            if path.parent in kernel_at and path.key.kind in _WORK[0]:
+                found[kernel_at[path.parent]].append(index)
         return found
 
     def _part(self, path: MergedPath) -> Any:
@@ -96,11 +96,12 @@ class _Summary:
         names = self._report.names
         row = Row(name=key.name, kind=key.kind, inside=inside_of, **merged(list(map(self._counted, members))))
         row.framework, row.label = names.frameworks.get(key, ""), names.labels.get(key)
+        of_helpers = False
         if self._has_helpers and (helpers := [index for index in members if self._paths[index].is_helper]):
             in_helpers = Totals(**merged(list(map(self._counted, helpers))))
             row.cost_in_helpers_ns = in_helpers.cost_ns if row.gpu_ns is None else in_helpers.device_ns
-        row.part = _describe(self._report.by, part)
-        row.whole_ns = self._whole_ns(part, of_helpers=row.cost_in_helpers_ns == row.cost_ns)
+            of_helpers = row.cost_in_helpers_ns == row.cost_ns
+        row.part, row.whole_ns = _describe(self._report.by, part), self._whole_ns(part, of_helpers)
         if self._inner_kernels and (
             inner := [self._paths[k] for at in members for k in self._inner_kernels.get(at, ())]
         ):
@@ -144,7 +145,7 @@ class _Summary:
         return Balance(clock, rank_totals(paths, self._report.ranks, clock))
 
     def work_by_rank(self) -> tuple[Balance | None, dict[int, int]]:
-        """The main processes' time in kernels or else in regions, and their numbers of kernels."""
+        """The main processes' time in kernels or else in regions, and their numbers of kernels if it is uneven."""
         for kinds in _WORK if len(self._report.ranks) > 1 else ():
             outermost = [
                 path
@@ -155,8 +156,9 @@ class _Summary:
                 and not any(self._paths[outer].key.kind in kinds for outer in self._enclosing(index))
             ]
             if outermost:
-                launches = rank_totals(outermost, self._report.ranks, "count") if SYMBOL in kinds else {}
-                return self._balance(outermost), launches
+                balance = self._balance(outermost)
+                is_needed = SYMBOL in kinds and balance.is_uneven
+                return balance, rank_totals(outermost, self._report.ranks, "count") if is_needed else {}
         return None, {}
 
 

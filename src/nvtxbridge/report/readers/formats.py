@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from nvtxbridge.report.model.process import Process
 from nvtxbridge.report.readers import recording
-from nvtxbridge.report.readers.ncu import file as ncu_file
 from nvtxbridge.report.readers.request import Request
 
 if TYPE_CHECKING:
@@ -19,10 +18,9 @@ if TYPE_CHECKING:
 
 _HEAD_BYTES = 1 << 20
 # Other tools write Chrome's trace format too, but not with these keys or categories.
-_OF_KINETO = re.compile(
-    rb'"schemaVersion"\s*:.*"(deviceProperties|distributedInfo|traceEvents)"\s*:'
-    rb'|"cat"\s*:\s*"(cpu_op|user_annotation|python_function|cuda_runtime)"',
-    re.DOTALL,
+_OF_KINETO = (
+    rb'(?s)"schemaVersion"\s*:.*"(deviceProperties|distributedInfo|traceEvents)"\s*:'
+    rb'|"cat"\s*:\s*"(cpu_op|user_annotation|python_function|cuda_runtime)"'
 )
 
 
@@ -38,18 +36,24 @@ class Format(NamedTuple):
         yield from getattr(importlib.import_module(f"{__package__}.{module}"), function)(file, request)
 
 
+def _is_ncu_report(file: Path) -> bool:
+    from nvtxbridge.report.readers.ncu.file import is_report
+
+    return is_report(file)
+
+
 def _is_kineto_trace(file: Path) -> bool:
     with file.open("rb") as opened:
         head = opened.read(_HEAD_BYTES)
     with contextlib.suppress(zlib.error):
         head = zlib.decompressobj(wbits=31).decompress(head, _HEAD_BYTES)  # gzip
-    return bool(_OF_KINETO.search(head))
+    return bool(re.search(_OF_KINETO, head))
 
 
 RECORDING = Format("recording.timeline:read", recording.MAGIC)
 NSYS_EXPORT = Format("nsys.processes:read_export", b"SQLite format 3\0")
 NSYS_REPORT = Format("nsys.processes:read_report", b"NVIDIA Tegra Profiler Report")
-NCU = Format("ncu.launches:read", rb"NVR\0|\x28\xb5\x2f\xfd", ncu_file.is_report)
+NCU = Format("ncu.launches:read", rb"NVR\0|\x28\xb5\x2f\xfd", _is_ncu_report)
 KINETO = Format("kineto:read", rb"(\xef\xbb\xbf)?\s*\{|\x1f\x8b", _is_kineto_trace)
 FORMATS = [RECORDING, NSYS_EXPORT, NSYS_REPORT, NCU, KINETO]
 

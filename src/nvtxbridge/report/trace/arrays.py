@@ -35,6 +35,10 @@ class Table:
     def __getitem__(self: _Table, rows: Rows) -> _Table:
         return type(self)(*(values[rows] if len(values) else values for values in self._columns()))
 
+    def where(self: _Table, chosen: Flags) -> _Table:
+        """table[chosen], but with no copy of the columns if all rows are chosen."""
+        return self[slice(None) if chosen.all() else chosen]
+
     def reorder(self, order: Integers) -> None:
         """In place, so that only one column at a time exists twice."""
         for values in filter(len, self._columns()):

@@ -30,7 +30,7 @@ def _is_backward_kernel(name: WorkName) -> bool:
 
 def _stacked(trace: Trace, thread: int) -> Ranges:
     rows = trace.stacks.get(thread, slice(0))
-    return trace.ranges[rows][trace.ranges_where(lambda style: style.nesting < Nesting.SPAN, rows)]
+    return trace.ranges[rows].where(trace.ranges_where(lambda style: style.nesting < Nesting.SPAN, rows))
 
 
 def _backward_threads(trace: Trace, launching: list[int]) -> set[int]:
@@ -44,8 +44,12 @@ def _backward_threads(trace: Trace, launching: list[int]) -> set[int]:
 
 
 def _working_times(trace: Trace, thread: int) -> tuple[Integers, Integers]:
-    ranges, calls = _stacked(trace, thread), trace.calls[trace.calls.thread == thread]
-    return union(np.append(ranges.start, calls.start), np.append(ranges.end, calls.end))
+    """When it was in a range or in a call."""
+    ranges, calls = _stacked(trace, thread), trace.calls
+    start, end = union(ranges.start, ranges.end)
+    rows = np.flatnonzero(calls.thread == thread)
+    rows = rows[~inside_any(calls.start[rows], calls.end[rows], start, end)]  # leaves few, which are quick to sort in
+    return union(np.append(start, calls.start[rows]), np.append(end, calls.end[rows]))
 
 
 def _any_within(moments: Integers, start: Integers, end: Integers) -> bool:
@@ -54,11 +58,12 @@ def _any_within(moments: Integers, start: Integers, end: Integers) -> bool:
 
 def _only_waits(trace: Trace, caller: int, worker: int) -> bool:
     """Not so if a part of the pass runs on the CPU, since the caller runs that part itself."""
-    own, rows = _stacked(trace, caller), trace.stacks[caller]
-    events = np.concatenate([own.start, own.end, trace.calls.start[trace.calls.thread == caller]])
-    operators = trace.ranges[rows][trace.ranges_where(lambda style: style.key.kind in KERNEL_KINDS, rows)]
-    start, end = _working_times(trace, worker)
-    return not _any_within(events, start, end) and not _any_within(start, operators.start, operators.end)
+    own, rows, (start, end) = _stacked(trace, caller), trace.stacks[caller], _working_times(trace, worker)
+    events = (own.start, own.end, trace.calls.start[trace.calls.thread == caller])
+    is_operator = trace.ranges_where(lambda style: style.key.kind in KERNEL_KINDS, rows)
+    if _any_within(start, trace.ranges.start[rows][is_operator], trace.ranges.end[rows][is_operator]):
+        return False
+    return not any(_any_within(moments, start, end) for moments in events)
 
 
 def join_to_its_caller(trace: Trace) -> None:

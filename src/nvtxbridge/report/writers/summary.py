@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import statistics
 from collections.abc import Callable, Iterator, Mapping
 
 from nvtxbridge.report.model import gpus
@@ -52,6 +51,8 @@ def _busy(report: Report) -> list[str]:
     shares = dict(zip(gpus.titles(report.gpus), (gpu.share for gpu in report.gpus), strict=True))
     if len(shares) <= _MOST_GPUS:
         return [f"{title} was busy {percent(share)}" for title, share in shares.items()]
+    import statistics  # late: it is slow to import
+
     extremes = (min(shares, key=shares.__getitem__), max(shares, key=shares.__getitem__))
     median = f"The median of {len(shares)} GPUs was busy {percent(statistics.median(shares.values()))}"
     return [median, *(f"{title} was busy {percent(shares[title])}" for title in extremes)]

@@ -92,7 +92,10 @@ def _rest(hidden: list[Row], report: Report) -> str:
 def _listed(report: Report, has_regions: bool = True) -> list[Row]:
     """A kernel range inside another has its GPU time in its own row alone. Host times have the column `self`. A
     kernel that goes by its symbol says which range it is in, as under a region."""
-    return [row.without_inner_kernels(host=False, symbols=not has_regions) for row in report.all_rows]
+    return [
+        row.without_inner_kernels(host=False, symbols=not has_regions) if report.has_gpu_times else row
+        for row in report.all_rows
+    ]
 
 
 def _hints(report: Report, chosen: list[Row], dropped: list[str], is_grouped: bool) -> Iterator[str]:

@@ -63,12 +63,14 @@ def work(export: Export) -> tuple[Work, Integers, list[WorkName]]:
 
 def calls(export: Export) -> tuple[Calls, Integers, Flags]:
     """Also tells which of them flush nsys's buffers."""
-    columns = ("start", "end", "globalTid", "correlationId", "nameId", "returnValue")
-    start, end, thread, correlation, name, status = export.columns(_CALLS, *columns)
+    columns = ("start", "end", "globalTid", "correlationId", "nameId")
+    start, end, thread, correlation, name = export.columns(_CALLS, *columns)
     numbers, index = distinct(name)
     names = [decode(export.string(number)) for number in numbers.tolist()]
     role = np.array(list(map(cuda.role_of, names)), np.int8)[index]
-    role[(role == Role.UPDATE_GRAPH) & (status != 0)] = Role.OTHER
+    if len(updates := np.flatnonzero(role == Role.UPDATE_GRAPH)):
+        (status,) = export.columns(_CALLS, "returnValue")
+        role[updates[status[updates] != 0]] = Role.OTHER
     parts = [Calls(start, end, thread, correlation, role)]
     for table in _MPI_TABLES:
         start, end, thread = export.columns(table, *columns[:3])

@@ -1,7 +1,6 @@
 """The exports of nsys's reports, which only nsys can make."""
 
 import shutil
-import tempfile
 import weakref
 from pathlib import Path
 from typing import Any
@@ -17,7 +16,9 @@ class Exports:
         return Exports, ()
 
     def of(self, report: Path) -> Path:
-        from nvtxbridge.nsight.export import export_sqlite  # late: most inputs need no nsys
+        import tempfile  # late, like the next: most inputs need no nsys
+
+        from nvtxbridge.nsight.export import export_sqlite
 
         report = report.absolute()
         if report not in self._made or not self._made[report].exists():

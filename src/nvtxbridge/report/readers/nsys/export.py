@@ -89,14 +89,27 @@ class Export:
             yield from (part.result() for part in ahead)
 
     def columns(self, table: str, *names: str) -> list[Any]:
-        """SQLite joins each column into text that NumPy parses: several times faster than a tuple per row."""
-        columns = self.optional(table, *names)
-        texts = ", ".join(["count(*)", *(f"group_concat(ifnull({c}, -1))" for c in columns if c != "NULL")])
-        parts = [[NO_ROWS] for _ in columns]
-        for count, *found in self.batches(table, lambda db, rows: db.execute(f"SELECT {texts} FROM {rows}").fetchone()):
-            for column, part in zip(columns, parts, strict=True):
-                part.append(np.full(count, -1) if column == "NULL" else integers(found.pop(0)))
-        return [np.concatenate(parts.pop(0)) for _ in columns]
+        """Arrays of integers, with -1 for NULL and for a column that is missing.
+
+        SQLite joins each column into text that NumPy parses: several times faster than a tuple per row. The cost is in
+        the digits, so it spells only how far each value is from the first row's, and an end from its start."""
+        present = [name for name in names if self.has(table, name)]
+        values = [f'ifnull("{name}", -1)' + (" - start" if name == "end" else "") for name in present]
+        found = self.rows(table, f"SELECT {', '.join(['0', *values])} FROM {table} LIMIT 1")
+        if not found:
+            return [NO_ROWS] * len(names)
+        firsts = [int(first) for first in found[0][1:]]
+        differences = (f"group_concat({value} - {first})" for value, first in zip(values, firsts, strict=True))
+        query, size = f"SELECT {', '.join(['count(*)', *differences])} FROM", 0
+        parts: dict[str, list[Integers]] = {name: [] for name in present}
+        for count, *texts in self.batches(table, lambda database, rows: database.execute(f"{query} {rows}").fetchone()):
+            size += count
+            for name, first, text in zip(present, firsts, texts, strict=True):
+                parts[name].append(integers(text) + first)
+        arrays = {name: np.concatenate(parts.pop(name)) for name in present}
+        if "end" in arrays:
+            arrays["end"] += arrays["start"]
+        return [arrays[name] if name in arrays else np.full(size, -1) for name in names]
 
     def string(self, number: int) -> bytes:
         found = self.rows("StringIds", "SELECT value FROM StringIds WHERE id = ?", number)

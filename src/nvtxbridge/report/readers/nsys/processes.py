@@ -81,13 +81,13 @@ def _process(profile: Profile, number: int, source: Source, found: sites.Sites) 
 def _trace(profile: Profile, number: int, file: Path, request: Request) -> Trace:
     source = _source(profile, number, file)
     found = sites.resolve(categories.site_texts(profile.events.categories.get(number, {})), source)
-    ranges, work = profile.events.take_ranges(number), profile.work[profile.process_of_work == number]
+    ranges, work = profile.events.take_ranges(number), profile.work.where(profile.process_of_work == number)
     threads = profile.thread_names.items()
     trace = Trace(
         _process(profile, number, source, found),
         ranges,
         {code: _style(profile, number, profile.events.sorts[code], found.by_id) for code in present(ranges.style)},
-        profile.calls[profile.process_of_call == number],
+        profile.calls.where(profile.process_of_call == number),
         work,
         {code: profile.work_names[code] for code in present(work.name)},
         profile.nodes[profile.process_of_node == number],
