@@ -1,9 +1,10 @@
 """Names for kernels that are Python functions, which differ only by module when two modules use the same name."""
 
 import contextlib
+import functools
 import sys
-from collections.abc import Callable
-from types import CodeType
+from collections.abc import Callable, Iterator
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 # A script is __mp_main__ in the workers that multiprocessing spawns.
@@ -61,17 +62,31 @@ class FunctionNames:
         return self._names.setdefault((module, plain), plain if is_plain else f"{module}.{plain}")
 
 
+def _codes(function: object, seen: set[int]) -> Iterator[CodeType]:
+    """Its code, and that of the functions in its closure. All results of a decorator have the same code themselves."""
+    if type(function) is CodeType:
+        yield function
+    elif type(function) is functools.partial:
+        yield from _codes(function.func, seen)
+    elif type(function) is MethodType:
+        yield from _codes(function.__func__, seen)
+    elif type(function) is FunctionType and id(function) not in seen:
+        seen.add(id(function))
+        yield function.__code__
+        for cell in function.__closure__ or ():
+            with contextlib.suppress(ValueError):  # it is empty
+                yield from _codes(cell.cell_contents, seen)
+
+
 class Compilations:
     """Tells apart the functions that have one name, such as lambdas, by their code."""
 
     def __init__(self) -> None:
-        self._numbers: dict[str, dict[object, int]] = {}
+        self._numbers: dict[str, dict[int, int]] = {}
 
     def label(self, name: str, function: object) -> str:
-        code = getattr(function, "__code__", function)
-        if not isinstance(code, CodeType):
-            return f"compile {name}"
         # A hash, so that no code is kept alive. A function that is defined anew has the same one.
+        identity = hash(tuple((code.co_filename, code) for code in _codes(function, set())))
         numbers = self._numbers.setdefault(name, {})
-        number = numbers.setdefault((code.co_filename, hash(code)), len(numbers) + 1)
+        number = numbers.setdefault(identity, len(numbers) + 1)
         return f"compile {name}#{number}" if number > 1 else f"compile {name}"

@@ -76,11 +76,13 @@ void imbalance(bool fixed) {
         Kokkos::parallel_for("react", Kokkos::RangePolicy<Kokkos::Serial>(0, cells), react);
 }
 
-// No fault: the loop's Views are tiny, and the large one with the same label is made once.
+// No fault: the loops' Views are tiny, and a large one with the same label is made once.
 void one_label(bool) {
     for (int step = 0; step < 30; step++)
         Field tiny("buffer", 10);
     Field large("buffer", 1 << 24);
+    for (int step = 0; step < 30; step++)
+        Field mostly_tiny("work", step == 20 ? 1 << 24 : 10);
 }
 
 int main(int count, char **arguments) {

@@ -59,6 +59,14 @@ def test_recompilation_goes_by_the_functions_identity(module, jit, case):
     assert findings == ([] if case == "different lambdas" else [("recompilation", "make.<locals>.inner")])
 
 
+@pytest.mark.parametrize("wrapper", ["jax.grad(f)", "lambda x: f(x)"])
+def test_different_functions_behind_one_wrapper_are_no_recompilation(wrapper):
+    need_module("jax")
+    functions = ", ".join(f"lambda x: x ** {power}" for power in range(2, 8))
+    program = f"import jax\ndef wrap(f): return {wrapper}\nfor f in [{functions}]: jax.jit(wrap(f))(1.0)"
+    assert found(sys.executable, script(program)) == []
+
+
 def test_one_label_at_two_sites_is_judged_by_site(kokkos_34):
     assert found(kokkos_34 / "planted", "one-label") == []
 

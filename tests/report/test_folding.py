@@ -17,7 +17,9 @@ def rows_of(labels, kind=None, calls=1):
     return {row.name: row.count for row in export.load(fold=True)}
 
 
-@pytest.mark.parametrize("shape", ["[[{}, 1024]]", "({}, 1024)", "{}x1024", "[[64], [{}]]", "({},)"])
+@pytest.mark.parametrize(
+    "shape", ["[[{}, 1024]]", "({}, 1024)", "{}x1024", "[[64], [{}]]", "({},)", "torch.Size([{}])"]
+)
 @pytest.mark.parametrize("calls", [1, 5])
 def test_shapes_fold_and_layers_stay_apart(shape, calls):
     def label(layer, size):
@@ -38,8 +40,9 @@ def test_a_counter_and_a_shape_in_one_label():
         [f"gemm [{1 << power}, {1 << power}]" for power in range(12)],
         [f"tile ({row}, {column})" for row in range(9) for column in range(9)],
         [f"conv {size}x{size}" for size in (1, 3, 5, 7)],
+        [f"gemm {size}x{size}" for size in range(100, 1100, 100)],
     ],
-    ids=["sizes that double", "coordinates", "a few sizes"],
+    ids=["sizes that double", "coordinates", "a few sizes", "a sweep"],
 )
 def test_other_lists_of_numbers_stay_apart(labels):
     assert set(rows_of(labels, calls=3)) == set(labels)

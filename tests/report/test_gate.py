@@ -9,6 +9,7 @@ import pytest
 
 from nvtxbridge.report import diff, judge, load
 from support import CLI, DATA, cli, need_module, script
+from support.exports import Export
 from support.native import Host, busy, scripted_clock
 
 
@@ -37,7 +38,8 @@ def step(ms=10):
     return region("step", busy("force", ms), busy("move", 2))
 
 
-SET_UP = busy("fill", 3) * 3
+SET_UP, LOADING = busy("fill", 3) * 3, region("load", [("sleep_ms", 100)]) * 10
+ASSEMBLE = region("assemble", [("sleep_ms", 50)])
 
 
 @pytest.mark.parametrize(
@@ -53,6 +55,10 @@ SET_UP = busy("fill", 3) * 3
         ((busy("force", 10) * 2 + busy("move", 2)) * 20, (busy("force", 10) + busy("move", 2)) * 20, 0),
         ((busy("force", 10) + busy("move", 2)) * 20, busy("move", 2) * 20, 0),
         (busy("force", 2) * 100, busy("force", 15) * 10, 0),
+        (region("epoch", *[step()] * 10) * 2, region("epoch", *[step(20)] * 3) * 2, 2),
+        (LOADING + step() * 20, LOADING + step(20) * 5, 2),
+        ((ASSEMBLE + step()) * 20, ASSEMBLE + step() * 20, 0),
+        (step() * 40, step() * 38, 0),
     ],
     ids=[
         "5 of 20 steps",
@@ -65,6 +71,10 @@ SET_UP = busy("fill", 3) * 3
         "a kernel runs half as often",
         "a kernel was removed",
         "launches were batched",
+        "shorter epochs",
+        "after a costlier loop",
+        "a region was moved out of the loop",
+        "it converged a little sooner",
     ],
 )
 def test_a_run_that_ended_early_gets_no_verdict(old, new, status):
@@ -136,6 +146,26 @@ def test_threads_that_compile_at_once_count_once(limit):
     report = load("out")
     assert (report.unmarked_ns is None) == (limit == "16K") and report["trace f"].total_ns >= 1.8e9
     assert report["rest"].total_ns <= diff(report, report, wall=True)[0].new_ns <= report.wall_ns - 0.3e9
+
+
+@pytest.mark.parametrize(("steps", "wall_ns"), [(10, 1000), (1, 200)], ids=["it works", "it waits"])
+def test_a_compilation_on_another_thread_is_left_out_only_if_the_program_waits(steps, wall_ns):
+    export = Export()
+    export.range("compile f", 150, 950, "compile", thread=2)
+    for start in range(0, 1000, 1000 // steps):
+        export.range("step", start, start + 1000 // steps, "region")
+    assert diff(export.load(), export.load(), wall=True)[0].new_ns == wall_ns
+
+
+@pytest.mark.parametrize(("step_ns", "fails"), [(1500, set()), (2000, {"(wall time)", "step"})])
+def test_a_helpers_cold_cache_fails_nothing(step_ns, fails):
+    def with_helper(step_ns, compiling_ns):
+        export = Export()
+        export.range("step", 0, step_ns, "region"), export.as_process(8), export.string("nvtxbridge.worker\x1f8\x1f")
+        export.range("compile f", 10, 10 + compiling_ns, "compile")
+        return export.load()
+
+    assert {change.name for change in judge(with_helper(1000, 10), with_helper(step_ns, 510), 10).regressions} == fails
 
 
 @pytest.mark.parametrize("megabytes", range(40, 260, 20))

@@ -78,7 +78,7 @@ def test_a_gpu_is_busy_when_any_process_has_work_on_it(seed, files):
     for process in processes:
         for piece in process.work:
             busy[process.gpus[piece.device]].append((piece.start, piece.end))
-            spans[process.gpus[piece.device]].append(process.span)
+            spans[process.gpus[piece.device]] += [each.span for each in (processes if files == "one" else [process])]
     if files == "one":
         report = load(as_export(processes))
     else:  # each with its own time zero
@@ -94,7 +94,7 @@ def test_an_idle_helper_changes_nothing(seed, rank):
     alone, helped = load(as_export(processes)), load(as_export([*processes, helper], "helped.sqlite"))
     document = written(helped)
     document["ranges"] = [row for row in document["ranges"] if row["name"] != "load"]
-    assert document | {"notes": None} == written(alone) | {"notes": None}
+    assert document == written(alone)
     assert written(helped, "table").split("\n\n")[0] == written(alone, "table").split("\n\n")[0]
     assert not any(change.is_regression(0) for change in diff(alone, helped, wall=True))
 

@@ -81,6 +81,21 @@ def test_the_categories_of_2021():
     assert load(write_trace("t.json", events))["aten::mm"].gpu_ns == 400
 
 
+def test_the_cycles_of_a_schedule_are_one_process():
+    for cycle in range(3):
+        start = cycle * 10**6
+        events = [
+            event("user_annotation", f"ProfilerStep#{cycle}", start, start + 1000),
+            event("cuda_runtime", "cudaLaunchKernel", start + 10, start + 20, correlation=5),
+            event("kernel", "sgemm", start + 50, start + 450, pid=0, correlation=5),
+        ]
+        write_trace(f"{cycle}.pt.trace.json", events)
+    report = load(".")
+    assert (len(report.sources), report.wall_ns, report.notes) == (1, 3000, [])
+    assert [(gpu.busy_ns, gpu.wall_ns) for gpu in report.gpus] == [(1200, 3000)]
+    assert load("0.pt.trace.json", since="ProfilerStep#:1").wall_ns == 1000
+
+
 def test_lost_events_are_a_loss():
     warning = "Exceeded max GPU buffer count (33 > 33) - terminating tracing"
     (loss,) = load(write_trace("t.json", [event("cpu_op", "aten::mm", 0, 1)], WARNING=[warning])).losses
@@ -105,8 +120,9 @@ def test_other_json_in_a_folder_is_no_trace():
 
 def test_a_trace_beside_a_profile_of_the_same_run_is_not_added_to_it():
     shutil.copytree(ONE, "out"), shutil.copy(DATA / "torch_plain.sqlite", "out")
+    Path("out/unfinished.pt.trace.json").touch()
     report = load("out")
-    assert report["forward"].count == 4 and "Name them to read them" in report.notes[0]
+    assert report["forward"].count == 4 and not report.losses and "Name them to read them" in report.notes[0]
 
 
 VALUES = some.sampled_from([None, -1, 2**70, 1e308, "x", [], {"a": 1}, True, 0.5])

@@ -131,6 +131,13 @@ def test_ranges_without_gpu_work_get_the_reason_only_if_something_failed(reason,
     assert not with_work.load().notes
 
 
+def test_a_fallback_to_older_libraries_is_told_and_is_no_loss():
+    export = Export()
+    export.range("k", 0, 100, "region"), export.say(f"{OLD_DRIVER} CUDA trace will be collected using older libraries")
+    report = export.load()
+    assert [OLD_DRIVER in note for note in report.notes] == [True] and not report.losses
+
+
 def test_a_real_program_without_cuda_or_ranges(nsys):
     cli("nsys", "-o", "out", "true")
     assert NO_EVENTS in cli("report", "out.nsys-rep").stdout

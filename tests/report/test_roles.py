@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from nvtxbridge.report import diff, load
+from nvtxbridge.report import diff, judge, load
 from support import as_json, cli, need_module, script
 from support.exports import Export
 
@@ -40,7 +40,7 @@ def test_workers_do_not_dilute_the_program(launcher, method, in_worker, nsys):
     assert (
         report["load"].count == 3 and report["load"].helper_ns == report["load"].total_ns and report["load"].share <= 1
     )
-    assert "slowest of" not in done.stderr and "in helpers" in done.stderr and "3 helper processes" in done.stderr
+    assert "slowest of" not in done.stderr and "in helpers" in done.stderr and "helper processes" in done.stderr
 
 
 def test_a_name_that_helpers_have_too_keeps_the_main_processs_share():
@@ -57,6 +57,24 @@ def test_workers_that_do_all_the_work_are_main_processes():
     cli("record", "-o", "out", sys.executable, script(WORKERS), "fork", "solve", 1, 0)
     report = load("out")
     assert report.wall_ns >= 1e9 and report["solve"].helper_ns is None and report["solve"].share > 0.9
+
+
+def test_the_wall_time_grows_smoothly_as_a_pool_takes_over():
+    def with_pool(task_ns):
+        export = Export()
+        export.range("set up", 0, 200, "region")
+        for pid in (8, 9):
+            export.as_process(pid), export.string(f"nvtxbridge.worker\x1f{pid}\x1f")
+            (
+                export.range("task", 210, 210 + task_ns, "region"),
+                export.range("task", 210 + task_ns, 210 + 2 * task_ns, "region"),
+            )
+        return export.load()
+
+    reports = [with_pool(task_ns) for task_ns in range(10, 300, 20)]
+    assert [report.wall_ns for report in reports] == [max(200, 2 * task_ns) for task_ns in range(10, 300, 20)]
+    assert [len(report.main_sources) for report in (reports[0], reports[-1])] == [1, 3]
+    assert not judge(reports[-1], reports[0]).obstacles
 
 
 RECOMPILING = """
@@ -99,6 +117,13 @@ def test_each_physical_gpu_is_counted_over_its_processes():
     assert busy_gpus(*((gpu, 0, 100 + 50 * gpu) for gpu in range(11))) == (
         "The median of 11 GPUs was busy 35.0%, GPU 0 was busy 10.0%, GPU 10 was busy 60.0% of the wall time."
     )
+
+
+def test_a_child_that_only_probes_the_gpu_does_not_replace_the_program():
+    export = Export()
+    export.range("solve", 0, 100_000, "region"), export.as_process(8, gpus=[1]), export.kernel("probe", 500, 100)
+    report = export.load()
+    assert report.wall_ns == 100_000 and [gpu.share for gpu in report.gpus] == [0.001]
 
 
 def test_ranks_that_take_turns_on_a_gpu_in_files_of_their_own(monkeypatch):

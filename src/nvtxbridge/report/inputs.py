@@ -3,7 +3,7 @@
 import glob
 import os
 import re
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -25,6 +25,12 @@ class Batch(NamedTuple):
     run_has_ranks: bool
 
 
+class _Rank(NamedTuple):
+    run: str
+    repeat: int | None
+    rank: int | None
+
+
 def is_profile(path: str) -> bool:
     return os.path.isfile(path) and format_of(Path(path)) is not None
 
@@ -39,8 +45,12 @@ def why_unreadable(file: Path) -> str:
     return f"{file} is neither a recording nor a report of Nsight Systems, Nsight Compute or PyTorch's profiler"
 
 
+def _is_named_as_trace(file: Path) -> bool:
+    return ".pt.trace.json" in file.name
+
+
 def _is_meant_as_profile(file: Path) -> bool:
-    return file.suffix in (*_SUFFIXES, ".sqlite", ".qdstrm") or ".pt.trace.json" in file.name
+    return file.suffix in (*_SUFFIXES, ".sqlite", ".qdstrm") or _is_named_as_trace(file)
 
 
 def _is_other_database(file: Path) -> bool:
@@ -110,7 +120,11 @@ class Inputs:
 
     def _without_stray_traces(self, found: dict[Path, Format | None], folder: Path) -> dict[Path, Format | None]:
         """A program may write traces of its own beside its profile. They show the same work again."""
-        others = {file: format for file, format in found.items() if format is not formats.KINETO}
+        others = {
+            file: format
+            for file, format in found.items()
+            if format is not formats.KINETO and not _is_named_as_trace(file)
+        }
         if not any(others.values()) or len(others) == len(found):
             return found
         self.notes.append(f"The traces of PyTorch's profiler in {folder} are left out. Name them to read them.")
@@ -148,24 +162,22 @@ class Inputs:
                 forms.setdefault((status.st_dev, status.st_ino or file), {file: file})
         return [_best_first(list(files.values())) for files in forms.values()]
 
+    def _rank_of(self, file: Path) -> _Rank | None:
+        header = self._header(file, self.formats[file])
+        return _Rank(header.run, header.repeat, header.rank) if header and header.run else None
+
     def batches(self) -> list[Batch]:
         profiles = self._profiles()
-        reports = {files[0].with_suffix(_forks.SUFFIX) for files in profiles if files[0].suffix != recording.SUFFIX}
-        members: dict[Hashable, list[list[Path]]] = {}
-        run_of: dict[Hashable, Hashable] = {}
-        ranked_runs = set()
+        reports = (files[0] for files in profiles if files[0].suffix in (".nsys-rep", ".sqlite"))
+        report_of_folder = {report.with_suffix(_forks.SUFFIX): report for report in reports}
+        members: dict[Path | _Rank, list[list[Path]]] = {}
         for files in profiles:
-            file = files[0]
-            batch: Hashable = file.with_suffix(_forks.SUFFIX) if file.suffix in (".nsys-rep", ".sqlite") else file
-            if file.parent in reports:
-                batch = file.parent
-            elif (header := self._header(file, self.formats[file])) and header.run:
-                batch = (header.run, header.repeat, header.rank)
-                run_of[batch] = (header.run, header.repeat)
-                if header.rank is not None:
-                    ranked_runs.add(run_of[batch])
-            members.setdefault(batch, []).append(files)
-        return [Batch(own, run_of.get(batch) in ranked_runs) for batch, own in members.items()]
+            key = report_of_folder.get(files[0].parent) or self._rank_of(files[0]) or files[0]
+            members.setdefault(key, []).append(files)
+        with_ranks = {(key.run, key.repeat) for key in members if isinstance(key, _Rank) and key.rank is not None}
+        return [
+            Batch(own, isinstance(key, _Rank) and (key.run, key.repeat) in with_ranks) for key, own in members.items()
+        ]
 
 
 def _best_first(files: list[Path]) -> list[Path]:

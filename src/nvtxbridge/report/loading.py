@@ -34,20 +34,20 @@ def parse_since(text: str) -> Since:
     return Since(name, int(number))
 
 
-class _Summary(NamedTuple):
+class _Reduced(NamedTuple):
     """All that stays of a process's events."""
 
     process: Process
     busy: dict[Gpu, "Busy"]
 
 
-def _summarize(found: "Trace | Process") -> _Summary:
+def _summarize(found: "Trace | Process") -> _Reduced:
     if isinstance(found, Process):
-        return _Summary(found, {})
+        return _Reduced(found, {})
     from nvtxbridge.report.trace import gpu_usage, passes  # late: they need NumPy
 
     passes.add_up(found)
-    return _Summary(found.process, gpu_usage.of(found))
+    return _Reduced(found.process, gpu_usage.of(found))
 
 
 class _Loading:
@@ -61,7 +61,7 @@ class _Loading:
         self._sources: list[Source] = []
         self._read_any = False
 
-    def _read(self, file: Path) -> list[_Summary]:
+    def _read(self, file: Path) -> list[_Reduced]:
         """All of a file's processes or none."""
         format, summaries, kept = self._inputs.formats[file], [], []
         if format is None:
@@ -80,7 +80,7 @@ class _Loading:
             self._traces.add(file, format, min((s.process.source.rank or 0 for s in summaries), default=0), kept)
         return summaries
 
-    def _read_first_whole(self, files: list[Path]) -> list[_Summary]:
+    def _read_first_whole(self, files: list[Path]) -> list[_Reduced]:
         faults: list[Error] = []
         for file in files:
             try:
@@ -141,7 +141,7 @@ class _Loading:
         if short := sum(count < since.number for count in found):
             note += f" {short} of {len(found)} processes never got that far, and are left out."
         if len(found) < len(self._sources):
-            note += " Helper processes without that range are left out."
+            note += " Processes without that range are left out."
         self._notes.append(note)
 
     def finish(self, fold: bool) -> result.Report:

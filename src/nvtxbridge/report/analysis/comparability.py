@@ -4,15 +4,16 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from nvtxbridge._kinds import KERNEL_KINDS
-from nvtxbridge.report.analysis.comparison import Change, compare
+from nvtxbridge.report.analysis.comparison import Change
 from nvtxbridge.report.model.keys import SYMBOL, WALL
 from nvtxbridge.report.model.launches import ASYNCHRONOUS
+from nvtxbridge.report.model.measures import Totals, merged
 from nvtxbridge.report.model.notes import spell_ranks
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.summary import without_helpers
 
 _STEP_KINDS = ("region", *KERNEL_KINDS, SYMBOL)
-_NEARLY_AS_OFTEN = 0.95
+_FEWER = 0.9
 _LEAST_SHARE = 0.01
 _LEAST_STEPS = 5
 
@@ -68,47 +69,66 @@ def unmeasured_work(old: Run, new: Run, changes: list[Change]) -> Iterator[str]:
             yield f"{path} has launches and no fence, so its times leave out the kernels' work."
 
 
-def _step(changes: list[Change]) -> Change | None:
-    """The costliest name that recurs: the region of a time step or, without one, a kernel."""
-    recurring = [
+def _loops(changes: list[Change]) -> list[Change]:
+    """The notable names that recur, with the costliest first: the region of a time step or, without one, a kernel."""
+    found = [
         change
         for change in changes
-        if change.kind in _STEP_KINDS and change.old_count and max(change.old_count, change.new_count or 0) > 1
+        if change.kind in _STEP_KINDS and change.share >= _LEAST_SHARE and change.old_count
+        if max(change.old_count, change.new_count or 0) > 1
     ]
-    recurring = [change for change in recurring if change.clock == "gpu"] or recurring
-    most = max((change.old_ns or 1 for change in recurring), default=1)
-    return max(recurring, key=lambda c: (round((c.old_ns or 0) / most, 2), c.kind == "region"), default=None)
+    found = [change for change in found if change.clock == "gpu"] or found
+    most = max((change.old_ns or 1 for change in found), default=1)
+    return sorted(found, key=lambda change: (-round((change.old_ns or 0) / most, 2), change.kind != "region"))
 
 
 def _ran_less_often(change: Change) -> bool:
-    return (change.new_count or 0) <= _NEARLY_AS_OFTEN * (change.old_count or 0)
+    return (change.new_count or 0) <= _FEWER * (change.old_count or 0)
 
 
-def _median_call_ns(report: Report, change: Change) -> int:
-    rows = (row for row in report.all_rows if row.name in (change.name, change.old_name) and row.kind == change.kind)
-    return max(((row.gpu_p50_ns if change.clock == "gpu" else row.p50_ns) or 0 for row in rows), default=0)
+def _rows(report: Report, change: Change) -> Totals:
+    names = (change.name, change.old_name)
+    return Totals(**merged([row for row in report.all_rows if row.name in names and row.kind == change.kind]))
 
 
-def _work_was_rearranged(old: Report, new: Report, step: Change, changes: list[Change]) -> bool:
-    """A kernel runs less often, too, once it has been removed, replaced or given more work for each call."""
-    if step.kind == "region" and step.new_count:
-        return False
-    notable = [change for change in changes if change.kind in _STEP_KINDS and change.share >= _LEAST_SHARE]
-    often = min(step.old_count or 0, _LEAST_STEPS)
-    if any(
-        change.old_count is None or (change.old_count >= often and not _ran_less_often(change)) for change in notable
-    ):
+def _began_ns(totals: Totals) -> int:
+    return (totals.first or totals.gpu_first or (0,))[0]
+
+
+def _may_precede(report: Report, change: Change, step: Change) -> bool:
+    """Whether all its calls fit before the step's first, as those of the set-up do."""
+    own = _rows(report, change)
+    each_ns = (own.total_ns or own.device_ns) / max(len(report.main_sources), 1)
+    return _began_ns(own) + each_ns <= _began_ns(_rows(report, step))
+
+
+def _calls_grew(old: Report, new: Report, step: Change) -> bool:
+    before, after = (_rows(report, step) for report in (old, new))
+    old_ns, new_ns = (before.gpu_p50_ns, after.gpu_p50_ns) if step.clock == "gpu" else (before.p50_ns, after.p50_ns)
+    return (new_ns or 0) >= 2 * (old_ns or 0) > 0
+
+
+def _was_rearranged(old: Report, new: Report, step: Change, loops: list[Change]) -> bool:
+    """A name runs less often, too, once it has been moved out of a loop that goes on, or does more in each call."""
+    often = min(step.new_count or 0, _LEAST_STEPS)
+    kept = (change for change in loops if not _ran_less_often(change) and (change.old_count or 0) >= often)
+    if any(not _may_precede(old, change, step) for change in kept):
         return True
-    return _median_call_ns(new, step) >= 2 * _median_call_ns(old, step) > 0
+    if step.kind != "region" and _calls_grew(old, new, step):
+        return True
+    in_mains = [_rows(without_helpers(report), step).count for report in (old, new)]
+    return len(old.main_sources) < len(old.sources) and 0 < in_mains[0] == in_mains[1]  # only helpers are missing
 
 
 def fewer_steps(old: Run, new: Run, changes: list[Change]) -> Iterator[str]:
-    """A run that ended early has lower totals, however slow it was."""
-    before, after = without_helpers(old.report), without_helpers(new.report)
-    if before is not old.report or after is not new.report:
-        changes = compare(before, after)
-    step = _step(changes)
-    if step and _ran_less_often(step) and not _work_was_rearranged(before, after, step, changes):
+    """A run that ended early has lower totals, however slow it was. One with a new name fails for that."""
+    if any(
+        change.old_count is None and change.kind in _STEP_KINDS and change.share >= _LEAST_SHARE for change in changes
+    ):
+        return
+    loops = _loops(changes)
+    step = next(filter(_ran_less_often, loops), None)
+    if step and not _was_rearranged(old.report, new.report, step, loops):
         yield f"{new.path} may have ended early: {_counts(old, new, step)}."
 
 
@@ -122,13 +142,13 @@ def remarks(old: Run, new: Run, changes: list[Change]) -> Iterator[str]:
     ranks = [max(len(run.report.ranks), 1) for run in (old, new)]
     if ranks[0] != ranks[1]:
         yield f"The numbers of ranks differ: {ranks[0]} in {old.path} and {ranks[1]} in {new.path}."
-    if (step := _step(changes)) and step.new_count and step.old_count != step.new_count:
+    if (step := next(iter(_loops(changes)), None)) and step.new_count and step.old_count != step.new_count:
         yield (
             f"The numbers of steps differ: {_counts(old, new, step)}. "
             "Totals include that difference; the time per call does not."
         )
     if any(change.excused_ns and change.share >= _LEAST_SHARE for change in changes):
-        yield "A longer wait in a fence fails no gate here, since the wall time did not grow with it."
+        yield "A longer wait fails no gate if the wall time did not grow with it, or if helpers compiled meanwhile."
     if any(change.kind == "compile" for change in changes):
         yield "Compilation has its own lines, and is left out of the ranges around it and of the wall time."
     if any(change.launch_only for change in changes):

@@ -12,6 +12,7 @@ from nvtxbridge.report.model.report import Report
 
 # With five repeats a side, chance alone exceeds this many standard errors in a few comparisons of a hundred.
 _STANDARD_ERRORS = 2.5
+_MAY_WAIT = ("region", "section", "fence")
 _MEDIAN_ERROR = math.sqrt(math.pi / 2)  # a median's standard error over a mean's
 
 
@@ -72,8 +73,8 @@ class Change:
     launch_only: bool = False
     """The times are those of a kernel's launches, and say nothing of the kernel. They never count as grown."""
     excused_ns: float = 0
-    """How much longer it waited in fences, if the wall time did not grow with that. A host that has become faster
-    waits longer for the same work."""
+    """The part of its growth that is only waiting: in fences, if the wall time did not grow with that, or for helpers
+    that compiled. A host that has become faster waits longer for the same work."""
     slowest_excused_ns: float = 0
     judged: bool = True
     """False if the gate leaves it out, or gives no verdict at all."""
@@ -165,6 +166,7 @@ def compare(old: Report, new: Report) -> list[Change]:
     by_rank = max(len(old.ranks), len(new.ranks)) > 1
     old_wall, new_wall = before.wall(), after.wall()
     wall_growth = new_wall.mean.ns - old_wall.mean.ns if old_wall and new_wall else math.inf
+    longer_compilation = max(after.helpers_compiling_ns() - before.helpers_compiling_ns(), 0)
     changes, ranks = [], max(len(new.ranks), 1)
     for was, now in match(old, new):
         on_gpu = both_gpu and (not both_host or before.has_gpu_time(was) or after.has_gpu_time(now))
@@ -176,11 +178,14 @@ def compare(old: Report, new: Report) -> list[Change]:
         if clock == "host" and (was in old.launches or now in new.launches):
             change = replace(change, launch_only=True)
         longer_wait = after.waiting_ns(now) - before.waiting_ns(was) if clock == "host" and was else 0
-        if longer_wait > 0 and wall_growth < longer_wait / 2:
-            # All of the ranks' longer wait may be that of one.
-            change = replace(change, excused_ns=longer_wait, slowest_excused_ns=longer_wait * ranks)
+        excused_ns = longer_wait if wall_growth < longer_wait / 2 else 0
+        if clock == "host" and was and key.kind in _MAY_WAIT:
+            excused_ns = max(excused_ns, longer_compilation)
+        if excused_ns > 0:  # all of the ranks' longer wait may be that of one
+            change = replace(change, excused_ns=excused_ns, slowest_excused_ns=excused_ns * ranks)
         changes.append(change)
     changes.sort(key=lambda change: (-abs((change.old_ns or 0) - (change.new_ns or 0)), change.name, change.kind))
     if old_wall and new_wall:
-        changes.insert(0, _change(WALL, "host", old_wall, new_wall, by_rank=False, old_name=None))
+        wall = _change(WALL, "host", old_wall, new_wall, by_rank=False, old_name=None)
+        changes.insert(0, replace(wall, excused_ns=longer_compilation))
     return changes

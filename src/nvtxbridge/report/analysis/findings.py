@@ -114,7 +114,14 @@ class _View:
     """How many of its allocations followed a free."""
     times: int = 0
     filling_ns: int = 0
+    longest_ns: int = 0
     is_on_host: bool = False
+
+    @property
+    def refilling_ns(self) -> float:
+        """The longest time on the host is left out, since it may be that of one far larger View."""
+        others = self.times - 1 if self.longest_ns else self.times
+        return (self.filling_ns - self.longest_ns) / others * self.again
 
 
 def _views(run: _Run) -> dict[tuple[str, Site | None], _View]:
@@ -123,6 +130,7 @@ def _views(run: _Run) -> dict[tuple[str, Site | None], _View]:
         if (label := path.key.view_label) is not None:
             view = views[label, path.site]
             view.filling_ns += path.totals.device_ns or path.totals.total_ns or 0
+            view.longest_ns = max(view.longest_ns, 0 if path.totals.device_ns else path.totals.max_ns or 0)
             view.is_on_host = not path.totals.device_ns
             if path.totals.reallocations is not None:
                 view.again, view.times = view.again + path.totals.reallocations, view.times + path.totals.count
@@ -142,7 +150,7 @@ def _allocation_in_loop(run: _Run) -> Iterator[_Evidence]:
     on_device = [view.again for view in views.values() if not view.is_on_host]
     each = idle / max(sum(on_device), 1)
     for (label, site), view in views.items():
-        cost = view.filling_ns * view.again / view.times / run.processes + (0 if view.is_on_host else each * view.again)
+        cost = view.refilling_ns / run.processes + (0 if view.is_on_host else each * view.again)
         if run.matters(cost):
             text = (
                 f"It was freed and allocated again {view.again // run.processes:,} times, which took {duration(cost)}."

@@ -18,11 +18,14 @@ _NUMBER = re.compile(r"(^|(?<![A-Za-z])[A-Za-z]+[ _=:#(\[/-]{0,3})(\d{1,18}|(?<!
 _DIGIT = re.compile(r"[\d#]")  # a far quicker search, which most names fail
 _CODE = re.compile(r" ~[0-9a-z]{6}$|lambda#\d|<.*>")
 _GENERATED = re.compile(r"\b(?:triton_[a-z]{3}|cpp_fused)_\w+")  # Inductor's kernels, whose numbers tell them apart
-# Two or more sizes in brackets or joined by x, or one in a list of shapes.
-_SHAPE = re.compile(r"[\[(][\d#]+(?:, ?[\d#]+)+[\])]|\([\d#]+,\)|(?:(?<=\[)|(?<=\], ))\[[\d#]+\]|\b\d+(?:x\d+)+\b")
+# Two or more sizes in brackets or joined by x, or one that is in a list of shapes or has a title.
+_SHAPE = re.compile(
+    r"[\[(][\d#]+(?:, ?[\d#]+)+[\])]|\([\d#]+,\)|(?:(?<=[\[(=])|(?<=\], )|(?<=: ))\[[\d#]+\]|\b\d+(?:x\d+)+\b"
+)
 _SIZE = re.compile(r"\d{1,18}")
 _FEWEST = 8
 _FEWEST_JOINED = 32  # for `stage1`, where the number is more often part of a name
+_FEWEST_ROUND = 32
 _FEWEST_RECURRING = 100
 _LEAST_DENSITY = 0.05
 
@@ -109,6 +112,12 @@ def _with_sizes(name: str, sizes: Iterable[str]) -> str:
     return _SHAPE.sub(lambda shape: _SIZE.sub(lambda _: next(texts), shape[0]), name)
 
 
+def _follows_the_data(sizes: set[int]) -> bool:
+    """Not so for coordinates, as in `tile (0, 1)`, or for the few round sizes of a benchmark."""
+    are_round = math.gcd(*sizes) > 1 or _is_doubling(sizes)
+    return 0 not in sizes and len(sizes) >= (_FEWEST_ROUND if are_round else _FEWEST)
+
+
 def _by_shapes(keys: Iterable[Key]) -> dict[Key, Key]:
     alike: dict[tuple[Key, int], dict[Key, list[int]]] = collections.defaultdict(dict)
     for key in keys:
@@ -117,8 +126,7 @@ def _by_shapes(keys: Iterable[Key]) -> dict[Key, Key]:
     found: dict[Key, Key] = {}
     for (template, _), members in alike.items():
         axes = [set(sizes) for sizes in zip(*members.values(), strict=True)]
-        # Numbers that start at 0 are coordinates, as in `tile (0, 1)`.
-        if any(len(axis) >= _FEWEST and 0 not in axis and not _is_doubling(axis) for axis in axes):
+        if any(map(_follows_the_data, axes)):
             name = _with_sizes(template.name, ("#" if len(axis) > 1 else str(min(axis)) for axis in axes))
             found |= dict.fromkeys(members, template._replace(name=name))
     return found

@@ -108,6 +108,11 @@ class _Repeat:
     def has_gpu_time(self, key: Key) -> bool:
         return self.total(key, "gpu") > 0
 
+    def helpers_compiling_ns(self) -> int:
+        """They compile side by side."""
+        helpers = (source for source in self._report.sources if source.is_helper)
+        return max((source.elapsed.compiling_ns for source in helpers if source.elapsed), default=0)
+
     def wall_ns(self) -> float | None:
         """Without compilation. Ranks wait for the one that compiles longest."""
         times = [source.elapsed for source in self._report.main_sources if source.elapsed]
@@ -140,6 +145,9 @@ class Timings:
 
     def waiting_ns(self, key: Key | None) -> float:
         return statistics.median([repeat.waiting(key) for repeat in self._repeats]) if key else 0
+
+    def helpers_compiling_ns(self) -> float:
+        return statistics.median([repeat.helpers_compiling_ns() for repeat in self._repeats])
 
     def wall(self) -> Timing | None:
         known = [time for repeat in self._repeats if (time := repeat.wall_ns()) is not None]

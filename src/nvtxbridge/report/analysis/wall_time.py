@@ -1,8 +1,11 @@
 """Where the wall time went."""
 
+import collections
+
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model.diagnosis import Breakdown, StartUp
 from nvtxbridge.report.model.keys import Key
+from nvtxbridge.report.model.measures import Totals, merged
 from nvtxbridge.report.model.process import ROOT, Gap
 from nvtxbridge.report.model.report import Report
 
@@ -40,7 +43,12 @@ def largest_gaps(report: Report) -> list[Gap]:
 
 def start_up(report: Report) -> StartUp | None:
     """None unless it takes at least half of the wall time, and the loop takes a fair part of the rest."""
-    began = [(path.key, path.totals, path.totals.first) for path in report.paths if path.parent == ROOT]
+    outermost = collections.defaultdict(list)
+    for path in report.paths:
+        if path.parent == ROOT:
+            outermost[path.key].append(path.totals)
+    sums = {key: Totals(**merged(parts)) if parts[1:] else parts[0] for key, parts in outermost.items()}
+    began = [(key, totals, totals.first) for key, totals in sums.items()]
     roots = [(key, totals, first) for key, totals, first in began if first and key.kind in ("region", *KERNEL_KINDS)]
     wall, timed = report.wall_ns, sum(bool(source.elapsed) for source in report.sources)
     loops = [(key, totals, first) for key, totals, first in roots if totals.count >= _LEAST_STEPS * timed]

@@ -1,5 +1,7 @@
 """Adds processes up into a report."""
 
+import collections
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,11 +10,22 @@ from nvtxbridge.report.model import inside, memory
 from nvtxbridge.report.model import notes as says
 from nvtxbridge.report.model.keys import OUTSIDE, UNNAMED, Key
 from nvtxbridge.report.model.paths import MergedPath
-from nvtxbridge.report.model.process import ROOT, CallPath, Counter, Gap, Memory, Process, Source
+from nvtxbridge.report.model.process import ROOT, CallPath, Counter, Elapsed, Gap, Memory, Process, Source
 from nvtxbridge.report.model.report import Names, Report
 from nvtxbridge.report.model.summary import renamed
 
 _MOST_UNSETTLED = 1 << 15
+
+
+def _with_window(source: Source, window: Source) -> Source:
+    """The time between two windows of one process is no part of its wall time."""
+    times = [each.elapsed for each in (source, window) if each.elapsed]
+    return dataclasses.replace(
+        source,
+        origin_ns=min(source.origin_ns, window.origin_ns),
+        elapsed=Elapsed(*map(sum, zip(*times, strict=True))) if times else None,
+        gpu_busy_ns=dict(collections.Counter(source.gpu_busy_ns) + collections.Counter(window.gpu_busy_ns)),
+    )
 
 
 class Builder:
@@ -34,16 +47,15 @@ class Builder:
         self._notes: dict[str, list[str]] = {}
         self._losses: dict[str, list[str]] = {}
         self._sources: list[Source] = []
+        self._windows: dict[str, tuple[int, list[Gap]]] = {}
+        """By a process's identity: its place among the sources, and its gaps so far."""
         self._repeats: dict[int, Builder] = {}
         self._from_bridge = False
 
     def add(self, process: Process) -> None:
         source = process.source
-        self._sources.append(source)
+        self._add_source(process)
         self._add_paths(source, process.paths, process.from_bridge)
-        if source.elapsed and not source.is_helper and source.wall_ns > self._longest_ns:
-            process.gaps = self._gaps = list(process.gaps)
-            self._longest_ns = source.wall_ns
         for space in process.memory:
             space, known = space._replace(rank=source.rank), self._memory.get(space.space)
             self._memory[space.space] = memory.merged(known, space) if known else space
@@ -67,6 +79,21 @@ class Builder:
             self._losses.setdefault(loss, []).append(source.file)
         if self._keep_repeats and source.repeat is not None:
             self._repeats.setdefault(source.repeat, Builder(self._by, keep_repeats=False)).add(process)
+
+    def _add_source(self, process: Process) -> None:
+        source, gaps = process.source, process.gaps
+        if source.identity in self._windows:
+            place, earlier_gaps = self._windows[source.identity]
+            source = self._sources[place] = _with_window(self._sources[place], source)
+            gaps = [*earlier_gaps, *gaps]
+        else:
+            place = len(self._sources)
+            self._sources.append(source)
+        if source.identity:
+            self._windows[source.identity] = place, list(gaps)
+        if source.elapsed and not source.is_helper and source.wall_ns > self._longest_ns:
+            self._longest_ns, self._gaps = source.wall_ns, list(gaps)
+            process.gaps = self._gaps  # they may be read only once, and the repeat needs them too
 
     def add_sum(self, source: Source, paths: list[CallPath]) -> None:
         """The paths of processes that were added without any. They share the role and settings of `source`."""

@@ -18,7 +18,7 @@ class GpuUsage(NamedTuple):
     busy_ns: int
     """The time in which it worked for any process."""
     wall_ns: int
-    """The time that the wall times of its processes cover."""
+    """The time that the main processes of its profiles cover."""
 
     @property
     def share(self) -> float:

@@ -41,13 +41,6 @@ def on_inputs(sources: list[Source], missing: list[int]) -> Iterator[str]:
         yield f"The figures add up {len(runs)} runs."
     elif shared := sorted({rank for (rank, _), count in processes.items() if rank is not None and count > 1}):
         yield f"The figures add up several processes of rank {spell_ranks(shared)}."
-    if helpers := sum(source.is_helper and bool(source.elapsed) for source in sources):
-        who = (
-            "1 helper process, such as a loader's or a pool's worker"
-            if helpers == 1
-            else (f"{helpers} helper processes, such as a loader's or a pool's workers")
-        )
-        yield f"The rows include {who}. The wall time and the findings leave helpers out."
     if len(repeats) > 1:
         yield f"The figures add up {len(repeats)} repeats."
     if len(formats := {source.format for source in sources if not source.is_helper}) > 1:

@@ -93,7 +93,7 @@ class Since(NamedTuple):
         """The names that it stands for. In a folded name, `#` is any number."""
         if "#" not in self.name:
             return {self.name}.intersection(names)
-        pattern = re.compile(r"(?:\d+|#)".join(map(re.escape, self.name.split("#"))))
+        pattern = re.compile(r"(?:#?\d+|#)".join(map(re.escape, self.name.split("#"))))
         return set(filter(pattern.fullmatch, names))
 
 
@@ -113,6 +113,8 @@ class Source:
     ranks: int = 0
     origin_ns: int = 0
     """Since 1970."""
+    identity: str = ""
+    """Where several files may each hold one window of a process: the same in all of them."""
     is_worker: bool = False
     """It was forked, or started by multiprocessing."""
     is_helper: bool = False
@@ -133,7 +135,7 @@ class Source:
     """From the origin to where the timeline was cut, if it was."""
     elapsed: Elapsed | None = None
     began_ns: int = 0
-    """When the wall time began, since 1970. Only where there is a timeline."""
+    """When the wall time began, since 1970."""
     knows_wall_time: bool = True
     """False for a file that has none. Otherwise `elapsed` is None only if nothing of the process is counted."""
     gpu_busy_ns: dict[int, int] = field(default_factory=dict)
@@ -153,6 +155,10 @@ class Source:
     @property
     def wall_ns(self) -> int:
         return self.elapsed.wall_ns if self.elapsed else 0
+
+    @property
+    def ended_ns(self) -> int:
+        return self.began_ns + self.wall_ns
 
 
 @dataclass

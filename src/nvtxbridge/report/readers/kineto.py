@@ -132,6 +132,7 @@ def _trace(file: Path, events: _Events, facts: dict[str, list[Any]]) -> Trace:
     source.origin_ns = origin_ns
     for rank, ranks in zip(facts[_RANK], facts[_RANKS] or [0], strict=False):
         source.rank, source.ranks = int(rank) if rank >= 0 else None, int(ranks) if ranks <= _MOST_RANKS else 0
+    source.identity = f"{source.host}:{source.pid}:{source.rank}"  # a schedule writes a file for each cycle
     warnings = (str(text).strip() for text in facts["WARNING.item"])
     losses = [f"PyTorch's profiler lost events. It says: {text}" for text in warnings if "Exceeded max" in text]
     return Trace(

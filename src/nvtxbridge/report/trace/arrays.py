@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 Integers = NDArray[np.signedinteger[Any]]
 Flags = NDArray[np.bool_]
 Rows = slice | Integers | Flags
+_Meaning = TypeVar("_Meaning")
 _Table = TypeVar("_Table", bound="Table")
 
 NONE = -1
@@ -91,6 +92,13 @@ def distinct_pairs(first: Integers, second: Integers) -> tuple[Integers, Integer
     cells, index = distinct(first_index * len(seconds) + second_index)  # the cells of a matrix, row after row
     row, place = np.divmod(cells, max(len(seconds), 1))
     return firsts[row], seconds[place], index
+
+
+def for_codes(function: Callable[[_Meaning], int], meanings: dict[int, _Meaning], codes: Integers, dtype: Any) -> Any:
+    """function(meanings[code]) for each row. It is called once for each meaning."""
+    results = np.zeros(max(meanings, default=0) + 1, dtype)
+    results[list(meanings)] = list(map(function, meanings.values()))
+    return results[codes]
 
 
 def for_pairs(function: Callable[[int, int], int], first: Integers, second: Integers) -> Integers:

@@ -10,7 +10,7 @@ from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.trace import order
 from nvtxbridge.report.trace.arrays import NONE, Integers, distinct
 from nvtxbridge.report.trace.intervals import inside_any, union
-from nvtxbridge.report.trace.tables import GRAPH, Nesting, Ranges, Style, Trace, WorkName
+from nvtxbridge.report.trace.tables import Nesting, Ranges, Style, Trace, WorkName
 
 _NODE = re.compile(
     r"(\w+Backward\d+|torch::autograd::AccumulateGrad|CompiledFunctionBackward)(, (seq|op_id) = .*)?"
@@ -68,9 +68,7 @@ def _only_waits(trace: Trace, caller: int, worker: int) -> bool:
 
 def join_to_its_caller(trace: Trace) -> None:
     """Leaves a note where the caller is not certain."""
-    launching = [
-        thread for thread in distinct(trace.work.thread[trace.work.sort <= GRAPH])[0].tolist() if thread != NONE
-    ]
+    launching = [thread for thread in distinct(trace.work.thread[trace.work.computes])[0].tolist() if thread != NONE]
     workers = _backward_threads(trace, launching) if len(launching) > 1 else set()
     marked = {thread: _stacked(trace, thread) for thread in launching if workers and thread in trace.stacks}
     callers = marked.keys() - workers

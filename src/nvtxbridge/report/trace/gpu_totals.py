@@ -33,7 +33,7 @@ def add_up(trace: Trace) -> None:
         return
     work, paths, counted = trace.work, trace.paths, trace.is_work_counted
     scope, sort, duration = work.scope[counted], work.sort[counted], (work.end - work.start)[counted]
-    kernel_ns, path = np.where(sort <= GRAPH, duration, 0), trace.path_of(scope)
+    kernel_ns, path = np.where(work.computes[counted], duration, 0), trace.path_of(scope)
     own = (sums(path, values, len(paths)).tolist() for values in (kernel_ns, duration - kernel_ns, work.bytes[counted]))
     for entry, kernels, copies, size in zip(paths, *own, strict=True):
         entry.totals.gpu_ns, entry.totals.gpu_copy_ns = kernels, copies

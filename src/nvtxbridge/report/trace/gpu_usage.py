@@ -44,14 +44,14 @@ def _exact(start: Integers, end: Integers, low: int, high: int) -> Busy:
 
 
 def _span(sources: list[Source]) -> tuple[int, int]:
-    return min(source.began_ns for source in sources), max(source.began_ns + source.wall_ns for source in sources)
+    return min(source.began_ns for source in sources), max(source.ended_ns for source in sources)
 
 
 def of(trace: Trace) -> dict[Gpu, Busy]:
     """Within the process's wall time."""
     source, work, found = trace.process.source, trace.work, {}
     for device, rows in groups(work.device) if source.elapsed else ():
-        gpu = trace.gpus.get(device) or Gpu(f"{source.file}:{device}", device)
+        gpu = trace.gpus.get(device) or Gpu(f"{source.identity or source.file}:{device}", device)
         found[gpu] = _exact(work.start[rows] + source.origin_ns, work.end[rows] + source.origin_ns, *_span([source]))
     return found
 
@@ -71,33 +71,32 @@ def _together(parts: list[Busy]) -> Busy:
     return parts[0] if len(parts) == 1 and len(parts[0]) <= MOST_STRETCHES else _in_equal_bins(parts)
 
 
-def _timing(sources: list[Source]) -> list[Source]:
-    """Those whose wall times count."""
-    return [source for source in sources if not source.is_helper] or sources
-
-
 class Usage:
     def __init__(self) -> None:
-        self._busy: dict[Gpu, list[Busy]] = collections.defaultdict(list)
-        self._users: dict[Gpu, list[Source]] = collections.defaultdict(list)
-        self._by_identity: dict[str, Gpu] = {}
+        self._busy: dict[str, Busy] = {}
+        self._walls: dict[str, list[tuple[int, int]]] = collections.defaultdict(list)
+        self._first_use: dict[str, tuple[Gpu, Source]] = {}
 
     def add(self, processes: list[tuple[Source, dict[Gpu, Busy]]]) -> None:
-        """Takes those of one profile at once, so that it is exact for them."""
+        """Takes all those of one profile. Its GPUs are measured against the wall times of its main processes."""
+        timed = [source for source, _ in processes if source.elapsed]
+        mains = [source for source in timed if not source.is_helper] or timed
         by_gpu = collections.defaultdict(list)
         for source, gpus in processes:
             for gpu, busy in gpus.items():
-                by_gpu[self._by_identity.setdefault(gpu.identity, gpu)].append((source, busy))
-        for gpu, users in by_gpu.items():
-            sources, every = _timing([source for source, _ in users]), joined([busy for _, busy in users])
-            self._users[gpu] += sources
-            self._busy[gpu] = [_together([*self._busy[gpu], _exact(every.start, every.end, *_span(sources))])]
+                self._first_use.setdefault(gpu.identity, (gpu, source))
+                by_gpu[gpu.identity].append(busy)
+        for gpu_id, parts in by_gpu.items():
+            every = joined(parts)
+            parts = [_exact(every.start, every.end, *_span(mains))]
+            self._busy[gpu_id] = _together([*parts, self._busy[gpu_id]] if gpu_id in self._busy else parts)
+            self._walls[gpu_id] += ((source.began_ns, source.ended_ns) for source in mains)
 
-    def _of_gpu(self, gpu: Gpu) -> GpuUsage:
-        users = self._users[gpu]
-        wall_ns = covered(*np.array([_span([source]) for source in users]).T)
-        busy_ns = min(int(self._busy[gpu][0].busy_ns.sum()), wall_ns)
-        return GpuUsage(gpu.number, users[0].rank, users[0].pid, busy_ns, wall_ns)
+    def _of_gpu(self, gpu: Gpu, user: Source) -> GpuUsage:
+        wall_ns = covered(*np.array(self._walls[gpu.identity]).T)
+        busy_ns = min(int(self._busy[gpu.identity].busy_ns.sum()), wall_ns)
+        return GpuUsage(gpu.number, user.rank, user.pid, busy_ns, wall_ns)
 
     def by_gpu(self) -> list[GpuUsage]:
-        return sorted(map(self._of_gpu, self._users), key=lambda gpu: (gpu.number, gpu.rank or 0, gpu.pid))
+        found = (self._of_gpu(*use) for use in self._first_use.values())
+        return sorted(found, key=lambda gpu: (gpu.number, gpu.rank or 0, gpu.pid))

@@ -9,7 +9,7 @@ from nvtxbridge.report.model.stalls import Stall, Stalls
 from nvtxbridge.report.trace import nesting
 from nvtxbridge.report.trace.arrays import NONE, Integers, Table, groups, look_up, sums
 from nvtxbridge.report.trace.intervals import covered_before
-from nvtxbridge.report.trace.tables import GRAPH, Calls, Role, Trace, Work
+from nvtxbridge.report.trace.tables import Calls, Role, Trace, Work
 
 # No framework needs longer for a launch. A longer gap is the program's own work on the host.
 _LAUNCH_NS = 100_000
@@ -97,7 +97,7 @@ def _find_reallocations(trace: Trace, calls: Calls) -> None:
     stretches = np.diff(np.append(0, np.cumsum(lost))[again])
     typical = int(np.minimum(stretches, np.percentile(stretches, 90, method="lower")).mean())
     around = nesting.innermost(trace, calls.thread[again], calls.start[again])
-    work, kernels = trace.work, trace.work[trace.work.sort <= GRAPH]
+    work, kernels = trace.work, trace.work[trace.work.computes]
     next_range = look_up(work.owner, _next_launches(work, calls[again]))
     users = _first_known(around, next_range, look_up(kernels.scope, _next_launches(kernels, calls[again])))
     _charge(trace, "allocation", users, np.full(len(again), typical))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nvtxbridge.report.trace.arrays import NONE, look_up, position_in
+from nvtxbridge.report.trace.arrays import NONE, for_codes, look_up, position_in
 from nvtxbridge.report.trace.tables import Trace
 
 
@@ -13,6 +13,4 @@ def find(trace: Trace) -> None:
     work.call = look_up(numbered, position_in(calls.correlation[numbered], work.correlation))
     work.thread = look_up(calls.thread, work.call)
     work.launched = np.where(work.call == NONE, work.start, look_up(calls.start, work.call))
-    sorts = np.zeros(max(trace.work_names, default=0) + 1, np.int8)
-    sorts[list(trace.work_names)] = [name.sort for name in trace.work_names.values()]
-    work.sort = sorts[work.name]
+    work.sort = for_codes(lambda name: name.sort, trace.work_names, work.name, np.int8)

@@ -9,6 +9,7 @@ from nvtxbridge.report.trace.arrays import (
     NONE,
     Flags,
     Integers,
+    for_codes,
     for_pairs,
     groups,
     last_before,
@@ -53,20 +54,27 @@ def _of_other_tasks(spans: Ranges) -> Flags:
             return apart
 
 
-def _find_loose(trace: Trace, stack: slice) -> Flags:
-    ranges = trace.ranges[stack]
-    styles = [trace.styles[code] for code in present(ranges.style)]
-    loose = trace.ranges_where(lambda style: style.nesting == Nesting.NEVER, stack)
-    if {(style.nesting, style.domain) for style in styles} == {(Nesting.STACKED, "")}:
-        return loose  # one NVTX domain is one stack
-    for nesting in sorted({style.nesting for style in styles} & {Nesting.STACKED, Nesting.SPAN}):
-        rows = np.flatnonzero(~loose & trace.ranges_where(lambda style: style.nesting <= nesting, stack))  # noqa: B023
-        asked = trace.ranges_where(lambda style: style.nesting == nesting, stack)[rows]  # noqa: B023
-        loose[rows] = crossing(ranges.start[rows], ranges.end[rows], asked)
-    of_tasks = trace.ranges_where(lambda s: (s.nesting, s.key.kind, s.domain) == (Nesting.SPAN, "region", None), stack)
-    rows = np.flatnonzero(of_tasks & ~loose)
-    loose[rows] = _of_other_tasks(ranges[rows])
+def _find_loose(ranges: Ranges, nesting: Integers, is_of_task: Flags) -> Flags:
+    """Takes one stack's ranges. The surer ones stay where two cross."""
+    loose: Flags = nesting == Nesting.NEVER
+    for level in sorted(set(present(nesting)) & {Nesting.STACKED, Nesting.SPAN}):
+        rows = np.flatnonzero(~loose & (nesting <= level))
+        loose[rows] = crossing(ranges.start[rows], ranges.end[rows], nesting[rows] == level)
+    if len(rows := np.flatnonzero(is_of_task & ~loose)):
+        loose[rows] = _of_other_tasks(ranges[rows])
     return loose
+
+
+def _mark_loose(trace: Trace) -> None:
+    ranges = trace.ranges
+    ranges.is_loose = np.zeros(len(ranges), bool)
+    stacks = {(style.nesting, style.domain) for style in trace.styles.values()}
+    if stacks in ({(Nesting.CERTAIN, None)}, {(Nesting.STACKED, "")}):
+        return  # the ranges of one stack always nest
+    nesting = for_codes(lambda style: style.nesting, trace.styles, ranges.style, np.int8)
+    is_of_task = trace.ranges_where(lambda s: (s.nesting, s.key.kind, s.domain) == (Nesting.SPAN, "region", None))
+    for stack in trace.stacks.values():
+        ranges.is_loose[stack] = _find_loose(ranges[stack], nesting[stack], is_of_task[stack])
 
 
 def _nested_rows(trace: Trace, stack: slice) -> tuple[Integers | None, Integers, Integers]:
@@ -89,7 +97,6 @@ def _nest(trace: Trace, thread: int, stack: slice) -> None:
     def place(parent: int, style: int) -> int:
         return trace.paths.place(parent, trace.styles[style].frame, thread)
 
-    ranges.is_loose[stack] = _find_loose(trace, stack)
     loose = np.flatnonzero(ranges.is_loose[stack]) + stack.start
     ranges.path[loose] = for_pairs(place, ranges.parent[loose], ranges.style[loose])
     rows, start, end = _nested_rows(trace, stack)
@@ -100,8 +107,8 @@ def _nest(trace: Trace, thread: int, stack: slice) -> None:
 
 
 def find_parents(trace: Trace) -> None:
+    _mark_loose(trace)
     ranges = trace.ranges
-    ranges.is_loose = np.zeros(len(ranges), bool)
     ranges.parent, ranges.path = np.full((2, len(ranges)), NONE, np.int32)  # narrow, since there may be many millions
     for thread, stack in trace.stacks.items():
         _nest(trace, thread, stack)

@@ -8,7 +8,7 @@ origin. A column that names a row of a table has NONE where there is no such row
 import enum
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +17,8 @@ from nvtxbridge.report.model.gpus import Gpu
 from nvtxbridge.report.model.inside import Pass
 from nvtxbridge.report.model.keys import Key, Site
 from nvtxbridge.report.model.process import Process
-from nvtxbridge.report.trace.arrays import EARLIEST, Flags, Integers, Table, column, joined, look_up
+from nvtxbridge.report.trace.arrays import EARLIEST, Flags, Integers, Table, column, for_codes, joined, look_up
 from nvtxbridge.report.trace.call_paths import Frame, PathTable
-
-_Meaning = TypeVar("_Meaning")
 
 
 class Nesting(enum.IntEnum):
@@ -137,6 +135,11 @@ class Work(Table):
     scope: Integers = column()
     """Where it counts: its owner if that names it, and else a scope of its own inside that."""
 
+    @property
+    def computes(self) -> Flags:
+        computes: Flags = (self.sort == KERNEL) | (self.sort == GRAPH)
+        return computes
+
 
 @dataclass
 class Nodes(Table):
@@ -186,17 +189,20 @@ class Trace:
     """The program ran before the collection began."""
 
     stacks: dict[int, slice] = field(default_factory=dict)
-    """Each thread's rows of the ranges, with those of a thread that worked for it."""
+    """Each thread's rows of the ranges. Those of a thread that worked for it are among them, and keep their own
+    `thread`. Its calls, work and nodes get the thread whose stack it is."""
     paths: PathTable = field(default_factory=PathTable)
     scopes: Scopes = field(default_factory=Scopes)
     cutoff: int = EARLIEST
     """What began earlier is not counted."""
 
     def ranges_where(self, test: Callable[[Style], object], rows: slice | Integers = slice(None)) -> Flags:
-        return _passing(test, self.styles, self.ranges.style[rows])
+        found: Flags = for_codes(lambda style: bool(test(style)), self.styles, self.ranges.style[rows], bool)
+        return found
 
     def work_where(self, test: Callable[[WorkName], object]) -> Flags:
-        return _passing(test, self.work_names, self.work.name)
+        found: Flags = for_codes(lambda name: bool(test(name)), self.work_names, self.work.name, bool)
+        return found
 
     @property
     def is_work_counted(self) -> Flags:
@@ -210,9 +216,3 @@ class Trace:
         """Returns their rows."""
         self.scopes = joined([self.scopes, Scopes(parent, path)])
         return np.arange(len(self.scopes) - len(path), len(self.scopes))
-
-
-def _passing(test: Callable[[_Meaning], object], meanings: dict[int, _Meaning], codes: Integers) -> Flags:
-    passes = np.zeros(max(meanings, default=0) + 1, bool)
-    passes[[code for code, meaning in meanings.items() if test(meaning)]] = True
-    return passes[codes]

@@ -5,7 +5,7 @@ import numpy as np
 from nvtxbridge.report.model.keys import NAMING_KINDS, OUTSIDE
 from nvtxbridge.report.trace.arrays import NONE, Integers, present
 from nvtxbridge.report.trace.call_paths import Frame
-from nvtxbridge.report.trace.tables import GRAPH, Trace
+from nvtxbridge.report.trace.tables import Trace
 
 
 def _put_inside(trace: Trace, rows: Integers, codes: Integers, frames: dict[int, Frame]) -> None:
@@ -20,7 +20,7 @@ def give_own_names(trace: Trace) -> None:
     if not len(work):
         return
     is_named = np.where(
-        work.sort <= GRAPH,
+        work.computes,
         trace.paths.are_within(path, NAMING_KINDS) & ~work.lacks_capture,
         trace.paths.are_within(path, {*NAMING_KINDS, "copy"}),
     )

@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model.process import Elapsed, Gap
 from nvtxbridge.report.trace import nesting
 from nvtxbridge.report.trace.arrays import EARLIEST, NONE, Integers, distinct_pairs, groups, sums
-from nvtxbridge.report.trace.intervals import covered, last_to_end
+from nvtxbridge.report.trace.intervals import covered, inside_any, last_to_end, union
 from nvtxbridge.report.trace.tables import Role, Trace
 
 
@@ -33,15 +32,23 @@ def _gaps(trace: Trace, rows: Integers) -> list[Gap]:
 
 
 def _compiling_ns(trace: Trace) -> int:
-    """The time in which some thread compiled, and no thread that never compiles ran a kernel."""
-    compilations = trace.ranges[nesting.outermost_of(trace, ["compile"])]
-    compilations = compilations[compilations.start >= trace.cutoff]
-    if not len(compilations):
+    """The time in which some thread compiled, unless another one went on with its work.
+
+    A thread that waits for a compilation does so in one range. One that works begins or ends ranges meanwhile."""
+    ranges, rows = trace.ranges, nesting.outermost_of(trace, ["compile"])
+    rows = rows[ranges.start[rows] >= trace.cutoff]
+    if not len(rows):
         return 0
-    is_kernel = trace.ranges_where(lambda style: style.key.kind in KERNEL_KINDS)
-    others = trace.ranges[is_kernel & ~np.isin(trace.ranges.thread, compilations.thread)]
-    either = covered(np.append(compilations.start, others.start), np.append(compilations.end, others.end))
-    return either - covered(others.start, others.end)
+    start, end = union(ranges.start[rows], ranges.end[rows])
+    has_a_part = trace.paths.are_within(ranges.path, ["compile"])
+    while len(rows := ranges.parent[rows][ranges.parent[rows] != NONE]):
+        has_a_part[rows] = True
+    is_meanwhile = inside_any(ranges.start, ranges.start + 1, start, end) | inside_any(
+        ranges.end - 1, ranges.end, start, end
+    )
+    working = ranges[is_meanwhile & ~has_a_part & ~ranges.is_loose]
+    either = covered(np.append(start, working.start), np.append(end, working.end))
+    return either - covered(working.start, working.end)
 
 
 def measure(trace: Trace) -> None:

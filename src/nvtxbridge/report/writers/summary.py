@@ -130,6 +130,11 @@ def on_coverage(report: Report) -> Iterator[str]:
         yield f"{percent(report.named_share)} of the GPU's time is inside a range."
 
 
+def on_helpers(report: Report) -> Iterator[str]:
+    if any(source.is_helper and source.elapsed for source in report.sources):
+        yield "The rows include helper processes, such as a loader's workers. The wall time and the findings do not."
+
+
 def on_counters(report: Report) -> Iterator[str]:
     for name, counter in report.counters.items():
         if not any(name == f"memory {space.space}" and counter.max <= space.peak_bytes for space in report.memory):
@@ -139,7 +144,7 @@ def on_counters(report: Report) -> Iterator[str]:
 
 def closing(report: Report) -> list[str]:
     memory = map(on_memory, report.memory)
-    return [*on_coverage(report), *on_ranks(report), *memory, *on_counters(report), *report.notes]
+    return [*on_coverage(report), *on_ranks(report), *memory, *on_counters(report), *on_helpers(report), *report.notes]
 
 
 def on_dropped(parts: list[str]) -> Iterator[str]:

@@ -11,6 +11,7 @@ _FAILED_IMPORT = re.compile("Error when processing events|NVTX annotations were 
 _NOT_FLUSHED = "Not all NVTX events might have been collected"
 _DROPPED = re.compile(r"CUPTI dropped (\d+) records|incomplete CUPTI events dropped:\s*(\d+)")
 _CUDA_FAULT = re.compile(r"(CUDA|CUPTI).*(failed|not supported|disabled|not collected)|No CUDA trace")
+_FALLS_BACK = "will be collected"  # with a driver that is newer than nsys, which may or may not work
 _GRAPHICS = {"OPENGL_WORKLOAD": "OpenGL", "VULKAN_WORKLOAD": "Vulkan", "DX12_WORKLOAD": "Direct3D"}
 
 
@@ -30,7 +31,9 @@ class Diagnostics:
             text for row, (_, text) in zip(rows, self._texts, strict=True) if row[2] in (_WARNING, _ERROR, None)
         )
         self._on_cuda = [text for text in dict.fromkeys(warnings) if re.search("CUDA|CUPTI", text)]
-        self.cuda_failed = not has_gpu_work and any(map(_CUDA_FAULT.search, self._on_cuda))
+        faults = [] if has_gpu_work else list(filter(_CUDA_FAULT.search, self._on_cuda))
+        self.cuda_is_in_doubt = bool(faults)
+        self._cuda_failed = any(_FALLS_BACK not in text for text in faults)
         # The sampler reports just before time zero too, but about no process.
         self.began_late = any((time or 0) < 0 and (pid or 0) >> THREAD_BITS & ID_MASK for time, pid, *_ in rows)
         self._lost_session_files = _lost_session_files(export)
@@ -44,6 +47,8 @@ class Diagnostics:
             yield f"nsys collected no GPU work. It says: {' '.join(self._on_cuda)}"
 
     def notes(self) -> Iterator[str]:
+        if self.cuda_is_in_doubt and not self._cuda_failed:
+            yield from self.on_missing_cuda()
         if self._graphics:
             yield f"the GPU also worked for {' and '.join(self._graphics)}. Rows and its busy time leave that out."
 
@@ -58,7 +63,7 @@ class Diagnostics:
                 "nsys failed to import some of its events, so ranges may be missing or have wrong names. "
                 "With JAX, profile again with --nvtx-domain-exclude=TSL."
             )
-        if self.cuda_failed:
+        if self._cuda_failed:
             yield from self.on_missing_cuda()
         counts = [found.groups("0") for _, text in self._texts if (found := _DROPPED.search(text))]
         if records := sum(int(count) for count, _ in counts):

@@ -111,7 +111,7 @@ def _traces(profile: Profile, file: Path, request: Request) -> Iterator[Trace]:
         silent.pop(number & ID_MASK, None)
     for number in sorted(silent.values()) or ([] if profile.processes else [0]):
         process = (trace := _trace(profile, number, file, request)).process
-        if not (profile.processes or profile.diagnostics.cuda_failed):
+        if not (profile.processes or profile.diagnostics.cuda_is_in_doubt):
             process.notes += profile.diagnostics.on_missing_cuda()
         if process.losses or process.device_regions or (process.notes and not profile.processes):
             yield trace

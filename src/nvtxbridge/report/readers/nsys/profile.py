@@ -22,7 +22,7 @@ class Profile:
         self.traced_forks = export.traced_forks()
         self.has_gpu_work = len(self.work) > 0
         self.diagnostics = Diagnostics(export, self.has_gpu_work)
-        could_tell = self.has_gpu_work or (export.traced_cuda() and not self.diagnostics.cuda_failed)
+        could_tell = self.has_gpu_work or (export.traced_cuda() and not self.diagnostics.cuda_is_in_doubt)
         self.uses_gpu = self.has_gpu_work if could_tell else None
 
         self.from_bridge = any(map(categories.decode, {sort.category for sort in self.events.sorts}))

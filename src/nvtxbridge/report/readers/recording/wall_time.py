@@ -45,4 +45,5 @@ def measure(file: File, tree: Tree, nodes: Columns, process: Process) -> None:
         process.gaps = _gaps(file.table(c.GAP_CHUNK, GAP), tree, scale)
     wall = max(end - begin, 0)
     compiling = min(_compiling_ticks(tree, nodes), wall)
+    source.began_ns = source.origin_ns + file.since_origin(begin)
     source.elapsed = Elapsed(round(wall * scale), unmarked, round(compiling * scale))

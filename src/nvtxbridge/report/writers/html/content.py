@@ -140,7 +140,12 @@ def of(report: Report, traces: Iterable[Trace], with_source: bool) -> dict[str, 
     rows = [*with_figures, *_without_figures(report, with_figures, nodes)]
     places = {row.key: place for place, row in enumerate(rows)}
     shown, dropped = _display.shown(row.name for row in rows)
-    notes = [*summary.on_coverage(report), *report.notes, *report.instruction_counters.notes]
+    notes = [
+        *summary.on_coverage(report),
+        *summary.on_helpers(report),
+        *report.notes,
+        *report.instruction_counters.notes,
+    ]
     if any((row.share or 0) > 1.005 for row in rows):
         notes.append("A name takes more than all of the wall time if it runs on several threads or streams at once.")
     balance = report.kernel_balance
