@@ -116,8 +116,10 @@ def _was_rearranged(old: Report, new: Report, step: Change, loops: list[Change])
         return True
     if step.kind != "region" and _calls_grew(old, new, step):
         return True
+    if len(old.main_sources) == len(old.sources):
+        return False
     in_mains = [_rows(without_helpers(report), step).count for report in (old, new)]
-    return len(old.main_sources) < len(old.sources) and 0 < in_mains[0] == in_mains[1]  # only helpers are missing
+    return 0 < in_mains[0] == in_mains[1]  # only helpers are missing
 
 
 def fewer_steps(old: Run, new: Run, changes: list[Change]) -> Iterator[str]:

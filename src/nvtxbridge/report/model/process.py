@@ -11,6 +11,8 @@ from nvtxbridge.report.model.measures import Totals
 
 ROOT = -1
 """The parent of a call path that lies inside no other."""
+MOST_RANKS = 1 << 20
+"""A file that claims more ranks is not believed: a list of the missing ones would take gigabytes."""
 
 
 class RankFigures(NamedTuple):

@@ -15,7 +15,7 @@ import numpy as np
 
 from nvtxbridge._messages import Error, describe
 from nvtxbridge.report.model.keys import Key
-from nvtxbridge.report.model.process import Process, Source
+from nvtxbridge.report.model.process import MOST_RANKS, Process, Source
 from nvtxbridge.report.readers import cuda, naming
 from nvtxbridge.report.readers.request import Request
 from nvtxbridge.report.trace.arrays import NONE
@@ -28,7 +28,7 @@ _WORK = {"kernel", "gpu_memcpy", "memcpy", "gpu_memset", "memset"}
 _READS = ("aten::item", "aten::is_nonzero", "aten::_local_scalar_dense")
 _RANK, _RANKS, _GPUS = "distributedInfo.rank", "distributedInfo.world_size", "deviceProperties.item.id"
 _FACTS = {_RANK, _RANKS, _GPUS, "baseTimeNanoseconds", "host_name", "WARNING.item"}
-_MOST_RANKS, _FAR_FUTURE_NS = 1 << 20, 1 << 62
+_FAR_FUTURE_NS = 1 << 62
 
 
 def _style(category: str, name: str) -> Style:
@@ -131,7 +131,7 @@ def _trace(file: Path, events: _Events, facts: dict[str, list[Any]]) -> Trace:
     source.program, source.host = events.programs.get(events.pid, ""), "".join(map(str, facts["host_name"]))
     source.origin_ns = origin_ns
     for rank, ranks in zip(facts[_RANK], facts[_RANKS] or [0], strict=False):
-        source.rank, source.ranks = int(rank) if rank >= 0 else None, int(ranks) if ranks <= _MOST_RANKS else 0
+        source.rank, source.ranks = int(rank) if rank >= 0 else None, int(ranks) if ranks <= MOST_RANKS else 0
     source.identity = f"{source.host}:{source.pid}:{source.rank}"  # a schedule writes a file for each cycle
     warnings = (str(text).strip() for text in facts["WARNING.item"])
     losses = [f"PyTorch's profiler lost events. It says: {text}" for text in warnings if "Exceeded max" in text]

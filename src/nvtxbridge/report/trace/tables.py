@@ -204,6 +204,11 @@ class Trace:
         found: Flags = for_codes(lambda name: bool(test(name)), self.work_names, self.work.name, bool)
         return found
 
+    def work_owned_by(self, test: Callable[[Key], bool]) -> Flags:
+        is_its_path = np.array([test(path.key) for path in self.paths], bool)
+        found: Flags = look_up(is_its_path, self.path_of(self.work.owner), False)
+        return found
+
     @property
     def is_work_counted(self) -> Flags:
         return self.work.launched >= self.cutoff

@@ -24,9 +24,10 @@ def give_own_names(trace: Trace) -> None:
         trace.paths.are_within(path, NAMING_KINDS) & ~work.lacks_capture,
         trace.paths.are_within(path, {*NAMING_KINDS, "copy"}),
     )
-    outside = np.flatnonzero(trace.is_work_counted & (work.owner == NONE))
+    is_counted = trace.is_work_counted
+    outside = np.flatnonzero(is_counted & (work.owner == NONE))
     _put_inside(trace, outside, np.zeros(len(outside), np.int64), {0: Frame(OUTSIDE)})
-    unnamed = np.flatnonzero(trace.is_work_counted & ~is_named)
+    unnamed = np.flatnonzero(is_counted & ~is_named)
     names = {code: trace.work_names[code] for code in present(work.name[unnamed])}
     _put_inside(trace, unnamed, work.name[unnamed], {code: Frame(name.key) for code, name in names.items()})
     trace.process.labels |= {name.key: name.label for name in names.values() if name.label}

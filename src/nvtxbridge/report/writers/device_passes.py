@@ -4,11 +4,8 @@ import collections
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
 from nvtxbridge.report.model.inside import BY_FUNCTION, Pass
 from nvtxbridge.report.model.keys import Key
-from nvtxbridge.report.trace.arrays import look_up
 from nvtxbridge.report.trace.tables import KERNEL, Ranges, Trace, Work
 
 
@@ -25,8 +22,7 @@ def _runs_on_gpu(trace: Trace, kernel: Key) -> list[_Span]:
     if kernel.kind == BY_FUNCTION:
         matches = trace.work_where(lambda name: name.short == kernel.name)
     else:
-        is_its_path = np.array([path.key == kernel for path in trace.paths], bool)
-        matches = look_up(is_its_path, trace.path_of(trace.work.owner), False)
+        matches = trace.work_owned_by(lambda key: key == kernel)
     return _spans(trace.work[matches & (trace.work.sort == KERNEL)])
 
 

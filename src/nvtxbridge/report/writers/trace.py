@@ -13,7 +13,7 @@ from nvtxbridge._messages import Error, warn
 from nvtxbridge.report.model.keys import OUTSIDE, Site
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.units import duration as spelled
-from nvtxbridge.report.trace.arrays import NONE, Integers, look_up
+from nvtxbridge.report.trace.arrays import NONE, Integers
 from nvtxbridge.report.trace.tables import Nesting, Ranges, Samples, Trace, Work
 from nvtxbridge.report.writers.chrome import Foreign, microseconds, title
 from nvtxbridge.report.writers.device_passes import Placer
@@ -43,8 +43,7 @@ def _ranges_named(trace: Trace, name: str) -> Ranges:
 
 
 def _kernels_named(trace: Trace, name: str) -> Work:
-    is_its_path = np.array([path.key.name == name for path in trace.paths], bool)
-    matches = look_up(is_its_path, trace.path_of(trace.work.owner), False)
+    matches = trace.work_owned_by(lambda key: key.name == name)
     matches |= trace.work_where(lambda own: name in (own.short, own.key.name))
     return trace.work[matches & trace.work.computes & trace.is_work_counted]
 

@@ -9,13 +9,12 @@ from nvtxbridge import _constants as c
 from nvtxbridge._messages import decode
 from nvtxbridge.report.model.inside import DeviceRegion
 from nvtxbridge.report.model.keys import Key
-from nvtxbridge.report.model.process import Allocations, Counter, Memory, Source
+from nvtxbridge.report.model.process import MOST_RANKS, Allocations, Counter, Memory, Source
 from nvtxbridge.report.readers.bridge import device_regions, memory
 from nvtxbridge.report.readers.bridge.losses import Note
 from nvtxbridge.report.readers.recording import layout
 from nvtxbridge.report.readers.recording.tree import Tree
 
-_MOST_RANKS = 1 << 20  # beyond this the missing ones are not listed, which would take gigabytes
 _FLAG_NOTES = {
     c.TIMELINE_CUT: Note(
         "the timeline ends early, at its size limit or on a full disk. That does not affect counts and totals.", False
@@ -39,7 +38,7 @@ def source_of(file: layout.File) -> Source:
         host=host,
         run=run,
         rank=header.rank if header.rank >= 0 else None,
-        ranks=header.ranks if header.ranks <= _MOST_RANKS else 0,
+        ranks=header.ranks if header.ranks <= MOST_RANKS else 0,
         synced=file.has(c.SYNCED),
         every=header.every or (None if file.has(c.SAMPLED) else 1),  # the first release stored only the flag
         is_worker=file.has(c.MAY_END_ABRUPTLY),
