@@ -45,9 +45,10 @@ void nvtxbridge_on_listening(void (*wake)(void)) {
 
 static void apply_settings(void) {
     nb_bridge.is_connected = nb_are_sinks_connected();
+    const char *marker = nb_settings.marker ? nb_keep(nb_settings.marker) : NULL;
     if (!disabled)
-        sinks_listen = nb_sinks_configure(&(nb_sink_settings){nb_settings.domain, nb_settings.output,
-                                                              nb_settings.limit, nb_bridge.is_connected});
+        sinks_listen = nb_sinks_configure(&(nb_sink_settings){
+            nb_settings.domain, nb_settings.output, nb_settings.limit, marker, nb_bridge.is_connected});
     nb_forget_descriptors();
     update_flags();
 }

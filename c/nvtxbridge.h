@@ -20,7 +20,8 @@ typedef enum {
     NVTXBRIDGE_SHAPE_RANGE,
     NVTXBRIDGE_SHAPE_SPAN,
     NVTXBRIDGE_SHAPE_MARK,
-    NVTXBRIDGE_SHAPE_COUNTER
+    NVTXBRIDGE_SHAPE_COUNTER,
+    NVTXBRIDGE_SHAPE_SAMPLE
 } nvtxbridge_shape;
 
 typedef enum { NVTXBRIDGE_BY_DEFAULT, NVTXBRIDGE_ON_REQUEST, NVTXBRIDGE_ALWAYS } nvtxbridge_shown;
@@ -119,6 +120,10 @@ uint64_t nvtxbridge_start_task_span(const char *label, nvtxbridge_style style, u
 
 void nvtxbridge_mark(const char *label, nvtxbridge_style style);
 void nvtxbridge_counter(const char *name, nvtxbridge_style style, double value);
+
+/* For a thread that samples the host's stack. The number changes whenever any thread begins a range. */
+uint64_t nvtxbridge_ranges_begun(void);
+void nvtxbridge_sample(const char *label, uint32_t site);
 
 /* For a framework that starts workers by itself. A launcher's rank stays if its job is at least as large. */
 void nvtxbridge_set_rank(int32_t rank, int32_t size);

@@ -127,6 +127,16 @@ void nvtxbridge_mark(const char *label, nvtxbridge_style style) {
     free(event.text);
 }
 
+void nvtxbridge_sample(const char *label, uint32_t site) {
+    nb_lock(); /* the sampler runs on during exit(), when the profiler may be gone */
+    nb_event event =
+        nb_is_exiting ? NB_NO_EVENT : look_up(label, (nvtxbridge_style){.kind = NVTXBRIDGE_SAMPLE});
+    if (event.descriptor && !event.text)
+        nb_sinks_mark(&nb_current_thread->sinks, &nb_at_site(event.descriptor, 0, site)->sinks, NULL);
+    nb_unlock();
+    free(event.text);
+}
+
 void nvtxbridge_counter(const char *name, nvtxbridge_style style, double value) {
     nb_event event = look_up(name, style);
     if (event.text) /* unrelated counters must not share one series */

@@ -156,6 +156,10 @@ static const char *parse_capture(nb_settings_values *into, const char *value) {
     return replace_string(&into->capture, value);
 }
 
+static const char *parse_marker(nb_settings_values *into, const char *value) {
+    return replace_string(&into->marker, value);
+}
+
 static const char *parse_output(nb_settings_values *into, const char *value) {
     return replace_string(&into->output, value);
 }
@@ -199,6 +203,9 @@ static const struct row {
     {{"capture", "NAME", "", "start and stop the CUDA profiler around ranges with this name"},
      parse_capture,
      {"NVTXBRIDGE_CAPTURE"}},
+    {{"marker", "NAME", "", "the range or mark that occurs once in each step; by default it is found"},
+     parse_marker,
+     {"NVTXBRIDGE_MARKER"}},
     {{"output", "DIR", "", "folder for the recording: one file per process"},
      parse_output,
      {"NVTXBRIDGE_OUTPUT"}},
@@ -232,6 +239,7 @@ const char *nvtxbridge_check_setting(const char *name, const char *value) {
     const char *fault = row->parse(&scratch, value);
     free(scratch.domain);
     free(scratch.capture);
+    free(scratch.marker);
     free(scratch.output);
     nb_free_pattern(scratch.include);
     nb_free_pattern(scratch.exclude);

@@ -13,6 +13,7 @@ typedef struct {
     bool sync;
     bool sites;
     char *capture;
+    char *marker;
     char *output;
     uint64_t limit;
 } nb_settings_values;

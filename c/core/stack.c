@@ -189,3 +189,12 @@ void nvtxbridge_end(uint64_t handle) {
         }
     }
 }
+
+uint64_t nvtxbridge_ranges_begun(void) {
+    uint64_t count = 0;
+    nb_lock();
+    for (const nb_thread *thread = newest_thread; thread; thread = thread->older)
+        count += __atomic_load_n(&thread->last_handle, __ATOMIC_RELAXED);
+    nb_unlock();
+    return count;
+}

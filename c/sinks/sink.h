@@ -59,7 +59,8 @@ typedef struct {
     const char *domain;
     const char *output; /* NULL for no recording */
     uint64_t limit;
-    bool is_connected; /* `connect` has returned */
+    const char *marker; /* NULL, or never freed */
+    bool is_connected;  /* `connect` has returned */
 } nb_sink_settings;
 
 typedef enum { NB_REMARK, NB_LOSS } nb_severity;

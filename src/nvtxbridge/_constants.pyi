@@ -4,5 +4,6 @@ KINDS: list[tuple[str, str, bool]]
 STRUCTS: dict[str, tuple[int, list[tuple[str, str, int]]]]  # the size; each field's name, struct code and offset
 RECORDING_MAGIC: str
 RECORDING_SUFFIX: str
+MARKER_KEY: str
 
 def __getattr__(name: str) -> int: ...

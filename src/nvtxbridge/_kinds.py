@@ -9,7 +9,7 @@ class Kind(NamedTuple):
     name: str
     number: int
     shape: str
-    """`range` (push/pop), `span` (start/end), `mark` or `counter`."""
+    """`range` (push/pop), `span` (start/end), `mark`, `counter` or `sample`."""
     is_kernel: bool
 
 

@@ -1,12 +1,14 @@
 """Makes a fixture of an nsys export: `scrub.py EXPORT.sqlite FIXTURE.sqlite`.
 
 An export holds the run's environment, command lines and the machine's processes. Only the tables named here
-are copied, with only the strings that they use. Call sites lose their folders.
+are copied, with only the strings that they use. Paths lose their folders, and GPUs their serial numbers.
 
+Given a `.nvtxsym` file, it takes the folders out of that too, so that it still matches the export's call sites.
 Given a gzipped trace of PyTorch's profiler, it drops the Python functions, whose names hold paths."""
 
 import gzip
 import json
+import os
 import re
 import sqlite3
 import sys
@@ -20,9 +22,30 @@ PREFIXES = (
     "DIAGNOSTIC_EVENT",
     "GENERIC_EVENT",
     "ENUM_CUDA_MEMCPY_OPER",
+    "ENUM_CUDA_MEM_KIND",
+    "PROFILER_OVERHEAD",
     "TARGET_INFO_SESSION_START",
+    "TARGET_INFO_GPU",
+    "TARGET_INFO_CUDA_DEVICE",
 )
 STRING_COLUMNS = ("textId", "nameId", "fieldNameId", "shortName", "demangledName", "mangledName")
+FOLDERS = re.compile(r"(?<=\x1f)/[^\x1e\x1f\n]*/|(?<![^\s\x1e'\"(=])/[^\s\x1e\x1f'\"]*/")
+
+
+def without_folders(text):
+    return text and FOLDERS.sub("", text)
+
+
+def scrub_lines(saved, fixture):
+    with open(saved) as opened:
+        document = json.load(opened)
+    for site in document["sites"]:
+        site["chain"] = [[os.path.basename(module), *rest] for module, *rest in site["chain"]]
+        site["note"] = without_folders(site["note"])
+        if "file" in site:
+            site["file"] = os.path.basename(site["file"])
+    with open(fixture, "w") as opened:
+        json.dump(document, opened)
 
 
 def scrub_trace(trace, fixture):
@@ -37,35 +60,56 @@ def scrub_trace(trace, fixture):
         json.dump({key: value for key, value in document.items() if key not in ("traceName", "host_name")}, opened)
 
 
+def copy_traced(database, tables):
+    """The names of processes and threads, but only of those that the profile is about."""
+    sources = {"NVTX_EVENTS", "CUPTI_ACTIVITY_KIND_RUNTIME"} & tables.keys()
+    traced = " UNION ".join(f"SELECT globalTid >> 24 FROM main.{table}" for table in sources)
+    for table, column in (("PROCESSES", "globalPid"), ("ThreadNames", "globalTid")):
+        if table in tables:
+            database.execute(tables[table])
+            database.execute(f"INSERT INTO {table} SELECT * FROM export.{table} WHERE {column} >> 24 IN ({traced})")
+    if "PROCESSES" in tables:
+        database.execute("UPDATE PROCESSES SET name = without_folders(name)")
+
+
 def scrub_export(export, fixture):
     database = sqlite3.connect(fixture)
+    database.create_function("without_folders", 1, without_folders)
     database.execute("ATTACH ? AS export", [export])
-    used = []
-    for table, definition in database.execute(
-        "SELECT name, sql FROM export.sqlite_master WHERE type = 'table'"
-    ).fetchall():
-        if table.startswith(PREFIXES) or table in ("StringIds", "META_DATA_EXPORT"):
+    tables = dict(database.execute("SELECT name, sql FROM export.sqlite_master WHERE type = 'table'"))
+    used = ["SELECT nameId FROM main.ThreadNames"] if "ThreadNames" in tables else []
+    for table, definition in tables.items():
+        if table.startswith(PREFIXES) or table in ("StringIds", "META_DATA_EXPORT", "META_DATA_CAPTURE"):
             database.execute(definition)
         if table.startswith(PREFIXES):
             database.execute(f"INSERT INTO {table} SELECT * FROM export.{table}")
             columns = [column[1] for column in database.execute(f"PRAGMA table_info({table})")]
             used += [f"SELECT {column} FROM {table}" for column in columns if column in STRING_COLUMNS]
-    if ("DIAGNOSTIC_EVENT",) in database.execute("SELECT name FROM main.sqlite_master"):
+            if "uuid" in columns:
+                database.execute(f"UPDATE {table} SET uuid = ''")
+    copy_traced(database, tables)
+    if "DIAGNOSTIC_EVENT" in tables:
         # Warnings stay, once each. Other messages name files, and only their times are of use.
-        database.execute("UPDATE DIAGNOSTIC_EVENT SET text = '' WHERE severity NOT IN (2, 3)")
+        database.execute("UPDATE DIAGNOSTIC_EVENT SET text = iif(severity IN (2, 3), without_folders(text), '')")
         database.execute(
             "DELETE FROM DIAGNOSTIC_EVENT WHERE rowid NOT IN "
             "(SELECT min(rowid) FROM DIAGNOSTIC_EVENT GROUP BY text, globalPid, timestamp < 0)"
         )
-    if ("NVTX_EVENTS",) in database.execute("SELECT name FROM main.sqlite_master"):
-        database.create_function("scrubbed", 1, lambda text: text and re.sub("\x1f/[^\x1e\x1f]*/", "\x1f", text))
-        database.execute("UPDATE NVTX_EVENTS SET text = scrubbed(text) WHERE eventType = 33")
     wanted = f"id IN ({' UNION '.join(used)}) OR value LIKE 'nvtxbridge.%'"
     database.execute(f"INSERT INTO StringIds SELECT * FROM export.StringIds WHERE {wanted}")
+    database.execute("UPDATE StringIds SET value = without_folders(value) WHERE instr(value, '/')")
+    if "NVTX_EVENTS" in tables:
+        database.execute("UPDATE NVTX_EVENTS SET text = without_folders(text) WHERE instr(text, '/')")
     database.execute("INSERT INTO META_DATA_EXPORT SELECT * FROM export.META_DATA_EXPORT WHERE name LIKE '%VERSION%'")
+    if "META_DATA_CAPTURE" in tables:
+        database.execute(
+            "INSERT INTO META_DATA_CAPTURE SELECT * FROM export.META_DATA_CAPTURE "
+            "WHERE name IN ('TRACE_AFTER_FORK_BEFORE_EXEC', 'CAPTURE_EVENT_TYPE')"
+        )
     database.commit()
     database.execute("VACUUM")
 
 
 if __name__ == "__main__":
-    (scrub_trace if sys.argv[1].endswith(".gz") else scrub_export)(*sys.argv[1:])
+    scrub = {".gz": scrub_trace, ".nvtxsym": scrub_lines}.get(os.path.splitext(sys.argv[1])[1], scrub_export)
+    scrub(*sys.argv[1:])

@@ -116,6 +116,14 @@ nb_origin nb_origin_of(const char *file);
 /* False with an exception. */
 bool nb_start_finding_sites(void);
 
+/* The site of a thread whose frames cannot change meanwhile. */
+uint32_t nb_site_in(PyThreadState *thread);
+
+/* While the sampler is due, each range tries to start it. Preparing gives false with an exception. */
+extern bool nb_sampler_is_due;
+void nb_start_sampler(void);
+bool nb_prepare_sampler(void);
+
 /* Calls read() with this thread's state, with or without the GIL. It gives 0 where there is no Python. */
 uint32_t nb_read_frames(uint32_t (*read)(PyThreadState *thread));
 

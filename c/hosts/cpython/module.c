@@ -200,10 +200,10 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "nvtxbridge._c
 PyMODINIT_FUNC PyInit__calls(void) { // NOLINT(bugprone-reserved-identifier)
     nb_listening = nvtxbridge_listening();
     PyObject *module = PyModule_Create(&definition);
-    if (module &&
-        (PyModule_AddType(module, &nb_annotation_type) < 0 ||
-         PyModule_AddType(module, &nb_wrapper_type) < 0 || PyModule_AddType(module, &nb_region_type) < 0 ||
-         !nb_start_finding_sites() || !nb_start_device_tables() || !nb_start_tasks(module)))
+    if (module && (PyModule_AddType(module, &nb_annotation_type) < 0 ||
+                   PyModule_AddType(module, &nb_wrapper_type) < 0 ||
+                   PyModule_AddType(module, &nb_region_type) < 0 || !nb_prepare_sampler() ||
+                   !nb_start_finding_sites() || !nb_start_device_tables() || !nb_start_tasks(module)))
         Py_CLEAR(module);
 #ifdef Py_GIL_DISABLED
     if (module)

@@ -62,7 +62,7 @@ static inline uint32_t look_up(cached *table, const nb_frame *frame, int offset)
     return entry->value;
 }
 
-static uint32_t find_in(PyThreadState *thread) {
+uint32_t nb_site_in(PyThreadState *thread) {
     cached *table = cache;
     nb_frame installed = {0};
     nb_frame generated = {0}; /* it belongs to whoever runs it */
@@ -95,7 +95,9 @@ uint32_t nb_read_frames(uint32_t (*read)(PyThreadState *thread)) {
 }
 
 static uint32_t find_site(void) {
-    return nb_read_frames(find_in);
+    if (NB_LOAD(nb_sampler_is_due))
+        nb_start_sampler();
+    return nb_read_frames(nb_site_in);
 }
 
 static PyObject *stop_detached_readers(PyObject *module, PyObject *unused) {

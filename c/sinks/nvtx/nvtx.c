@@ -34,6 +34,7 @@ static struct {
     nb_account account;
 } ledger[1 + NB_OWNERS];
 static bool is_worker, is_fork;
+static const char *untold_marker;
 static uint32_t last_owner; /* 0 if the ledger has not changed since it was last left */
 
 static bool has_tool(void) {
@@ -70,6 +71,7 @@ static domain *find_or_add_domain(const char *name) {
 bool nb_nvtx_configure(const nb_sink_settings *settings) {
     if (settings->is_connected && has_tool())
         current_domain = find_or_add_domain(settings->domain);
+    untold_marker = settings->marker;
     return current_domain != NULL;
 }
 
@@ -172,6 +174,9 @@ void nb_nvtx_prepare(const nb_name *name, nb_nvtx_name *own) {
     if (!current_domain)
         return;
     own->domain = domain_handle();
+    if (untold_marker)
+        nb_leave_fact("run", "marker", untold_marker);
+    untold_marker = NULL;
     if (nb_kinds[name->style.kind].shape == NVTXBRIDGE_SHAPE_COUNTER) {
         nvtxCounterAttr_t counter = {
             .structSize = sizeof counter, .schemaId = NVTX_PAYLOAD_ENTRY_TYPE_FLOAT64, .name = name->text};

@@ -8,6 +8,7 @@
 
 #define NB_RECORDING_MAGIC "NVTXBREC"
 #define NB_RECORDING_SUFFIX ".nvtxrec"
+#define NB_MARKER_KEY "nvtxbridge.marker" /* of the metadata that holds this setting */
 enum { NB_RECORDING_VERSION = 1 };
 
 enum {

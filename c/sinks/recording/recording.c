@@ -7,6 +7,7 @@
 enum { METADATA_BYTES = 1 << 20 };
 
 _Atomic(nb_recording *) nb_recordings[NB_RECORDINGS];
+const char *nb_recorded_marker;
 static bool may_end_abruptly;
 
 static void let_go(nb_recording *recording) {
@@ -73,6 +74,7 @@ void nb_recording_connect(void) {
 bool nb_recording_configure(const nb_sink_settings *settings) {
     nb_recording *current = NB_PEEK(nb_recordings[NB_RUN_RECORDING]);
     const char *folder = settings->output;
+    nb_recorded_marker = settings->marker;
     if (current && folder && current->folder_as_given && strcmp(current->folder_as_given, folder) == 0)
         current->limit = settings->limit;
     else

@@ -28,12 +28,16 @@ struct nb_recording {
     const nb_recorder *first_recorder;
     bool has_site[1 + NB_SITES];
     const nb_name *first_kernel;
+    const char *marker; /* as last written */
     uint32_t node_count;
     uint64_t timeline_bytes;
     uint64_t timeline_end; /* 0 until the timeline is cut */
     uint64_t metadata_bytes;
     uint64_t look_for_gpu_at;
 };
+
+/* The setting, or NULL. Under the lock. */
+NB_EXTERN const char *nb_recorded_marker;
 
 /* Chunks start small and double, so that a short run leaves a small file. */
 static inline size_t nb_next_chunk_size(const nb_chunk *previous) {

@@ -29,6 +29,10 @@ static nb_node *new_node(nb_recording *recording, uint32_t parent, const nb_name
                       .min = UINT64_MAX,
                       .site = nb_write_site(recording, name->site)};
     nb_commit_record(recording, NB_NODE_CHUNK, sizeof *node);
+    if (nb_recorded_marker && nb_recorded_marker != recording->marker)
+        nb_write_text(recording, NB_TEXT_CHUNK, 0, 0,
+                      (const char *const[]){NB_MARKER_KEY, nb_recorded_marker, ""});
+    recording->marker = nb_recorded_marker;
     if (name->synced)
         nb_file_flag(&recording->file, NB_SYNCED);
     if (nb_is_kernel(name->style.kind))
@@ -172,7 +176,11 @@ void nb_recording_mark(nb_recording_thread *thread, const nb_name *name, const n
     for (int i = 0; i < NB_RECORDINGS; i++) {
         nb_recorder *recorder = &thread->recorders[i];
         const nb_node *parent = thread->open[thread->depth].nodes[i];
-        nb_node *node = recorder->recording ? nb_node_under(recorder, parent, name) : NULL;
+        if (!recorder->recording)
+            continue;
+        /* The sampler's thread is none of the program's. */
+        nb_node *node = name->style.kind == NVTXBRIDGE_SAMPLE ? nb_shared_node(recorder->recording, name)
+                                                              : nb_node_under(recorder, parent, name);
         if (node)
             nb_record_unusual(recorder, node, nb_ticks(), (nb_sums){0, 0, 0});
     }

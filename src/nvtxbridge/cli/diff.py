@@ -32,8 +32,8 @@ def add_parser(verbs: common.Verbs) -> None:
     selection.add_options(parser)
 
 
-def _read(path: str, since: str | None) -> Report:
-    report = common.read([path], since=since, written_as="diff")
+def _read(path: str, options: argparse.Namespace) -> Report:
+    report = common.read([path], written_as="diff", **selection.window(options))
     if not report.all_rows:  # a gate must not pass because nothing was measured
         raise Error(" ".join([f"{path} has no ranges to compare.", *report.notes]))
     return report
@@ -51,13 +51,13 @@ def run(options: argparse.Namespace) -> int:
     common.prepare_to_only_read()
     _check_memory()
     paths = (options.old, options.new)
-    reports = [_read(path, options.since) for path in paths]
+    reports = [_read(path, options) for path in paths]
     old, new = reports if options.fold is False else fold(*reports)
     verdict = judge(old, new, options.fail_over, options.small, options.kinds, titles=paths)
     if options.format == "json":
         writer.write_json(verdict, sys.stdout)
     else:
-        writer.write_table(verdict, sys.stdout, all_fences=bool(options.kinds))
+        writer.write_table(verdict, sys.stdout, all_names=bool(options.kinds))
     if options.fail_over is not None and verdict.obstacles:
         sys.stdout.flush()
         raise Error(f"the gate gives no verdict: {' '.join(verdict.obstacles)}")

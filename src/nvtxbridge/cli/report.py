@@ -25,7 +25,12 @@ def add_parser(verbs: common.Verbs) -> None:
     add("--sort", choices=rows.ORDERS, help="default: GPU time, then host time")
     add("--top", metavar="N", type=common.at_least(1), help="only the first N rows")
     add("--filter", metavar="REGEX", help="only the rows whose name matches")
-    add("--by", choices=SPLITS, default="name", help="one row per name, or per name and line, rank, process or thread")
+    add(
+        "--by",
+        choices=SPLITS,
+        default="name",
+        help="one row per name, or per name and line, module, rank, process or thread",
+    )
     selection.add_options(parser)
     add("--full-names", action="store_const", const=True, help="show whole C++ names")
     add(
@@ -57,7 +62,7 @@ def run(options: argparse.Namespace) -> int:
     common.prepare_to_only_read()
     fold = chosen in ("table", "tree", "html") if options.fold is None else options.fold
     report = common.read(
-        options.paths, options.run_id, by=options.by, since=options.since, fold=fold, written_as=chosen
+        options.paths, options.run_id, by=options.by, fold=fold, written_as=chosen, **selection.window(options)
     )
     with common.output_file(options.output) as out:
         if options.output:

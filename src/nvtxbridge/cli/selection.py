@@ -1,12 +1,13 @@
 """The options with which `report` and `diff` choose what counts."""
 
 import argparse
+import os
 
 from nvtxbridge._kinds import KERNEL_KINDS, KINDS
 from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, TRANSFER
 
 _GROUPS = {
-    **{name: {name} for name, kind in KINDS.items() if kind.shape != "counter"},
+    **{name: {name} for name, kind in KINDS.items() if kind.shape not in ("counter", "sample")},
     "kernel": {*KERNEL_KINDS, SYMBOL},
     "copy": {"copy", TRANSFER},
     SYMBOL: {SYMBOL, TRANSFER},
@@ -24,5 +25,17 @@ def _kinds(text: str) -> set[str]:
 def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--kind", dest="kinds", metavar="LIST", type=_kinds, help="only these kinds; `kernel` is every sort of kernel")
+    add("--steps", metavar="A:B", help="only these steps, from 1 and including B; or all (default: the steady ones)")
+    add(
+        "--marker",
+        metavar="NAME",
+        default=os.environ.get("NVTXBRIDGE_MARKER") or None,
+        help="the range or mark that occurs once in each step (default: it is found)",
+    )
     add("--from", dest="since", metavar="NAME:N", help="only what began with or after the Nth range of that name")
     add("--fold", action=argparse.BooleanOptionalAction, help="merge labels that differ only in a running number")
+
+
+def window(options: argparse.Namespace) -> dict[str, str | None]:
+    """As `load` takes it."""
+    return {"since": options.since, "steps": options.steps, "marker": options.marker}

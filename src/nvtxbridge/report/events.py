@@ -51,9 +51,15 @@ class Traces:
 
     def _read_again(self, file: Path, format: Format) -> list["Trace"]:
         try:
-            return [found for found in linked(file, format, self._request) if not isinstance(found, Process)]
+            traces = [found for found in linked(file, format, self._request) if not isinstance(found, Process)]
         except OSError as error:
             raise Error(f"cannot read {file} again, for its timeline: {error.strerror or error}") from error
+        if self._request.steps.restricts:
+            from nvtxbridge.report.trace import passes
+
+            for trace in traces:
+                passes.summarize(trace, self._request.steps)
+        return traces
 
     def __iter__(self) -> Iterator["Trace"]:
         session = binaries.Session()

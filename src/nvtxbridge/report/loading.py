@@ -14,9 +14,11 @@ from nvtxbridge.report.model import roles
 from nvtxbridge.report.model.builder import Builder
 from nvtxbridge.report.model.gpus import Gpu
 from nvtxbridge.report.model.process import Process, Since, Source
+from nvtxbridge.report.model.steps import Choice
 from nvtxbridge.report.model.summary import SPLITS
 from nvtxbridge.report.readers import formats, recording
 from nvtxbridge.report.readers.request import Request
+from nvtxbridge.report.steady import Steady, parse_choice
 from nvtxbridge.report.symbols import binaries
 
 if TYPE_CHECKING:
@@ -25,6 +27,7 @@ if TYPE_CHECKING:
 
 Progress = Callable[[int, int], None]
 _MOST_LEFT_OUT = 5
+_MOST_TIMELINES = 100  # with more recordings, their totals give the steps
 
 
 def parse_since(text: str) -> Since:
@@ -39,23 +42,27 @@ class _Reduced(NamedTuple):
 
     process: Process
     busy: dict[Gpu, "Busy"]
+    steady_busy: dict[Gpu, "Busy"]
 
 
-def _summarize(found: "Trace | Process") -> _Reduced:
+def _summarize(found: "Trace | Process", choice: Choice) -> _Reduced:
     if isinstance(found, Process):
-        return _Reduced(found, {})
+        return _Reduced(found, {}, {})
     from nvtxbridge.report.trace import gpu_usage, passes  # late: they need NumPy
 
-    passes.add_up(found)
-    return _Reduced(found.process, gpu_usage.of(found))
+    passes.summarize(found, choice)
+    process, steady = found.process, found.process.steady
+    return _Reduced(process, gpu_usage.of(found, process.source), gpu_usage.of(found, steady.source) if steady else {})
 
 
 class _Loading:
     def __init__(self, inputs: Inputs, request: Request, keeps_events: bool) -> None:
         self._inputs, self._request, self._keeps_events = inputs, request, keeps_events
         self._builder, self._recordings = Builder(request.by), recording.Reader(request.by, request.since)
-        self._traces = events.Traces(request)
-        self._usage: Usage | None = None
+        self._traces, self.steady = events.Traces(request), Steady(request.by, request.steps)
+        self._reads_timelines = len(inputs.formats) <= _MOST_TIMELINES
+        self._usages: tuple[Usage, Usage] | None = None
+        """Of the whole run, and of its steady part."""
         self._notes = list(inputs.notes)
         self._faults: list[Error] = []
         self._sources: list[Source] = []
@@ -71,7 +78,7 @@ class _Loading:
         else:
             decoded = events.linked(file, format, self._request)
         for found in decoded:
-            summaries.append(summary := _summarize(found))
+            summaries.append(summary := _summarize(found, self._request.steps))
             runs.split_off_repeat(summary.process.source)
             forks.note_gpu_work(file, summary.process)
             if self._keeps_events and not isinstance(found, Process):
@@ -101,19 +108,35 @@ class _Loading:
         for files in batch.profiles:
             on_profile()
             summaries += self._read_first_whole(files)
-        sources = [process.source for process, _ in summaries]
+        sources = [process.source for process, *_ in summaries]
         roles.assign(sources, batch.run_has_ranks or any(source.rank is not None for source in sources))
         self._sources += sources
         self._recordings.add_up()
-        for process, _ in summaries:
+        for process, *_ in summaries:
             self._builder.add(process)
-        if any(busy for _, busy in summaries):
-            from nvtxbridge.report.trace.gpu_usage import Usage
-
-            self._usage = self._usage or Usage()
-            self._usage.add([(process.source, busy) for process, busy in summaries])
+            if not process.source.is_helper:
+                self.steady.add(process.source, self._with_steps(process))
+        if any(summary.busy for summary in summaries):
+            self._add_usage(summaries)
         if self._recordings.is_full:
             self._add_sums()
+
+    def _add_usage(self, summaries: list[_Reduced]) -> None:
+        from nvtxbridge.report.trace.gpu_usage import Usage
+
+        whole, steady = self._usages = self._usages or (Usage(), Usage())
+        whole.add([(process.source, busy) for process, busy, _ in summaries])
+        mains = [summary for summary in summaries if not summary.process.source.is_helper]
+        steady.add([(process.steady.source, busy) for process, _, busy in mains if process.steady])
+
+    def _with_steps(self, process: Process) -> Process:
+        """A recording's timeline gives its steps, if that is short or certain steps are asked for."""
+        source, request = process.source, self._request
+        is_wanted = request.steps.restricts or (source.has_short_timeline and self._reads_timelines)
+        if process.steps or source.format != "recording" or not source.elapsed or not is_wanted:
+            return process
+        (found,) = events.linked(Path(source.file), formats.RECORDING, request)
+        return _summarize(found, request.steps).process
 
     def _add_sums(self) -> None:
         for source, paths in self._recordings.take_sums():
@@ -144,14 +167,20 @@ class _Loading:
             note += " Processes without that range are left out."
         self._notes.append(note)
 
-    def finish(self, fold: bool) -> result.Report:
+    def finish(self, fold: bool, shows_whole_run: bool) -> result.Report:
         if self._faults and not self._read_any:
             raise self._faults[0]
         self._add_sums()
         if self._request.since:
             self._note_since(self._request.since)
         report = self._builder.finish(self._notes, list(self._losses()), folding.families if fold else None)
-        report.gpus = self._usage.by_gpu() if self._usage else []
+        self.steady.attach_to(report)
+        for each, usage in zip((report, report.steady), self._usages or (), strict=False):
+            if each:
+                each.gpus = usage.by_gpu()
+        if self._request.steps.restricts and report.steady:
+            report = report.steady
+        report.shows_whole_run = shows_whole_run
         return result.finished(report, self._traces)
 
 
@@ -167,13 +196,16 @@ def load(
     since: str | None = None,
     fold: bool = False,
     written_as: str | None = None,
+    steps: str | None = None,
+    marker: str | None = None,
 ) -> result.Report:
     """Read recordings, reports of Nsight, traces of PyTorch's profiler, and folders of them.
 
     Of a folder with several runs' recordings, the newest run is read, or the one that `run` names, or "all".
-    `by`, `since` and `fold` mean what --by, --from and --fold mean. `progress(done, total)` is called as files are
-    read. With the name of a format in `written_as`, it reads just what that format shows. A file that cannot be read is
-    named in `Report.losses`; if that leaves none, it raises nvtxbridge.Error.
+    `by`, `since`, `fold`, `steps` and `marker` mean what --by, --from, --fold, --steps and --marker mean.
+    `progress(done, total)` is called as files are read. With the name of a format in `written_as`, it reads just what
+    that format shows. A file that cannot be read is named in `Report.losses`; if that leaves none, it raises
+    nvtxbridge.Error.
     """
     if not paths:
         raise TypeError("load() needs a path")
@@ -182,15 +214,25 @@ def load(
     if by not in SPLITS:
         raise Error(f"cannot split the rows by {by}; use one of {', '.join(SPLITS)}")
     request = Request(by, None if since is None else parse_since(since), _shows_instructions(written_as, by))
+    request.steps = parse_choice(steps, marker)
     try:
         inputs = Inputs([Path(path) for path in paths], run)
         batches = inputs.batches()
     except OSError as error:
         raise Error(f"cannot read {error.filename or 'the input'}: {error.strerror or error}") from error
-    total, done = sum(len(batch.profiles) for batch in batches), itertools.count()
-    # One profile's events are in memory at once anyway.
-    loading = _Loading(inputs, request, keeps_events=written_as in writers.WITH_EVENTS and total == 1)
-    with binaries.remembering():
+    total = sum(len(batch.profiles) for batch in batches)
+
+    def read_all() -> _Loading:
+        # One profile's events are in memory at once anyway.
+        loading = _Loading(inputs, request, keeps_events=written_as in writers.WITH_EVENTS and total == 1)
+        done = itertools.count()
         for batch in batches:
             loading.add(batch, lambda: progress(next(done), total) if progress else None)
-    return loading.finish(fold)
+        return loading
+
+    with binaries.remembering():
+        loading = read_all()
+        if choice := loading.steady.common_choice():
+            request.steps = choice
+            loading = read_all()
+    return loading.finish(fold, shows_whole_run=steps == "all" or since is not None)

@@ -10,6 +10,7 @@ from nvtxbridge.report import writers
 from nvtxbridge.report.analysis import folding
 from nvtxbridge.report.analysis.diagnosis import diagnose
 from nvtxbridge.report.model import report as model
+from nvtxbridge.report.model.summary import add_steady_rows
 
 if TYPE_CHECKING:
     from nvtxbridge.report.trace.tables import Trace
@@ -42,13 +43,16 @@ class Report(model.Report):
     def _repr_html_(self) -> str:
         from nvtxbridge.report.writers.table import as_html
 
-        return as_html(self)
+        return as_html(self.shown)
 
 
 def finished(report: model.Report, traces: Iterable["Trace"]) -> Report:
     fields = {field.name: getattr(report, field.name) for field in dataclasses.fields(model.Report)}
     result = Report(**fields, traces=traces)
     result.diagnosis = diagnose(result)
+    if steady := result.steady:
+        steady.diagnosis = result.diagnosis
+        add_steady_rows(result)
     return result
 
 
@@ -71,4 +75,4 @@ def write(report: Report, out: TextIO, format: str = "table", **options: Any) ->
         raise TypeError(f"the {format} format takes no {stray[0]!r}; it takes {', '.join(writers.FORMATS[format])}")
     if format in writers.WITH_EVENTS:
         options["traces"] = report.traces
-    writers.writer_of(format)(report, out, **options)
+    writers.writer_of(format)(report.shown if format in writers.OF_STEADY_STEPS else report, out, **options)

@@ -140,11 +140,33 @@ def _counts(old: Run, new: Run, step: Change) -> str:
     )
 
 
+def has_like_steps(old: Report, new: Report) -> bool:
+    """A change may rename or fuse the marker. But a run that still has the other one's marker means another loop."""
+    if not (old.loop and new.loop):
+        return not (old.loop or new.loop)
+    if old.loop.marker == new.loop.marker or old.loop.count == new.loop.count:
+        return True
+    return old.loop.marker not in new and new.loop.marker not in old
+
+
+def on_steps(old: Run, new: Run, are_compared: bool) -> Iterator[str]:
+    loops = [run.report.shown.loop for run in (old, new)]
+    said = [
+        f"steps {loop.first} to {loop.last} of {loop.marker} in {run.path}" if loop else f"no loop in {run.path}"
+        for run, loop in zip((old, new), loops, strict=True)
+    ]
+    if are_compared:
+        yield f"Figures are per step, from {said[0]} and {said[1]}; --steps all compares the whole runs."
+    elif any(loops):
+        yield f"The whole runs are compared, since there are {said[0]} and {said[1]}. --marker names a common loop."
+
+
 def remarks(old: Run, new: Run, changes: list[Change]) -> Iterator[str]:
     ranks = [max(len(run.report.ranks), 1) for run in (old, new)]
     if ranks[0] != ranks[1]:
         yield f"The numbers of ranks differ: {ranks[0]} in {old.path} and {ranks[1]} in {new.path}."
-    if (step := next(iter(_loops(changes)), None)) and step.new_count and step.old_count != step.new_count:
+    step = None if old.report.loop else next(iter(_loops(changes)), None)
+    if step and step.new_count and step.old_count != step.new_count:
         yield (
             f"The numbers of steps differ: {_counts(old, new, step)}. "
             "Totals include that difference; the time per call does not."

@@ -8,10 +8,10 @@ from nvtxbridge.report.model.summary import without_helpers
 
 def diagnose(report: Report) -> Diagnosis:
     main = without_helpers(report)
+    shown = main if report.shown is report else report.shown
     return Diagnosis(
-        findings=findings.find(main),
-        host_time=wall_time.breakdown(main),
-        gaps=wall_time.largest_gaps(main),
-        start_up=wall_time.start_up(main),
-        unevenness=ranks.unevenness(main),
+        findings=findings.find(report.steady or main, main),
+        host_time=wall_time.breakdown(shown),
+        gaps=wall_time.largest_gaps(shown),
+        unevenness=ranks.unevenness(shown),
     )

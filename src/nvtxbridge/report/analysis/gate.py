@@ -1,15 +1,17 @@
 """The gate's policy. The command and the Python API both get their answers here."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from nvtxbridge._messages import Error
-from nvtxbridge.report.analysis import comparability
+from nvtxbridge.report.analysis import comparability, explanation
 from nvtxbridge.report.analysis.comparability import Run
 from nvtxbridge.report.analysis.comparison import Change, compare
+from nvtxbridge.report.analysis.explanation import PartChange
 from nvtxbridge.report.model.keys import WALL
 from nvtxbridge.report.model.report import Report
+from nvtxbridge.report.model.steps import Steps
 
 
 class Verdict(NamedTuple):
@@ -23,12 +25,16 @@ class Verdict(NamedTuple):
     notes: list[str]
     losses: list[str]
     """They are among the notes and the obstacles too."""
+    steps: tuple[Steps, Steps] | None = None
+    """Of the old and the new run, if the changes are those of one steady step. Only then are the next two filled."""
+    parts: Sequence[PartChange] = ()
+    explaining: Sequence[Change] = ()
 
 
-def _summary(changes: list[Change], regressions: list[Change], over_percent: float) -> str:
+def _summary(changes: list[Change], regressions: list[Change], over_percent: float, whole: str) -> str:
     names = [change for change in changes if change.kind != WALL.kind and not change.launch_only]
     failed = sum(change.kind != WALL.kind for change in regressions)
-    wall = "The wall time and " if failed < len(regressions) else ""
+    wall = f"The {whole} and " if failed < len(regressions) else ""
     noise = " and the noise" if any(change.noise_ns is not None for change in changes) else ""
     return f"{wall}{failed} of {len(names)} names grew by more than {over_percent:g}%{noise}."
 
@@ -42,20 +48,29 @@ def judge(
     titles: tuple[str, str] = ("the old run", "the new run"),
 ) -> Verdict:
     """What `nvtxbridge diff` says with --fail-over, --small and --kind. Its notes call the runs by the `titles`."""
+    whole = Run(titles[0], old), Run(titles[1], new)
+    if comparability.has_like_steps(old.shown, new.shown):
+        old, new = old.shown, new.shown
     runs = Run(titles[0], old), Run(titles[1], new)
+    steps = (old.loop, new.loop) if old.loop and new.loop else None
     changes = everything = compare(old, new)
     if kinds and not (changes := [change for change in everything if change.kind in kinds]):
         raise Error("neither run has a range of those kinds")
-    losses, settings = list(comparability.losses(*runs)), list(comparability.different_settings(*runs))
+    losses, settings = list(comparability.losses(*whole)), list(comparability.different_settings(*runs))
     obstacles = [*settings, *losses, *comparability.unmeasured_work(*runs, changes)]
-    obstacles += comparability.fewer_steps(*runs, everything)
+    obstacles += () if steps else comparability.fewer_steps(*runs, everything)
     # Compilation depends on caches, so it counts only where it is asked for.
     changes = [
         replace(change, judged=False) if obstacles or (change.kind == "compile" and not kinds) else change
         for change in changes
     ]
     notes = [*losses, *(f"The settings differ: {difference}" for difference in settings)]
-    notes += [*old.notes, *new.notes, *comparability.remarks(*runs, changes)]
+    notes += [
+        *old.notes,
+        *new.notes,
+        *comparability.on_steps(*whole, steps is not None),
+        *comparability.remarks(*runs, changes),
+    ]
     regressions, within_noise = [], []
     if over_percent is not None and not obstacles:
         for change in changes:
@@ -63,8 +78,12 @@ def judge(
                 regressions.append(change)
             elif change.judged and change.grew(over_percent, small_percent, beyond_noise=False):
                 within_noise.append(change)
-        notes.append(_summary(changes, regressions, over_percent))
-    return Verdict(changes, regressions, obstacles, within_noise, list(dict.fromkeys(notes)), losses)
+        notes.append(_summary(changes, regressions, over_percent, "step" if steps else "wall time"))
+    verdict = Verdict(changes, regressions, obstacles, within_noise, list(dict.fromkeys(notes)), losses)
+    if not steps:
+        return verdict
+    explaining = explanation.of_names(old, new, changes, [*regressions, *within_noise])
+    return verdict._replace(steps=steps, parts=explanation.of_parts(*steps), explaining=explaining)
 
 
 def diff(old: Report, new: Report, wall: bool = False) -> list[Change]:

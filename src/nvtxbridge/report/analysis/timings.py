@@ -1,7 +1,8 @@
-"""What one run spent on each name, without compilation, as medians over its repeats."""
+"""What one run spent on each name, in all or per step, without compilation, as medians over its repeats."""
 
 import collections
 import statistics
+from collections.abc import Callable
 from typing import NamedTuple
 
 from nvtxbridge.report.model.keys import WALL, Key
@@ -51,6 +52,7 @@ class _Repeat:
     def __init__(self, report: Report) -> None:
         self._report = report
         self.ranks = max(len(report.ranks), 1)
+        self.steps = max((source.steps for source in report.sources), default=0) or 1
         self._rows: dict[Key, list[Row]] = collections.defaultdict(list)
         for row in report.all_rows:  # a kernel has a row for each range that launches it
             self._rows[row.key].append(row)
@@ -128,27 +130,32 @@ class Timings:
 
     def __init__(self, report: Report) -> None:
         self._repeats = [_Repeat(repeat) for repeat in report.repeats or [report]]
-        self._whole = {
-            clock: statistics.median(repeat.whole[clock] for repeat in self._repeats) for clock in ("gpu", "host")
-        }
+        self._whole = {clock: self._median(lambda repeat: repeat.whole[clock]) for clock in ("gpu", "host")}  # noqa: B023
+
+    def _each(self, figure: Callable[[_Repeat], float | None]) -> list[float]:
+        """Per step, in a report of steps. It lacks the repeats that do not know the figure."""
+        return [value / repeat.steps for repeat in self._repeats if (value := figure(repeat)) is not None]
+
+    def _median(self, figure: Callable[[_Repeat], float]) -> float:
+        return statistics.median(self._each(figure))
 
     def has_gpu_time(self, key: Key | None) -> bool:
         return key is not None and any(repeat.has_gpu_time(key) for repeat in self._repeats)
 
     def of(self, key: Key, clock: str) -> Timing:
-        mean = estimate([repeat.total(key, clock) for repeat in self._repeats])
-        known = [time for repeat in self._repeats if (time := repeat.slowest(key, clock)) is not None]
+        mean = estimate(self._each(lambda repeat: repeat.total(key, clock)))
+        known = self._each(lambda repeat: repeat.slowest(key, clock))
         slowest = estimate(known) if len(known) == len(self._repeats) else None
-        count = statistics.median([repeat.count(key, clock) for repeat in self._repeats])
+        count = self._median(lambda repeat: repeat.count(key, clock))
         shares = (time / max(self._whole[clock], time) if time else 0.0 for time in (mean.ns, (slowest or mean).ns))
         return Timing(mean, slowest, count, *shares)
 
     def waiting_ns(self, key: Key | None) -> float:
-        return statistics.median([repeat.waiting(key) for repeat in self._repeats]) if key else 0
+        return self._median(lambda repeat: repeat.waiting(key)) if key else 0
 
     def helpers_compiling_ns(self) -> float:
-        return statistics.median([repeat.helpers_compiling_ns() for repeat in self._repeats])
+        return self._median(_Repeat.helpers_compiling_ns)
 
     def wall(self) -> Timing | None:
-        known = [time for repeat in self._repeats if (time := repeat.wall_ns()) is not None]
+        known = self._each(_Repeat.wall_ns)
         return Timing(estimate(known), None, 1, 1.0, 1.0) if len(known) == len(self._repeats) else None

@@ -8,13 +8,14 @@ from typing import Any
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model import inside, memory
 from nvtxbridge.report.model import notes as says
-from nvtxbridge.report.model.keys import OUTSIDE, UNNAMED, Key
+from nvtxbridge.report.model.keys import OUTSIDE, SAMPLE, UNNAMED, Key
 from nvtxbridge.report.model.paths import MergedPath
 from nvtxbridge.report.model.process import ROOT, CallPath, Counter, Elapsed, Gap, Memory, Process, Source
 from nvtxbridge.report.model.report import Names, Report
 from nvtxbridge.report.model.summary import renamed
 
 _MOST_UNSETTLED = 1 << 15
+_MOST_SAMPLES = 1 << 12
 
 
 def _with_window(source: Source, window: Source) -> Source:
@@ -24,6 +25,7 @@ def _with_window(source: Source, window: Source) -> Source:
         source,
         origin_ns=min(source.origin_ns, window.origin_ns),
         elapsed=Elapsed(*map(sum, zip(*times, strict=True))) if times else None,
+        steps=source.steps + window.steps,
         gpu_busy_ns=dict(collections.Counter(source.gpu_busy_ns) + collections.Counter(window.gpu_busy_ns)),
     )
 
@@ -51,6 +53,7 @@ class Builder:
         """By a process's identity: its place among the sources, and its gaps so far."""
         self._repeats: dict[int, Builder] = {}
         self._from_bridge = False
+        self._samples: list[CallPath] = []
 
     def add(self, process: Process) -> None:
         source = process.source
@@ -109,6 +112,10 @@ class Builder:
         part: Any = {"rank": (rank,), "process": (rank, source.host, source.pid)}.get(self._by)
         found = {ROOT: ROOT}
         for index, path in enumerate(added):
+            if path.key.kind == SAMPLE:
+                if not source.is_helper and len(self._samples) < _MOST_SAMPLES:
+                    self._samples.append(path)
+                continue
             parent, key, totals, site = found[path.parent], path.key, path.totals, path.site
             if by_thread:
                 part = (rank, source.host, source.pid, path.thread)
@@ -156,6 +163,7 @@ class Builder:
             instruction_counters=self._instructions,
             gaps=self._gaps,
             repeats=[builder.finish() for _, builder in sorted(self._repeats.items())],
+            samples=self._samples,
             by=self._by,
             sources=self._sources,
             from_bridge=self._from_bridge,

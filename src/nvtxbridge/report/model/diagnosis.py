@@ -15,6 +15,10 @@ class Finding(NamedTuple):
     """About how much time one process would save. None for a fault that costs no time."""
     file: str | None = None
     line: int | None = None
+    saving: float | None = None
+    """The part of a step, or without a loop of the run, that the fix would save at most."""
+    rank: int | None = None
+    """The one at fault."""
 
 
 class Breakdown(NamedTuple):
@@ -24,13 +28,6 @@ class Breakdown(NamedTuple):
     unmarked_ns: int | None = None
     between_ns: int | None = None
     """Inside regions, but in none of the activities."""
-
-
-class StartUp(NamedTuple):
-    loop: str
-    """The main loop's outermost range."""
-    share: float
-    """The part of the wall time that passed before that first ended."""
 
 
 class Unevenness(NamedTuple):
@@ -48,5 +45,4 @@ class Diagnosis:
     host_time: Breakdown = field(default_factory=lambda: Breakdown({}))
     gaps: list[Gap] = field(default_factory=list)
     """Of the slowest process, longest first."""
-    start_up: StartUp | None = None
     unevenness: Unevenness | None = None

@@ -1,5 +1,6 @@
 """What tells one row from another."""
 
+import os
 import re
 from typing import NamedTuple
 
@@ -8,6 +9,10 @@ from nvtxbridge._kinds import KERNEL_KINDS
 _VIEW = re.compile(r"Kokkos::View::(?:initialization|destruction) \[(.*)\]")
 _OWN_FENCE = re.compile(r"Kokkos::|SharedAllocationRecord|(Host|Cuda\w*|HIP\w*|SYCL\w*)Space\b")
 _COMPILATION = re.compile(r"compile (.+?)(?:#(\d+))?(?:\(.*\))?")
+_BACKWARD_NODE = re.compile(
+    r"(\w+Backward\d+|(torch::autograd::)?AccumulateGrad|CompiledFunctionBackward)(, (seq|op_id) = .*)?"
+    r"|autograd::engine::evaluate_function: .*"
+)
 
 
 class Function(NamedTuple):
@@ -33,6 +38,19 @@ class Key(NamedTuple):
         return found and found[1]
 
     @property
+    def is_backward_node(self) -> bool:
+        return bool(_BACKWARD_NODE.fullmatch(self.name))
+
+    @property
+    def is_input(self) -> bool:
+        """The range in which PyTorch's DataLoader hands out a batch."""
+        return self.name.startswith("enumerate(DataLoader)#")
+
+    @property
+    def is_communication(self) -> bool:
+        return self.name.startswith(("nccl", "c10d::", "gloo:"))
+
+    @property
     def compiled_function(self) -> Function | None:
         found = _COMPILATION.fullmatch(self.name) if self.kind == "compile" else None
         return found and Function(found[1], int(found[2] or 1))
@@ -44,6 +62,8 @@ SYMBOL = "gpu"
 """The kind of a GPU kernel that no kernel range names. Its name is its own shortened symbol."""
 TRANSFER = "gpu copy"
 """The kind of a copy or fill on the GPU that no kernel or copy range names."""
+SAMPLE = "sample"
+"""The kind of a look at the host's stack. It is no range, and has no row."""
 UNNAMED = (SYMBOL, TRANSFER)
 WHOLE_GRAPH = Key("CUDA graph", SYMBOL)
 COPY_TO_HOST = Key("copy Device-to-Host", TRANSFER)
@@ -57,6 +77,18 @@ class Site(NamedTuple):
     file: str
     line: int
     function: str
+
+
+def place_of(site: Site) -> str:
+    file = os.path.basename(site.file)
+    return f"{file}:{site.line}" if site.line else f"{site.function}()" if site.function else file
+
+
+class Frame(NamedTuple):
+    """One step of a call path."""
+
+    key: Key
+    site: Site | None = None
 
 
 def is_kokkos_kernel(symbol: bytes) -> bool:

@@ -12,11 +12,11 @@ from dataclasses import dataclass, field
 from typing import Any, Generic, NamedTuple, TypeVar
 
 from nvtxbridge import _native
+from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge._messages import decode
 from nvtxbridge.report.model.balance import Balance
 from nvtxbridge.report.model.histogram import Histogram
 from nvtxbridge.report.model.keys import Key, Site
-from nvtxbridge.report.model.stalls import Stalls
 
 T = TypeVar("T")
 
@@ -52,6 +52,20 @@ class derived(Generic[T]):
 
     def __get__(self, totals: object, owner: type) -> T:
         return self.compute(totals)
+
+
+class Recurrence(NamedTuple):
+    """When a path's calls took place, summed over the threads that have it."""
+
+    threads: int
+    first_ns: int
+    """The length of the first call."""
+    span_ns: int
+    """From the end of the first call to the end of the last."""
+
+    @staticmethod
+    def merged(parts: "list[Recurrence]") -> "Recurrence":
+        return Recurrence(*map(sum, zip(*parts, strict=True)))
 
 
 def _mean(total: int | None, count: int | None) -> float | None:
@@ -142,7 +156,9 @@ class Totals:
     )
     gpu_p50_ns = derived(lambda t: _gpu_percentile(t, 50), "ns", title="GPU kernel p50", columns="gpu:8:p50?")
     gpu_p99_ns = derived(lambda t: _gpu_percentile(t, 99), "ns", title="GPU kernel p99", columns="gpu:9:p99?")
-    stalls: Stalls | None = stored(Stalls.merged)
+    recurrence: Recurrence | None = stored(Recurrence.merged)
+    waiting_ns: int | None = stored(sum)
+    """The part of self_ns in which a call of CUDA waited for the GPU."""
     reallocations: int | None = stored(sum)
     """For the initialization of a View: how many of its calls followed a free."""
 
@@ -169,6 +185,11 @@ def shared_ns(ns: int, in_helpers_ns: int | None) -> int:
 
 def _of_balance(name: str) -> Callable[["Row"], Any]:
     return lambda row: getattr(row.balance, name) if row.balance else None
+
+
+def _in_a_step(row: "Row") -> float | None:
+    """A region or a fence that has no GPU work keeps its host time."""
+    return _mean(row.cost_ns if row.kind in KERNEL_KINDS else row.cost_ns or row.total_ns or 0, row.steps)
 
 
 def _metric(name: str, title: str, position: int) -> derived[float | None]:
@@ -206,6 +227,11 @@ class Row(Totals):
 
     whole_ns: int = field(default=0, repr=False)
     """What `share` is a share of; see `Report.whole_ns`."""
+    steps: int = field(default=0, repr=False)
+    """How many steps its figures add up, in a report of steps."""
+    steady: "Row | None" = field(default=None, repr=False)
+    """In a report of the whole run: its figures in the steady steps."""
+    in_backward_ns: int | None = field(default=None, repr=False)
     cost_in_helpers_ns: int | None = field(default=None, repr=False)
     inner_kernels: Totals | None = field(default=None, repr=False)
     """For a kernel range: the times of other kernel ranges inside it."""
@@ -231,6 +257,9 @@ class Row(Totals):
     imbalance = derived(_of_balance("imbalance"), "share", title="Imbalance", columns="ranks:6:imbalance?")
     slowest_rank = derived(_of_balance("slowest_rank"), "rank", title="Slowest rank", columns="ranks:7:slowest")
     helper_ns = derived(lambda row: row.cost_in_helpers_ns, "ns", title="In helpers")
+    step_ns = derived(lambda row: _in_a_step(row.steady or row), "ns", title="Per step")
+    forward_ns = derived(lambda row: None if row.in_backward_ns is None else row.cost_ns - row.in_backward_ns, "ns")
+    backward_ns = derived(lambda row: row.in_backward_ns, "ns")
 
     @property
     def key(self) -> Key:
@@ -259,6 +288,11 @@ class Row(Totals):
         """In bytes per second, for a copy."""
         ns = self.gpu_copy_ns or self.total_ns
         return 1e9 * self.bytes / ns if self.bytes and ns else None
+
+    @property
+    def is_mostly_copies(self) -> bool:
+        """A launch may copy a few arguments too."""
+        return self.kind != "kernel" or 4 * (self.gpu_copy_ns or 0) >= self.device_ns
 
     @property
     def full_name(self) -> str:

@@ -29,6 +29,11 @@ class MergedPath:
         path.sampled, path.synced, path._parts, path.by_rank = self.sampled, self.synced, self._parts, self.by_rank
         return path
 
+    def with_totals(self, totals: Totals) -> "MergedPath":
+        path = self.moved(self.parent, self.key)
+        path._parts = [totals]
+        return path
+
     def add(self, totals: Totals, rank: int | None) -> None:
         self._parts.append(totals)
         self._ranks.append(rank)

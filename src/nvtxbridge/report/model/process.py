@@ -8,6 +8,7 @@ from typing import NamedTuple
 from nvtxbridge.report.model.inside import Counters, DeviceRegion
 from nvtxbridge.report.model.keys import SYMBOL, Key, Site
 from nvtxbridge.report.model.measures import Totals
+from nvtxbridge.report.model.steps import Steps
 
 ROOT = -1
 """The parent of a call path that lies inside no other."""
@@ -91,12 +92,13 @@ class Since(NamedTuple):
     name: str
     number: int
 
-    def among(self, names: Collection[str]) -> set[str]:
-        """The names that it stands for. In a folded name, `#` is any number."""
-        if "#" not in self.name:
-            return {self.name}.intersection(names)
-        pattern = re.compile(r"(?:#?\d+|#)".join(map(re.escape, self.name.split("#"))))
-        return set(filter(pattern.fullmatch, names))
+
+def names_meant(name: str, names: Collection[str]) -> set[str]:
+    """Those that a name stands for. In a folded name, `#` is any number."""
+    if "#" not in name:
+        return {name}.intersection(names)
+    pattern = re.compile(r"(?:#?\d+|#)".join(map(re.escape, name.split("#"))))
+    return set(filter(pattern.fullmatch, names))
 
 
 @dataclass(kw_only=True)
@@ -135,6 +137,8 @@ class Source:
     """From the origin to the first range."""
     timeline_end_ns: int | None = None
     """From the origin to where the timeline was cut, if it was."""
+    has_short_timeline: bool = False
+    """It is a recording whose timeline is whole, and quick to read."""
     elapsed: Elapsed | None = None
     began_ns: int = 0
     """When the wall time began, since 1970."""
@@ -142,9 +146,13 @@ class Source:
     """False for a file that has none. Otherwise `elapsed` is None only if nothing of the process is counted."""
     gpu_busy_ns: dict[int, int] = field(default_factory=dict)
     """By device: the part of the wall time in which any of its streams worked for this process."""
-    before_gpu_ns: int = 0
-    """The part of the wall time before its first work on a GPU."""
     mpi_ns: int | None = None
+    communication_ns: int = 0
+    """The GPU time of collectives, which includes their wait for other ranks."""
+    marker: str | None = None
+    """The setting with which it ran."""
+    steps: int = 0
+    """How many steps its figures cover, if they cover only those."""
     untraced_graph_ns: int = 0
     """The GPU time of graphs that were traced only as a whole."""
     since_found: int | None = None
@@ -183,6 +191,10 @@ class Process:
     losses: list[str] = field(default_factory=list)
     """Notes on anything that was dropped or merged. They make the gate refuse."""
     from_bridge: bool = True
+    steps: Steps | None = None
+    """Only where a timeline was read."""
+    steady: "Process | None" = None
+    """The same process within those steps, unless they are the whole run."""
 
 
 def roll_up_gpu_time(paths: list[CallPath]) -> None:

@@ -13,7 +13,8 @@ from nvtxbridge.report.model.gpus import GpuUsage
 from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, Key
 from nvtxbridge.report.model.measures import Row, Totals, merged
 from nvtxbridge.report.model.paths import MergedPath
-from nvtxbridge.report.model.process import ROOT, Counter, Gap, Memory, Source
+from nvtxbridge.report.model.process import ROOT, CallPath, Counter, Gap, Memory, Source
+from nvtxbridge.report.model.steps import Steps
 
 __all__ = ["Balance", "Names", "Node", "Report", "Row"]
 
@@ -81,6 +82,14 @@ class Report:
     """Those of the slowest process."""
     repeats: list["Report"] = field(default_factory=list, repr=False)
     """A report of each repeat, if the run was repeated."""
+    steps: Steps | None = field(default=None, repr=False)
+    """Those that its figures cover, if they are divided into parts."""
+    steady: "Report | None" = field(default=None, repr=False)
+    """The main processes within the steady steps or, without a loop, from their first real work."""
+    shows_whole_run: bool = False
+    """The table, the tree, the page and a comparison do not use `steady`."""
+    samples: list[CallPath] = field(default_factory=list, repr=False)
+    """A recording's totals of the looks at the stack."""
     by: str = "name"
     sources: list[Source] = field(default_factory=list, repr=False)
     from_bridge: bool = field(default=True, repr=False)
@@ -109,6 +118,15 @@ class Report:
     @property
     def findings(self) -> list[Finding]:
         return self.diagnosis.findings
+
+    @property
+    def shown(self) -> "Report":
+        return self if self.shows_whole_run or not self.steady else self.steady
+
+    @property
+    def loop(self) -> Steps | None:
+        """Its steps, if it has a loop and covers only those."""
+        return self.steps if self.steps and self.steps.marker else None
 
     @property
     def all_rows(self) -> list[Row]:

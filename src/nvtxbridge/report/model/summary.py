@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from nvtxbridge._kinds import KERNEL_KINDS
-from nvtxbridge.report.model import inside
+from nvtxbridge.report.model import inside, modules
 from nvtxbridge.report.model.balance import Balance
 from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, TRANSFER, UNNAMED, Key, Site
 from nvtxbridge.report.model.measures import Row, Totals, merged, without_inclusive
@@ -16,7 +16,8 @@ from nvtxbridge.report.model.process import ROOT
 from nvtxbridge.report.model.report import Names, Report
 
 AnyReport = TypeVar("AnyReport", bound=Report)
-SPLITS = ("name", "line", "rank", "process", "thread")
+SPLITS = ("name", "line", "module", "rank", "process", "thread")
+_OVER_ALL_PROCESSES = ("name", "line", "module")
 _WORK = ((*KERNEL_KINDS, SYMBOL), ("region",))
 
 
@@ -25,7 +26,7 @@ class _Summary:
         self._report, self._paths, self._split_kinds = report, report.paths, UNNAMED if split_unnamed else ()
         self._has_helpers = len(report.main_sources) < len(report.sources)
         self._nested: set[int] = set()  # paths inside a range of their own row
-        self._inner_kernels = self._find_inner_kernels()
+        self._inner_kernels, self._backward_ns = self._find_inner_kernels(), self._find_backward_ns()
 
     def _enclosing(self, index: int) -> Iterator[int]:
         """Without those that never ended, which have no time that could count twice."""
@@ -47,14 +48,42 @@ class _Summary:
                 found[kernel_at[path.parent]].append(index)
         return found
 
-    def _part(self, path: MergedPath) -> Any:
-        by = self._report.by
+    @functools.cached_property
+    def _modules(self) -> list[str | None]:
+        return modules.of_paths(self._paths, self._report.names.frameworks)
+
+    def _part(self, index: int) -> Any:
+        by, path = self._report.by, self._paths[index]
+        if by == "module":
+            return self._modules[index]
         return None if by == "name" else path.site if by == "line" else path.part
+
+    def _find_backward_ns(self) -> dict[int, int]:
+        """For each path that has any: the time of the backward pass inside it."""
+        found: dict[int, int] = collections.Counter()
+        if "torch" not in self._report.names.frameworks.values():
+            return found
+        nodes = {key for key in self._report.names.frameworks if key.is_backward_node or key.name == "recomputation"}
+        for index, path in reversed(list(enumerate(self._paths))) if nodes else ():
+            if path.key in nodes:
+                found[index] = path.totals.cost_ns
+            if index in found:
+                found[path.parent] += found[index]
+        return found
+
+    @functools.cached_property
+    def _steps(self) -> dict[tuple[Any, ...], int]:
+        """By part."""
+        found: dict[tuple[Any, ...], int] = collections.Counter()
+        for source in self._report.sources:
+            for part in ((), (source.rank,), (source.rank, source.host, source.pid)):
+                found[part] += source.steps
+        return found
 
     def _whole_ns(self, part: Any, of_helpers: bool) -> int:
         """A row of one rank or process is a share of that one's wall time."""
         report = self._report
-        if report.by in ("name", "line") or not report.slowest:
+        if report.by in _OVER_ALL_PROCESSES or not report.slowest:
             return report.helpers_whole_ns if of_helpers else report.whole_ns
         walls = self._walls[part[:3]]
         return walls[of_helpers] or walls[not of_helpers]
@@ -74,7 +103,7 @@ class _Summary:
             if path.totals.count or path.totals.device_ns or path.totals.gpu_count:
                 is_split = path.key.kind in self._split_kinds and path.parent != ROOT
                 around = self._paths[path.parent].key if is_split else OUTSIDE
-                group = (path.key, None if around == OUTSIDE else around.name, self._part(path))
+                group = (path.key, None if around == OUTSIDE else around.name, self._part(index))
                 groups.setdefault(group, []).append(index)
         for (key, inside_of, part), members in groups.items():
             if len(members) > 1:
@@ -107,6 +136,9 @@ class _Summary:
         ):
             row.inner_symbols_ns = sum(path.totals.device_ns for path in inner if path.key.kind == SYMBOL)
             row.inner_kernels = self._other_kernels(members, [path for path in inner if path.key.kind != SYMBOL])
+        row.steps = self._steps[() if self._report.by in _OVER_ALL_PROCESSES else part[:3]]
+        if self._backward_ns and modules.is_named_as_one(key, names.frameworks):
+            row.in_backward_ns = sum(self._backward_ns[index] for index in members if index not in self._nested)
         row.launch_only = key in self._report.launches
         sites: dict[Site, tuple[int, int]] = {}
         for index in members:
@@ -122,7 +154,7 @@ class _Summary:
             row.count = row.gpu_count or row.count
         if metrics := names.weighted_metrics.get(key):
             row.metrics = {name: weighted / weight for name, (weighted, weight) in metrics.items() if weight}
-        if len(self._report.ranks) > 1 and self._report.by in ("name", "line"):
+        if len(self._report.ranks) > 1 and self._report.by in _OVER_ALL_PROCESSES:
             members = [index for index in members if not self._paths[index].is_helper] or members
             row.balance = self._balance([self._paths[index] for index in members if index not in self._nested])
             row.rank_counts = rank_totals([self._paths[index] for index in members], self._report.ranks, "count")
@@ -157,6 +189,9 @@ class _Summary:
             ]
             if outermost:
                 balance = self._balance(outermost)
+                for source in self._report.main_sources if balance.clock == "gpu" and SYMBOL in kinds else ():
+                    if source.rank is not None:  # in a collective, a rank waits for the others
+                        balance.by_rank[source.rank] = max(balance.by_rank[source.rank] - source.communication_ns, 0)
                 is_needed = SYMBOL in kinds and balance.is_uneven
                 return balance, rank_totals(outermost, self._report.ranks, "count") if is_needed else {}
         return None, {}
@@ -165,6 +200,8 @@ class _Summary:
 def _describe(by: str, part: Any) -> dict[str, Any]:
     if by == "name":
         return {}
+    if by == "module":
+        return {"module": part}
     if by == "line":
         return part._asdict() if part else dict.fromkeys(Site._fields)
     return dict(zip(("rank", "host", "pid", "thread"), part, strict=False))
@@ -174,7 +211,7 @@ def by_cost(row: Row) -> tuple[int, int, str, str]:
     return -row.device_ns, -(row.total_ns or 0), row.name, row.inside or ""
 
 
-def _summarize(report: AnyReport) -> AnyReport:
+def summarized(report: AnyReport) -> AnyReport:
     summary = _Summary(report)
     rows = sorted(summary.rows(), key=by_cost)
     balance, launches = summary.work_by_rank()
@@ -204,7 +241,19 @@ def without_helpers(report: AnyReport) -> AnyReport:
             places[index] = len(paths)
             paths.append(path.moved(places[path.parent], path.key))
     repeats = list(map(without_helpers, report.repeats))
-    return _summarize(dataclasses.replace(report, paths=paths, sources=report.main_sources, repeats=repeats))
+    return summarized(dataclasses.replace(report, paths=paths, sources=report.main_sources, repeats=repeats))
+
+
+def add_steady_rows(report: Report) -> None:
+    """Ties each row of the whole run to its row in the steady steps, or to an empty one."""
+
+    def identity(row: Row) -> tuple[Any, ...]:
+        return row.key, row.inside, *row.part.values()
+
+    if report.steady and report.steady.loop:
+        steady, absent = {identity(row): row for row in report.steady.all_rows}, Row(name="", kind="", steps=1)
+        for row in report.all_rows:
+            row.steady = steady.get(identity(row), absent)
 
 
 def _renamed_names(old: Names, folded: dict[Key, Key]) -> Names:
@@ -221,7 +270,7 @@ def _renamed_names(old: Names, folded: dict[Key, Key]) -> Names:
 def renamed(report: AnyReport, folded: dict[Key, Key]) -> AnyReport:
     """The report with its rows made anew, and these keys replaced by new ones wherever they stand."""
     if not folded:
-        return _summarize(report)
+        return summarized(report)
 
     def new(key: Key) -> Key:
         return folded.get(key, key)
@@ -231,7 +280,7 @@ def renamed(report: AnyReport, folded: dict[Key, Key]) -> AnyReport:
         example = min(folded[key].name for key in members)
         notes = [*notes, f"{len(members)} numbered labels are folded, as in `{example}`; --no-fold keeps them apart."]
     costs = [entry._replace(kernel=new(entry.kernel)) for entry in costs]
-    return _summarize(
+    return summarized(
         dataclasses.replace(
             report,
             names=_renamed_names(report.names, folded),
@@ -240,6 +289,7 @@ def renamed(report: AnyReport, folded: dict[Key, Key]) -> AnyReport:
             measured_regions=inside.summed(report.measured_regions, new),
             instruction_counters=inside.Counters(costs, instruction_notes),
             repeats=[renamed(repeat, folded) for repeat in report.repeats],
+            steady=report.steady and renamed(report.steady, folded),
             notes=notes,
         )
     )

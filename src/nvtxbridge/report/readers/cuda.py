@@ -25,7 +25,7 @@ def role_of(call: str) -> Role:
     return next((role for name, role in _ROLES.items() if re.match(f"(cuda|cu|hip)(?:{name})", call)), Role.OTHER)
 
 
-def copy_name(direction: str) -> WorkName:
+def copy_name(direction: str, is_pageable: bool = False) -> WorkName:
     """`direction` is as in `Host-to-Device`, or empty."""
     name = f"copy {direction}".strip()
-    return WorkName(COPY, Key(name, TRANSFER), short=name)
+    return WorkName(COPY, Key(name, TRANSFER), short=name, is_pageable=is_pageable)

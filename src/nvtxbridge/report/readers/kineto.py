@@ -53,7 +53,8 @@ def _work_names(events: list[tuple[str, str]]) -> Iterator[WorkName]:
             yield cuda.FILL_NAME
         else:
             ends = re.search(r"\b([HDAP])to([HDAP])\b", name)
-            yield cuda.copy_name("-to-".join(cuda.PLACES[end] for end in ends.groups()) if ends else "")
+            direction = "-to-".join(cuda.PLACES[end] for end in ends.groups()) if ends else ""
+            yield cuda.copy_name(direction, "Pageable" in name)
 
 
 def _number(value: object) -> int:
@@ -143,6 +144,7 @@ def _trace(file: Path, events: _Events, facts: dict[str, list[Any]]) -> Trace:
         work,
         dict(enumerate(_work_names(list(events.work_names)))),
         has_gpu_times=len(work) > 0,
+        began_late=True,
     )
 
 

@@ -63,6 +63,11 @@ def look_up(values: NDArray[Any], rows: Integers, default: int = NONE) -> Any:
     return found
 
 
+def first_known(*choices: Integers) -> Integers:
+    """For each row, the first choice that is not NONE."""
+    return np.select([rows != NONE for rows in choices], choices, NONE)
+
+
 def present(values: Integers) -> list[int]:
     """Those of some small numbers, none of them negative, that occur."""
     occurs = np.zeros(int(values.max(initial=0)) + 1, bool)

@@ -2,8 +2,6 @@
 
 Read apart, the regions around backward() would lack that GPU time. So the two threads get one stack."""
 
-import re
-
 import numpy as np
 
 from nvtxbridge._kinds import KERNEL_KINDS
@@ -12,15 +10,11 @@ from nvtxbridge.report.trace.arrays import NONE, Integers, distinct
 from nvtxbridge.report.trace.intervals import inside_any, union
 from nvtxbridge.report.trace.tables import Nesting, Ranges, Style, Trace, WorkName
 
-_NODE = re.compile(
-    r"(\w+Backward\d+|torch::autograd::AccumulateGrad|CompiledFunctionBackward)(, (seq|op_id) = .*)?"
-    r"|autograd::engine::evaluate_function: .*"
-)
 _THREAD_NAME = "pt_autograd"
 
 
 def _is_node(style: Style) -> bool:
-    return bool(_NODE.fullmatch(style.key.name))
+    return style.key.is_backward_node
 
 
 def _is_backward_kernel(name: WorkName) -> bool:

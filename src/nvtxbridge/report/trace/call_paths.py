@@ -1,21 +1,13 @@
 """The call paths of one process. A path is a name and a call site under one chain of parents, on one thread."""
 
 from collections.abc import Callable, Collection, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from nvtxbridge.report.model.keys import Key, Site
+from nvtxbridge.report.model.keys import Frame, Key
 from nvtxbridge.report.model.measures import Totals
 from nvtxbridge.report.model.process import ROOT, CallPath
 from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, for_pairs, groups, look_up
-
-
-class Frame(NamedTuple):
-    """One step of a call path."""
-
-    key: Key
-    site: Site | None = None
 
 
 class PathTable(list[CallPath]):
@@ -37,6 +29,12 @@ class PathTable(list[CallPath]):
             found[rows] = for_pairs(lambda at, own: self.place(at, frame(own), number), parent[rows], code[rows])  # noqa: B023
         return found
 
+    def without_totals(self) -> "PathTable":
+        blank = PathTable()
+        blank += (CallPath(path.parent, path.key, Totals(), path.site, path.thread) for path in self)
+        blank._places = dict(self._places)
+        return blank
+
     def frame(self, path: int) -> Frame:
         return Frame(self[path].key, self[path].site)
 
@@ -51,10 +49,13 @@ class PathTable(list[CallPath]):
             path.key = keys.get(path.key, path.key)
         self._places = {(path.parent, self.frame(index), path.thread): index for index, path in enumerate(self)}
 
-    def are_within(self, paths: Integers, kinds: Collection[str]) -> Flags:
-        """Whether each path is, or lies inside, a range of these kinds."""
+    def are_inside(self, paths: Integers, test: Callable[[Key], bool]) -> Flags:
+        """Whether each path is, or lies inside, a range that passes the test."""
         found: list[bool] = []
         for path in self:
-            found.append(path.key.kind in kinds or (path.parent != ROOT and found[path.parent]))
+            found.append((path.parent != ROOT and found[path.parent]) or test(path.key))
         within: Flags = look_up(np.array(found, bool), paths, False)
         return within
+
+    def are_within(self, paths: Integers, kinds: Collection[str]) -> Flags:
+        return self.are_inside(paths, lambda key: key.kind in kinds)

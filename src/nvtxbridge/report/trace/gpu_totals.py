@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from nvtxbridge.report.model.keys import OUTSIDE, TRANSFER, UNNAMED
+from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, TRANSFER, UNNAMED
+from nvtxbridge.report.model.measures import Recurrence
 from nvtxbridge.report.model.process import roll_up_gpu_time
-from nvtxbridge.report.trace.arrays import LATEST, NONE, Integers, sums
+from nvtxbridge.report.trace.arrays import EARLIEST, LATEST, NONE, Integers, sums
 from nvtxbridge.report.trace.durations import spreads
-from nvtxbridge.report.trace.tables import GRAPH, Trace
+from nvtxbridge.report.trace.tables import COPY, GRAPH, Trace
 
 
 def _count_runs(trace: Trace, scope: Integers, start: Integers, kernel_ns: Integers) -> None:
@@ -22,10 +23,14 @@ def _count_runs(trace: Trace, scope: Integers, start: Integers, kernel_ns: Integ
         path.totals.gpu_count = runs
         if path.key == OUTSIDE or path.key.kind in UNNAMED:
             path.totals.count = runs
+    last = np.full(len(paths), EARLIEST)
+    np.maximum.at(last, scopes.path[time > 0], first[time > 0])
     for spread in spreads(scopes.path[time > 0], first[time > 0], time[time > 0]):
         totals = paths[spread.path].totals
         totals.gpu_first = (trace.process.source.origin_ns + spread.first_start, spread.first_ns)
         totals.gpu_durations = spread.histogram
+        if paths[spread.path].key.kind == SYMBOL:
+            totals.recurrence = Recurrence(1, 0, int(last[spread.path]) - spread.first_start)
 
 
 def add_up(trace: Trace) -> None:
@@ -34,11 +39,15 @@ def add_up(trace: Trace) -> None:
     work, paths, counted = trace.work, trace.paths, trace.is_work_counted
     scope, sort, duration = work.scope[counted], work.sort[counted], (work.end - work.start)[counted]
     kernel_ns, path = np.where(work.computes[counted], duration, 0), trace.path_of(scope)
-    own = (sums(path, values, len(paths)).tolist() for values in (kernel_ns, duration - kernel_ns, work.bytes[counted]))
-    for entry, kernels, copies, size in zip(paths, *own, strict=True):
+    size = work.bytes[counted]
+    columns = (kernel_ns, duration - kernel_ns, size, size * (sort == COPY))
+    own = (sums(path, values, len(paths)).tolist() for values in columns)
+    for entry, kernels, copies, moved, copied in zip(paths, *own, strict=True):
         entry.totals.gpu_ns, entry.totals.gpu_copy_ns = kernels, copies
         if entry.key.kind == TRANSFER:
-            entry.totals.bytes = size
+            entry.totals.bytes = moved
+        elif entry.key.kind in ("kernel", "copy"):  # only Kokkos tells the size of a copy itself
+            entry.totals.bytes = entry.totals.bytes or copied
     roll_up_gpu_time(paths)
     _count_runs(trace, scope, work.start[counted], kernel_ns)
     trace.process.source.untraced_graph_ns = int(duration[sort == GRAPH].sum())

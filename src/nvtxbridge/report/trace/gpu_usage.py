@@ -47,9 +47,9 @@ def _span(sources: list[Source]) -> tuple[int, int]:
     return min(source.began_ns for source in sources), max(source.ended_ns for source in sources)
 
 
-def of(trace: Trace) -> dict[Gpu, Busy]:
-    """Within the process's wall time."""
-    source, work, found = trace.process.source, trace.work, {}
+def of(trace: Trace, source: Source) -> dict[Gpu, Busy]:
+    """Within the source's wall time."""
+    work, found = trace.work, {}
     for device, rows in groups(work.device) if source.elapsed else ():
         gpu = trace.gpus.get(device) or Gpu(f"{source.identity or source.file}:{device}", device)
         found[gpu] = _exact(work.start[rows] + source.origin_ns, work.end[rows] + source.origin_ns, *_span([source]))

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from nvtxbridge.report.model.measures import Totals
+from nvtxbridge.report.model.measures import Recurrence, Totals
+from nvtxbridge.report.trace import nesting
 from nvtxbridge.report.trace.arrays import EARLIEST, NONE, sums
 from nvtxbridge.report.trace.durations import spreads
 from nvtxbridge.report.trace.tables import Ranges, Trace
@@ -33,17 +34,31 @@ def _add_calls(trace: Trace, ranges: Ranges) -> None:
 def add_up(trace: Trace) -> None:
     everything, paths = trace.ranges, trace.paths
     in_children = np.zeros(len(paths), np.int64)
+    last_end = np.full(len(paths), EARLIEST)
     for first in range(0, len(everything), _BLOCK):
         ranges = everything[first : first + _BLOCK]
         is_inner = ranges.parent != NONE
-        if trace.cutoff > EARLIEST:
+        if trace.has_window:
             is_inner &= everything.start[ranges.parent] >= trace.cutoff
-            is_counted = ranges.start >= trace.cutoff
+            is_counted = trace.counts(ranges.start)
             ranges, is_inner = ranges[is_counted], is_inner[is_counted]
         _add_calls(trace, ranges)
+        np.maximum.at(last_end, ranges.path, ranges.end)
         in_parent = sums(ranges.path, (ranges.end - ranges.start) * is_inner, len(paths))
         for index in np.flatnonzero(in_parent).tolist():
             in_children[paths[index].parent] += in_parent[index]
-    for path, inner_ns in zip(paths, in_children.tolist(), strict=True):
+    for path, inner_ns, end in zip(paths, in_children.tolist(), last_end.tolist(), strict=True):
+        if began := path.totals.first:
+            path.totals.recurrence = Recurrence(1, began[1], trace.process.source.origin_ns + end - sum(began))
         total_ns = path.totals.total_ns or 0  # it may only have been replayed, or have begun before the cutoff
         path.totals.total_ns, path.totals.self_ns = total_ns, max(total_ns - inner_ns, 0)
+
+
+def add_waits(trace: Trace) -> None:
+    """A launch may wait for the GPU, as Kokkos' does for a large functor, and so does a copy to the host."""
+    waits = trace.calls[trace.is_call_waiting & trace.counts(trace.calls.start)]
+    path = trace.path_of(nesting.innermost(trace, waits.thread, waits.start))
+    waited = sums(path[path != NONE], (waits.end - waits.start)[path != NONE], len(trace.paths))
+    for index in np.flatnonzero(waited).tolist():
+        totals = trace.paths[index].totals
+        totals.waiting_ns = min(int(waited[index]), totals.self_ns or 0)

@@ -1,125 +1,186 @@
-"""Finds why the GPU was idle, from the calls that the host made meanwhile."""
+"""Gives each moment in which the device is idle a cause and a place, from what the loop's thread did meanwhile.
+
+The gaps are cut wherever a long range or call begins or ends. Each piece then has one cause."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from nvtxbridge.report.model.keys import COPY_TO_HOST
-from nvtxbridge.report.model.stalls import Stall, Stalls
+from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.trace import nesting
-from nvtxbridge.report.trace.arrays import NONE, Integers, Table, groups, look_up, sums
-from nvtxbridge.report.trace.intervals import covered_before
-from nvtxbridge.report.trace.tables import Calls, Role, Trace, Work
+from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, Table, first_known, last_before, look_up, sums
+from nvtxbridge.report.trace.busy import PART, Busy, Gaps
+from nvtxbridge.report.trace.intervals import covered_before, last_to_end
+from nvtxbridge.report.trace.tables import Calls, Role, Trace
 
-# No framework needs longer for a launch. A longer gap is the program's own work on the host.
-_LAUNCH_NS = 100_000
+_LONG_NS = 100_000
+_BETWEEN_LAUNCHES_NS = 200_000  # a framework needs no longer from one operator to the next
+_HOST_WORK_NS = 1_000_000  # from here on it is the program's own work, even inside a launch or after a wait
 
 
 @dataclass
-class _Gaps(Table):
-    """Stretches in which a device had no work, because the host had launched none."""
-
-    before: Integers
-    after: Integers
-    """The rows of the work on either side."""
-    length: Integers
-    last_launch: Integers
-    next_launch: Integers
-
-
-def _charge(trace: Trace, cause: str, scope: Integers, idle_ns: Integers) -> None:
-    path = trace.path_of(scope[scope != NONE])
-    times = np.bincount(path)
-    total = sums(path, idle_ns[scope != NONE], len(times))
-    for index in np.flatnonzero(times).tolist():
-        totals, found = trace.paths[index].totals, Stalls(**{cause: Stall(int(times[index]), int(total[index]))})
-        totals.stalls = Stalls.merged([totals.stalls, found]) if totals.stalls else found
+class Pieces(Table):
+    start: Integers
+    ns: Integers
+    part: Integers
+    path: Integers
+    transfer: Integers
+    profiler_ns: Integers
+    event: Integers
+    """The pieces of one wait, or else of one gap, share this number."""
+    around: Integers
+    """The innermost long range."""
 
 
-def _first_known(*choices: Integers) -> Integers:
-    """Outside all ranges, a stall is known by work next to it: by the range of that, or else by its own name."""
-    return np.select([scope != NONE for scope in choices], choices, NONE)
+class _Host:
+    """The ranges of the loop's thread, and the calls of that thread and of those that launch kernels."""
+
+    def __init__(self, trace: Trace, thread: int) -> None:
+        self.trace, self.thread = trace, thread
+        self.stack = trace.stacks.get(thread, slice(0, 0))
+        is_own = np.isin(trace.calls.thread, [thread, *np.unique(trace.work.thread[trace.work.computes]).tolist()])
+        rows = np.flatnonzero(is_own)
+        rows = rows[np.argsort(trace.calls.start[rows], kind="stable")]
+        self.calls = trace.calls[rows]
+        self.calls.role[trace.is_call_waiting[rows]] = Role.WAIT
+        ranges = trace.ranges
+        self.is_long = ranges.end - ranges.start >= _LONG_NS
+        self.is_long |= trace.ranges_where(lambda style: style.key.is_input or style.key.kind == "compile")
+        if not len(trace.work):  # the few ranges in a recording's gaps are all that it knows
+            self.is_long |= trace.ranges_where(lambda style: style.key.kind not in (*KERNEL_KINDS, "mark"))
+
+    def innermost(self, moments: Integers) -> Integers:
+        return nesting.innermost(self.trace, np.full(len(moments), self.thread), moments)
+
+    def long_range_at(self, moments: Integers) -> Integers:
+        found = self.innermost(moments)
+        rows = np.flatnonzero(found != NONE)
+        while len(rows := rows[~self.is_long[found[rows]]]):
+            found[rows] = self.trace.ranges.parent[found[rows]]
+            rows = rows[found[rows] != NONE]
+        return found
+
+    def calls_of(self, *roles: Role) -> Calls:
+        return self.calls[np.isin(self.calls.role, roles)]
+
+    def waits(self) -> Calls:
+        """Without those inside a launch, as when Kokkos waits for its constant memory."""
+        waits = self.calls_of(Role.WAIT)
+        path = self.trace.path_of(self.innermost(waits.start))
+        is_launch = np.array([each.key.kind in ("for", "reduce", "scan") for each in self.trace.paths], bool)
+        return waits[~look_up(is_launch, path, False)]
+
+    def cuts(self) -> Integers:
+        ranges, calls = self.trace.ranges[self.stack][self.is_long[self.stack]], self.calls
+        calls = calls[(calls.end - calls.start >= _LONG_NS) | np.isin(calls.role, _BLOCKING)]
+        return np.concatenate([ranges.start, ranges.end, calls.start, calls.end, self.trace.stack_samples.start])
 
 
-def _gaps(trace: Trace, rows: Integers) -> _Gaps:
-    """Between these pieces of one device's work."""
-    work = trace.work
-    rows = rows[np.argsort(work.start[rows], kind="stable")]
-    before, after = rows[:-1], rows[1:]
-    length = work.start[after] - np.maximum.accumulate(work.end[before])
-    gaps = _Gaps(before, after, length, np.maximum.accumulate(work.launched[before]), work.launched[after])
-    # Work that was queued already, such as a graph's next node, did not wait for the host.
-    return gaps[(gaps.length > 0) & (gaps.next_launch > gaps.last_launch)]
+_BLOCKING = (Role.WAIT, Role.ALLOCATE, Role.FREE, Role.COMMUNICATE)
 
 
-def _explain(trace: Trace, gaps: _Gaps, waits: Calls, memory_calls: Calls) -> None:
-    """Takes the calls of the thread that ended these gaps, and looks at those between the launches around each."""
-    # Waits around an allocation are a part of it.
-    gaps = gaps[np.equal(*np.searchsorted(memory_calls.start, [gaps.last_launch, gaps.next_launch]))]
-    first, last = np.searchsorted(waits.start, [gaps.last_launch, gaps.next_launch])
-    has_wait = last > first
-
-    stalled, wait = gaps[has_wait], waits[first[has_wait]]
-    waited_before = np.append(0, np.cumsum(waits.end - waits.start))
-    # Leaving a wait out saves no more than the wait took. Nor does it save the time that other programs had on the
-    # GPU, between the launch and its start.
-    waited, on_host = (waited_before[last] - waited_before[first])[has_wait], stalled.next_launch - wait.end
-    idle_ns = np.minimum(np.minimum(stalled.length, waited), on_host + _LAUNCH_NS)
-    work, around = trace.work, nesting.innermost(trace, wait.thread, wait.start)
-    _charge(trace, "sync", _first_known(around, work.owner[stalled.before], work.scope[stalled.before]), idle_ns)
-
-    is_brief = work.end[gaps.before] - work.start[gaps.before] <= gaps.length
-    is_prompt = (gaps.length <= _LAUNCH_NS) & (work.start[gaps.after] - gaps.next_launch <= _LAUNCH_NS)
-    starved = gaps[~has_wait & is_brief & is_prompt]
-    _charge(trace, "launch", _first_known(work.owner[starved.after], work.scope[starved.after]), starved.length)
+def _cut(gaps: Gaps, cuts: Integers) -> tuple[Integers, Integers, Integers]:
+    """The start, end and gap of each piece."""
+    cuts = cuts[cuts < look_up(gaps.ready, last_before(gaps.start, cuts))]
+    start = np.unique(np.concatenate([gaps.start, gaps.ready[gaps.ready < gaps.end], cuts[cuts >= gaps.start[0]]]))
+    gap = last_before(gaps.start, start)
+    return start, np.minimum(np.append(start[1:], gaps.end[-1]), gaps.end[gap]), gap
 
 
-def _next_launches(work: Work, calls: Calls) -> Integers:
-    """The work that each call's thread launched next."""
-    found = np.full(len(calls), NONE)
-    for thread, rows in groups(calls.thread):
-        launches = np.flatnonzero(work.thread == thread)
-        launches = launches[np.argsort(work.launched[launches], kind="stable")]
-        following = np.searchsorted(work.launched[launches], calls.start[rows])
-        found[rows] = look_up(launches, np.where(following < len(launches), following, NONE))
+def _open_at(calls: Calls, moments: Integers) -> Integers:
+    """A call that is under way at each moment, or NONE."""
+    found = look_up(last_to_end(calls.end), last_before(calls.start, moments))
+    return np.where(look_up(calls.end, found) > moments, found, NONE)
+
+
+def _profiler_ns(host: _Host, gaps: Gaps) -> Integers:
+    """For each gap: what the profiler added to the host's time between the launches around it."""
+    overhead, times = host.trace.overhead, [gaps.last_launch, np.maximum(gaps.next_launch, gaps.last_launch)]
+    starts = (host.trace.ranges.start[host.stack], host.calls.start)
+    ranges, calls = (np.diff(np.searchsorted(start, times), axis=0)[0] for start in starts)
+    found: Integers = np.minimum(overhead.range_ns * ranges + overhead.call_ns * calls, gaps.ready - gaps.start)
     return found
 
 
-def _find_reallocations(trace: Trace, calls: Calls) -> None:
-    """Set-up only allocates and tear-down only frees. A loop does one after the other, again and again."""
-    again = np.flatnonzero((calls.role[:-1] == Role.FREE) & (calls.role[1:] == Role.ALLOCATE)) + 1
-    if len(again) < 2:
-        return
-    # A free waits for the GPU, and that part of it is not lost.
-    busy_before = covered_before(np.append(calls.start, calls.end), trace.work.start, trace.work.end)
-    lost = calls.end - calls.start - (busy_before[len(calls) :] - busy_before[: len(calls)])
-    # The longest tenth is cut down, since a few of the stretches may hold the set-up of a new phase.
-    stretches = np.diff(np.append(0, np.cumsum(lost))[again])
-    typical = int(np.minimum(stretches, np.percentile(stretches, 90, method="lower")).mean())
-    around = nesting.innermost(trace, calls.thread[again], calls.start[again])
-    work, kernels = trace.work, trace.work[trace.work.computes]
-    next_range = look_up(work.owner, _next_launches(work, calls[again]))
-    users = _first_known(around, next_range, look_up(kernels.scope, _next_launches(kernels, calls[again])))
-    _charge(trace, "allocation", users, np.full(len(again), typical))
+def _after_waits(waits: Calls, busy: Busy, middle: Integers, ns: Integers, is_launch: Flags) -> Flags:
+    """Had the host not waited, it would have been that far ahead, and these launches would have been hidden."""
+    wait = last_before(waits.start, middle)
+    waited = covered_before(waits.end, busy.start, busy.end) - covered_before(waits.start, busy.start, busy.end)
+    so_far = np.cumsum(ns * is_launch)
+    since_wait = so_far - look_up(so_far, np.searchsorted(wait, wait) - 1, 0)
+    hidden: Flags = is_launch & (since_wait <= look_up(waited, wait))
+    return hidden
 
 
-def _in_order(calls: Calls) -> Calls:
-    return calls[np.argsort(calls.start, kind="stable")]
+def explain(trace: Trace, thread: int, busy: Busy, gaps: Gaps) -> Pieces:
+    host, paths = _Host(trace, thread), trace.paths
+    start, end, gap = _cut(gaps, host.cuts())
+    ns, middle, following = end - start, (start + end) // 2, gaps.following[gap]
+    around = host.long_range_at(middle)
+    path, next_path = trace.path_of(around), look_up(busy.path, following)
+    waits, memory = host.waits(), host.calls_of(Role.ALLOCATE, Role.FREE)
+    transfers = busy[busy.transfer > 0]
+    transfers = transfers[np.argsort(transfers.launched, kind="stable")]
+    transfer = _open_at(Calls(transfers.launched, transfers.ready), middle)
 
+    evident = {
+        "other": middle >= gaps.ready[gap],
+        "compile": paths.are_within(path, ["compile"]),
+        "input": paths.are_inside(path, lambda key: key.is_input),
+        "allocation": _open_at(memory, middle) != NONE,
+        "communication": _open_at(host.calls_of(Role.COMMUNICATE), middle) != NONE,
+        "sync": (transfer != NONE) | (_open_at(waits, middle) != NONE),
+    }
+    if not len(trace.work):
+        evident["sync"] = paths.are_within(path, ["fence"])
+    part = np.select(list(evident.values()), [PART[name] for name in evident], NONE)
 
-def find_causes(trace: Trace) -> None:
-    """Gives each call path its stalls."""
-    work, calls, counted = trace.work, trace.calls, trace.is_work_counted
-    if not counted.any():
-        return
-    to_host = trace.work_where(lambda name: name.key == COPY_TO_HOST)  # the host waits for these
-    is_wait = calls.role == Role.WAIT
-    is_wait[work.call[to_host & (work.call != NONE)]] = True
-    waits = _in_order(calls[is_wait])
-    memory_calls = _in_order(calls[(calls.role == Role.ALLOCATE) | (calls.role == Role.FREE)])
-    is_launch = counted & ~to_host & (work.call != NONE)
-    for _, rows in groups(work.device):
-        gaps = _gaps(trace, rows[is_launch[rows]])
-        for thread, own in groups(work.thread[gaps.after]):
-            _explain(trace, gaps[own], waits[waits.thread == thread], memory_calls[memory_calls.thread == thread])
-    _find_reallocations(trace, memory_calls[memory_calls.start >= work.launched[counted].min()])
+    # The rest is the host's own time. How much of it lies between two launches tells launching from other work.
+    is_rest = part == NONE
+    rest_ns = sums(gap, ns * is_rest, len(gaps))
+    profiler_ns = _profiler_ns(host, gaps)
+    is_launching = np.zeros(len(paths), bool)
+    is_launching[busy.path[busy.path != NONE]] = True
+    in_launch = paths.are_within(path, KERNEL_KINDS) & look_up(is_launching, path, False)
+    in_launch |= _open_at(host.calls_of(Role.LAUNCH, Role.LAUNCH_GRAPH), middle) != NONE
+    between_ns = sums(gap, ns * (is_rest & ~in_launch), len(gaps)) - profiler_ns
+    is_launch = is_rest & np.where(in_launch, ns < _HOST_WORK_NS, between_ns[gap] <= _BETWEEN_LAUNCHES_NS)
+    is_launch &= len(busy) > 0
+    last_wait = np.searchsorted(waits.start, gaps.next_launch, side="right") - 1
+    has_wait = (look_up(waits.start, last_wait) >= gaps.last_launch) & (last_wait != NONE)
+    is_sync = (is_rest & (has_wait & (rest_ns < _HOST_WORK_NS))[gap]) | _after_waits(waits, busy, middle, ns, is_launch)
+    part = np.select([~is_rest, is_sync, is_launch], [part, PART["sync"], PART["launch"]], PART["host"])
+    # Waits around an allocation are a part of it.
+    has_memory = np.not_equal(*np.searchsorted(memory.start, [gaps.last_launch, gaps.next_launch]))
+    part[(part == PART["sync"]) & (transfer == NONE) & has_memory[gap]] = PART["allocation"]
+
+    is_wait = (part == PART["sync"]) & (transfer == NONE) & (len(waits) > 0)
+    wait = np.maximum(last_before(waits.start, middle), np.where(has_wait[gap], last_wait[gap], NONE))
+    # Outside all ranges, a wait is known by the work before it.
+    launch_order = np.argsort(busy.launched, kind="stable")
+    launched_before = look_up(busy.path[launch_order], last_before(busy.launched[launch_order], waits.start - 1))
+    wait_path = first_known(trace.path_of(host.innermost(waits.start)), launched_before)
+    is_transfer = (part == PART["sync"]) & (transfer != NONE)
+    path = np.select(
+        [is_transfer, is_wait, part == PART["launch"], part == PART["other"], part == PART["allocation"]],
+        [
+            look_up(transfers.path, transfer),
+            look_up(wait_path, wait),
+            first_known(next_path, path),
+            NONE,
+            first_known(path, next_path),
+        ],
+        path,
+    )
+    for_host = (profiler_ns[gap] * (ns / np.maximum(gaps.ready - gaps.start, 1)[gap])).astype(np.int64)
+    for_nodes = np.minimum(ns, trace.overhead.node_ns) * look_up(busy.is_node, following, False)
+    return Pieces(
+        start,
+        ns,
+        part,
+        path,
+        look_up(transfers.transfer, transfer, 0) * is_transfer,
+        np.where(evident["other"], for_nodes, for_host),
+        np.where(is_wait, len(gaps) + wait, gap),
+        around,
+    )

@@ -1,12 +1,12 @@
 """The passes over a Trace, in their order. Each is a function that takes the Trace and changes it."""
 
 from nvtxbridge.report.model.process import Since
+from nvtxbridge.report.model.steps import Choice
 from nvtxbridge.report.trace import (
     backward_thread,
     gpu_totals,
     graphs,
     host_totals,
-    idle,
     kokkos_connector,
     launches,
     libraries,
@@ -16,6 +16,8 @@ from nvtxbridge.report.trace import (
     order,
     owners,
     reallocations,
+    stack_samples,
+    steps,
     unnamed_work,
     wall_time,
     window,
@@ -23,6 +25,7 @@ from nvtxbridge.report.trace import (
 from nvtxbridge.report.trace.tables import Trace
 
 _LINKING = (
+    stack_samples.set_aside,
     launches.find,
     open_ranges.close,
     order.by_thread,
@@ -35,10 +38,10 @@ _LINKING = (
 )
 _ADDING_UP = (
     host_totals.add_up,
+    host_totals.add_waits,
     unnamed_work.give_own_names,
     gpu_totals.add_up,
-    idle.find_causes,
-    reallocations.count,
+    reallocations.count_views,
     wall_time.measure,
     names.describe,
 )
@@ -52,8 +55,13 @@ def link(trace: Trace, since: Since | None) -> None:
         window.begin_at(trace, since)
 
 
-def add_up(trace: Trace) -> None:
-    """Gives `trace.process` its figures, after which the events are no longer needed."""
+def _add_up(trace: Trace) -> None:
     for each in _ADDING_UP:
         each(trace)
     trace.process.paths = list(trace.paths)
+
+
+def summarize(trace: Trace, choice: Choice) -> None:
+    """Gives `trace.process` its figures and its steps, after which the events are no longer needed."""
+    _add_up(trace)
+    steps.find(trace, choice, _add_up)

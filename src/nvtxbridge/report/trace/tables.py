@@ -15,10 +15,21 @@ from numpy.typing import NDArray
 
 from nvtxbridge.report.model.gpus import Gpu
 from nvtxbridge.report.model.inside import Pass
-from nvtxbridge.report.model.keys import Key, Site
+from nvtxbridge.report.model.keys import COPY_TO_HOST, Frame, Key, Site
 from nvtxbridge.report.model.process import Process
-from nvtxbridge.report.trace.arrays import EARLIEST, Flags, Integers, Table, column, for_codes, joined, look_up
-from nvtxbridge.report.trace.call_paths import Frame, PathTable
+from nvtxbridge.report.trace.arrays import (
+    EARLIEST,
+    LATEST,
+    NONE,
+    Flags,
+    Integers,
+    Table,
+    column,
+    for_codes,
+    joined,
+    look_up,
+)
+from nvtxbridge.report.trace.call_paths import PathTable
 
 
 class Nesting(enum.IntEnum):
@@ -105,6 +116,8 @@ class WorkName(NamedTuple):
     """A kernel's whole symbol."""
     short: str = ""
     """What the profiler's own viewer calls it."""
+    is_pageable: bool = False
+    """A copy from or to host memory that is not pinned."""
 
 
 @dataclass
@@ -168,6 +181,14 @@ class Samples(NamedTuple):
     value: NDArray[np.float64]
 
 
+class Overhead(NamedTuple):
+    """About what the profiler adds to the program for each event, in ns."""
+
+    range_ns: int = 0
+    call_ns: int = 0
+    node_ns: int = 0
+
+
 @dataclass
 class Trace:
     process: Process
@@ -187,14 +208,22 @@ class Trace:
     """The profile has GPU work, if not of this process."""
     began_late: bool = False
     """The program ran before the collection began."""
+    overhead: Overhead = Overhead()
 
+    stack_samples: Ranges = field(default_factory=Ranges)
+    """Looks at the host's stack, in order. A reader gives them among the ranges."""
+    sampled: dict[int, Frame] = field(default_factory=dict)
+    """What they found, by style."""
     stacks: dict[int, slice] = field(default_factory=dict)
     """Each thread's rows of the ranges. Those of a thread that worked for it are among them, and keep their own
     `thread`. Its calls, work and nodes get the thread whose stack it is."""
     paths: PathTable = field(default_factory=PathTable)
     scopes: Scopes = field(default_factory=Scopes)
     cutoff: int = EARLIEST
-    """What began earlier is not counted."""
+    until: int = LATEST
+    """Only what began from the cutoff on, and before this, is counted."""
+    extent: tuple[int, int] | None = None
+    """The wall time, where steps set it."""
 
     def ranges_where(self, test: Callable[[Style], object], rows: slice | Integers = slice(None)) -> Flags:
         found: Flags = for_codes(lambda style: bool(test(style)), self.styles, self.ranges.style[rows], bool)
@@ -210,8 +239,22 @@ class Trace:
         return found
 
     @property
+    def has_window(self) -> bool:
+        return (self.cutoff, self.until) != (EARLIEST, LATEST)
+
+    def counts(self, starts: Integers) -> Flags:
+        return (starts >= self.cutoff) & (starts < self.until)
+
+    @property
     def is_work_counted(self) -> Flags:
-        return self.work.launched >= self.cutoff
+        return self.counts(self.work.launched)
+
+    @property
+    def is_call_waiting(self) -> Flags:
+        is_wait: Flags = self.calls.role == Role.WAIT
+        copies = self.work.call[self.work_where(lambda name: name.key == COPY_TO_HOST)]
+        is_wait[copies[copies != NONE]] = True
+        return is_wait
 
     def path_of(self, scopes: Integers) -> Integers:
         paths: Integers = look_up(self.scopes.path, scopes)

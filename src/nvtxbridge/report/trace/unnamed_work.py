@@ -2,9 +2,8 @@
 
 import numpy as np
 
-from nvtxbridge.report.model.keys import NAMING_KINDS, OUTSIDE
+from nvtxbridge.report.model.keys import NAMING_KINDS, OUTSIDE, Frame
 from nvtxbridge.report.trace.arrays import NONE, Integers, present
-from nvtxbridge.report.trace.call_paths import Frame
 from nvtxbridge.report.trace.tables import Trace
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from nvtxbridge.report.model.process import Elapsed, Gap
 from nvtxbridge.report.trace import nesting
-from nvtxbridge.report.trace.arrays import EARLIEST, NONE, Integers, distinct_pairs, groups, sums
+from nvtxbridge.report.trace.arrays import NONE, Integers, distinct_pairs, groups, sums
 from nvtxbridge.report.trace.intervals import covered, inside_any, last_to_end, union
 from nvtxbridge.report.trace.tables import Role, Trace
 
@@ -13,8 +13,8 @@ def _outermost(trace: Trace) -> Integers:
     """The rows of the counted ranges that have no counted parent, in the order of their starts."""
     ranges = trace.ranges
     is_outermost = ranges.parent == NONE
-    if trace.cutoff > EARLIEST:
-        is_outermost = (is_outermost | (ranges.start[ranges.parent] < trace.cutoff)) & (ranges.start >= trace.cutoff)
+    if trace.has_window:
+        is_outermost = (is_outermost | (ranges.start[ranges.parent] < trace.cutoff)) & trace.counts(ranges.start)
     rows = np.flatnonzero(is_outermost & trace.ranges_where(lambda style: style.key.kind != "mark"))
     return rows[np.argsort(ranges.start[rows], kind="stable")] if len(trace.stacks) > 1 else rows
 
@@ -36,7 +36,7 @@ def _compiling_ns(trace: Trace) -> int:
 
     A thread that waits for a compilation does so in one range. One that works begins or ends ranges meanwhile."""
     ranges, rows = trace.ranges, nesting.outermost_of(trace, ["compile"])
-    rows = rows[ranges.start[rows] >= trace.cutoff]
+    rows = rows[trace.counts(ranges.start[rows])]
     if not len(rows):
         return 0
     start, end = union(ranges.start[rows], ranges.end[rows])
@@ -60,11 +60,13 @@ def measure(trace: Trace) -> None:
     ends.append(ranges.end[rows])
     low = min(int(times.min()) for times in starts if len(times))
     high = max(int(times.max()) for times in ends if len(times))
-    marked = covered(ranges.start[rows], ends[-1])
+    low, high = trace.extent or (low, high)
+    marked = covered(ranges.start[rows], ends[-1], low, high)
     source.elapsed = Elapsed(high - low, high - low - marked, _compiling_ns(trace))
     source.began_ns = source.origin_ns + low
     trace.process.gaps = _gaps(trace, rows)
-    source.before_gpu_ns = int(work.start[counted].min()) - low if counted.any() else 0
+    collectives = work[counted & trace.work_where(lambda name: name.key.is_communication)]
+    source.communication_ns = int((collectives.end - collectives.start).sum())
     for device, own in groups(work.device):
         source.gpu_busy_ns[device] = covered(work.start[own], work.end[own], low, high)
     if len(mpi := trace.calls[trace.calls.role == Role.COMMUNICATE]):

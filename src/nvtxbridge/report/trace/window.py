@@ -5,14 +5,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nvtxbridge.report.model.process import Since
+from nvtxbridge.report.model.process import Since, names_meant
 from nvtxbridge.report.trace.arrays import LATEST, Integers
 from nvtxbridge.report.trace.tables import KERNEL, Samples, Trace
 
 
 def _starts(trace: Trace, since: Since) -> Integers:
     """Of the ranges with that name or, if there are none, of the launches of kernels with that symbol."""
-    names = since.among({style.key.name for style in trace.styles.values()})
+    names = names_meant(since.name, {style.key.name for style in trace.styles.values()})
     if names:
         return trace.ranges.start[trace.ranges_where(lambda style: style.key.name in names)]
     return trace.work.launched[trace.work_where(lambda name: name.sort == KERNEL and name.key.name == since.name)]

@@ -12,6 +12,7 @@ FORMATS = {  # each with the options that it takes
     "html": ("source",),
     "trace": ("merge", "at", "merge_unit"),
 }
+OF_STEADY_STEPS = ("table", "tree", "html")
 WITH_EVENTS = ("html", "trace")
 """These also take `traces`."""
 

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TextIO
 from nvtxbridge.report.model import units
 from nvtxbridge.report.model.keys import WALL, Key
 from nvtxbridge.report.model.units import duration
+from nvtxbridge.report.writers import steps
 from nvtxbridge.report.writers.text import Screen
 
 if TYPE_CHECKING:
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
     from nvtxbridge.report.analysis.gate import Verdict
 
 VERSION = 1
+_LEAST_CHANGE = 0.01
 
 
 def _signed(percent: float | None) -> str:
@@ -28,7 +30,7 @@ def _difference(change: Change) -> str:
 
 
 def _count(count: float) -> str:
-    return f"{count:.1f}".removesuffix(".0")
+    return f"{count:.2g}" if count < 1 else f"{count:.1f}".removesuffix(".0")
 
 
 def _both(change: Change, old: float | None, new: float | None, spell: Callable[[float], str]) -> str:
@@ -41,14 +43,35 @@ def _spread(ns: float | None, spread_ns: float | None) -> str:
     return units.percent(spread_ns / ns if ns and spread_ns is not None else None)
 
 
-def write_table(verdict: Verdict, out: TextIO, all_fences: bool) -> None:
+def _write_parts(screen: Screen, verdict: Verdict) -> None:
+    assert verdict.steps
+    old, new = verdict.steps
+    percent = _signed(100 * (new.mean_ns / old.mean_ns - 1))
+    screen.sentences([f"A step takes {duration(new.mean_ns)} instead of {duration(old.mean_ns)} ({percent})."])
+    parts = [part for part in verdict.parts if abs(part.new_ns - part.old_ns) >= _LEAST_CHANGE * old.mean_ns]
+    if parts and old.on_gpu == new.on_gpu:
+        titles = [f"  {steps.title_of(part.part, new.on_gpu)}" for part in parts]
+        times = ([duration(ns) for ns in column] for column in list(zip(*parts, strict=True))[1:])
+        growth = ["+-"[part.new_ns < part.old_ns] + duration(abs(part.new_ns - part.old_ns)) for part in parts]
+        screen.table(["", "old", "new", "change"], [titles, *times, growth], (0,), has_kinds=False)
+    screen.blank_line()
+
+
+def write_table(verdict: Verdict, out: TextIO, all_names: bool) -> None:
     """Kokkos' own fences mostly repeat the times of the kernels that they wait for."""
     marks = dict.fromkeys(verdict.within_noise, "noise") | dict.fromkeys(verdict.regressions, "FAIL")
-    listed = [c for c in verdict.changes if all_fences or c in marks or not Key(c.name, c.kind).is_kokkos_fence]
+    listed = [c for c in verdict.changes if all_names or c in marks or not Key(c.name, c.kind).is_kokkos_fence]
+    hint = "Kokkos' own fences are left out unless they fail; --kind fence lists them."
+    screen = Screen(out)
+    if verdict.steps:
+        _write_parts(screen, verdict)
+    if verdict.steps and not all_names:
+        listed = [*(change for change in verdict.changes if change.kind == WALL.kind), *verdict.explaining]
+        hint = "Only the names that explain the change are listed; --kind or --format json gives the others."
     repeated = any(change.noise_ns is not None for change in verdict.changes)
     ranks = any(change.slowest_share is not None for change in verdict.changes)
     every_column: list[tuple[str, bool, Callable[[Change], str]]] = [
-        ("name", True, lambda change: change.name),
+        ("name", True, lambda change: "(step)" if verdict.steps and change.kind == WALL.kind else change.name),
         ("kind", True, lambda change: change.kind),
         ("clock", True, lambda change: "launch" if change.launch_only else change.clock),
         ("count", True, lambda change: _both(change, change.old_count, change.new_count, _count)),
@@ -62,10 +85,8 @@ def write_table(verdict: Verdict, out: TextIO, all_fences: bool) -> None:
         ("", True, lambda change: marks.get(change, "")),
     ]
     columns = [(heading, cell) for heading, shown, cell in every_column if shown]
-    screen = Screen(out)
     screen.table([heading for heading, _ in columns], [list(map(cell, listed)) for _, cell in columns])
-    hint = ["Kokkos' own fences are left out unless they fail; --kind fence lists them."]
-    screen.paragraph((hint if len(listed) < len(verdict.changes) else []) + verdict.notes, "dim")
+    screen.paragraph(([hint] if len(listed) < len(verdict.changes) else []) + verdict.notes, "dim")
 
 
 def _fields(change: Change, regressions: set[Change]) -> dict[str, Any]:
@@ -78,5 +99,10 @@ def write_json(verdict: Verdict, out: TextIO) -> None:
     rows = [_fields(change, regressions) for change in verdict.changes]
     wall = rows.pop(0) if rows and rows[0]["kind"] == WALL.kind else None
     document = {"version": VERSION, "changes": rows, "wall": wall, "notes": verdict.notes, "losses": verdict.losses}
-    json.dump(document | {"obstacles": verdict.obstacles}, out, indent=1)
+    of_steps = verdict.steps and {
+        "old": steps.as_data(verdict.steps[0]),
+        "new": steps.as_data(verdict.steps[1]),
+        "parts": [part._asdict() for part in verdict.parts],
+    }
+    json.dump(document | {"obstacles": verdict.obstacles, "steps": of_steps}, out, indent=1)
     out.write("\n")

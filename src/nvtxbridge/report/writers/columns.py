@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model import units
+from nvtxbridge.report.model.keys import place_of
 from nvtxbridge.report.model.measures import MEASURES, Row
-from nvtxbridge.report.writers import summary
 
 _SPELLINGS: dict[str | None, Callable[[Any], str]] = {
     "ns": units.duration,
@@ -59,6 +59,10 @@ def of_layout(layout: str, rows: list[Row], sort: str | None = None) -> list[Col
     ]
 
 
+def per_step(rows: list[Row]) -> Column:
+    return Column("per step", _cells("step_ns", rows, has_marks=True))
+
+
 def of_parts(rows: list[Row]) -> list[Column]:
     """Which rank, process or thread each row is for, as far as the rows differ in that."""
     if not any(row.part for row in rows):
@@ -69,15 +73,17 @@ def of_parts(rows: list[Row]) -> list[Column]:
     return [Column(name, ["-" if value is None else str(value) for value in parts[name]]) for name in shown]
 
 
+def site(row: Row) -> str:
+    return place_of(row.site) + f" +{row.site_count - 1}" * (row.site_count > 1) if row.site else ""
+
+
 def remark(row: Row) -> str:
     """What only some rows have, and would waste a column each."""
-    parts = []
-    if row.site:
-        parts.append(summary.place(row.site) + f" +{row.site_count - 1}" * (row.site_count > 1))
+    parts = [site(row)] if row.site else []
     if row.inside:
         parts.append(f"in {row.inside}")
     if row.helper_ns:
         parts.append("in helpers" if row.helper_ns >= row.cost_ns else f"{units.duration(row.helper_ns)} in helpers")
-    if row.bytes:
+    if row.bytes and row.is_mostly_copies:
         parts.append(units.size(row.bytes) + (f" at {units.size(row.bandwidth)}/s" if row.bandwidth else ""))
     return ", ".join(parts)

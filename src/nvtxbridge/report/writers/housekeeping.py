@@ -22,7 +22,13 @@ def grouped(rows: list[Row]) -> list[Row]:
     found = groups.pop(None, [])
     for title, members in groups.items():
         first = members[0]
-        group = Row(name=f"({len(members)} {title})", kind=first.kind, whole_ns=first.whole_ns, **merged(members))
+        group = Row(
+            name=f"({len(members)} {title})",
+            kind=first.kind,
+            whole_ns=first.whole_ns,
+            steps=first.steps,
+            **merged(members),
+        )
         group.cost_in_helpers_ns = sum(row.cost_in_helpers_ns or 0 for row in members) or None
         found.append(group if members[1:] else first)
     return found

@@ -6,10 +6,10 @@ from typing import TypeVar
 
 from nvtxbridge._display import CUT
 from nvtxbridge.report.model.inside import BY_FUNCTION, DeviceRegion, KernelLine
-from nvtxbridge.report.model.keys import Key
+from nvtxbridge.report.model.keys import Key, place_of
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.units import percent
-from nvtxbridge.report.writers import rows, summary
+from nvtxbridge.report.writers import rows
 from nvtxbridge.report.writers.text import GAP, Screen
 
 _MOST_KERNELS, _MOST_LINES, _LONGEST_TEXT = 5, 10, 100
@@ -53,7 +53,7 @@ def figures(regions: list[DeviceRegion]) -> dict[str, list[str]]:
 
 def _print_regions(screen: Screen, regions: list[DeviceRegion]) -> None:
     names = ["  " * (len(region.path) - 1) + region.name for region in regions]
-    places = [summary.place(region.site) if region.site else "" for region in regions]
+    places = [place_of(region.site) if region.site else "" for region in regions]
     columns = {"region": names, **figures(regions), "where": places}
     screen.table(list(columns), list(columns.values()), (0, -1), has_kinds=False)
 
@@ -63,7 +63,7 @@ def _print_lines(screen: Screen, lines: list[KernelLine], most: int) -> None:
     chosen = sorted(lines, key=lambda line: -max(line.stall_share or 0, line.instruction_share or 0))[:most]
     chosen = [line for line in lines if line in chosen]
     columns = {
-        "line": [summary.place(line.site) if line.site.file else "(no line)" for line in chosen],
+        "line": [place_of(line.site) if line.site.file else "(no line)" for line in chosen],
         "instructions": [percent(line.instruction_share) for line in chosen],
         "stalls": [percent(line.stall_share) for line in chosen],
         "mostly waits for": [line.stall_reason or "-" for line in chosen],

@@ -5,7 +5,7 @@ from nvtxbridge.report.model import gpus
 from nvtxbridge.report.model.inside import DeviceRegion, KernelLine
 from nvtxbridge.report.model.process import Allocations, Memory
 from nvtxbridge.report.model.report import Report, Row
-from nvtxbridge.report.writers import inside, rows
+from nvtxbridge.report.writers import inside, rows, steps
 
 VERSION = 1
 
@@ -80,6 +80,7 @@ def document(report: Report, **selection: Any) -> dict[str, Any]:
         "kernels": _unnamed(rows.select(report.kernels, **selection)),
         "transfers": _unnamed(rows.select(report.transfers, **selection)),
         "counters": [{"name": name, **counter._asdict()} for name, counter in report.counters.items()],
+        "steps": steps.as_data(loop) if (loop := (report.steady or report).loop) else None,
         "named_share": report.named_share,
         **_where_recorded(report),
         **_inside_kernels(report, selection),

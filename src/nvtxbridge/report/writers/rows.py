@@ -42,6 +42,11 @@ def matching(names: Iterable[str], filter: str) -> set[str]:
         raise Error(f"the filter {filter} is not a regular expression: {error}") from error
 
 
+def check_top(top: int | None) -> None:
+    if top is not None and top < 1:
+        raise Error(f"top must be at least 1, not {top}")
+
+
 def select(
     rows: list[Row],
     sort: str | None = None,
@@ -56,8 +61,7 @@ def select(
         rows = [row for row in rows if row.kind in kinds]
     if sort and sort not in ORDERS:
         raise Error(f"cannot sort by {sort}; use one of {', '.join(ORDERS)}")
-    if top is not None and top < 1:
-        raise Error(f"top must be at least 1, not {top}")
+    check_top(top)
     return (sorted(rows, key=ORDERS[sort]) if sort else rows)[:top]
 
 

@@ -1,26 +1,20 @@
 """The sentences around a table: where the wall time went, the ranks, the memory and the findings."""
 
 import os
-import shlex
 from collections.abc import Callable, Iterator, Mapping
 
 from nvtxbridge.report.model import gpus
-from nvtxbridge.report.model.keys import Site
 from nvtxbridge.report.model.notes import spell_ranks
 from nvtxbridge.report.model.process import Allocations, Memory
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.units import duration, percent, size
+from nvtxbridge.report.writers import steps
 
 _MOST_LISTED = 3
 _MOST_GPUS = 8
 _OUTSIDE = "outside any range"
 _LEAST_SHOWN = 0.0005
 _LEAST_GAP_SHARE = 0.05
-
-
-def place(site: Site) -> str:
-    file = os.path.basename(site.file)
-    return f"{file}:{site.line}" if site.line else f"{site.function}()" if site.function else file
 
 
 def host_shares(report: Report) -> dict[str, int]:
@@ -58,11 +52,23 @@ def _busy(report: Report) -> list[str]:
     return [median, *(f"{title} was busy {percent(shares[title])}" for title in extremes)]
 
 
+def on_gpus(report: Report) -> Iterator[str]:
+    """A step's parts do not tell several GPUs apart, nor do they show other processes on the same one."""
+    if report.gpus[1:] or (report.gpus and report.sources[1:]):
+        yield f"{', '.join(_busy(report))} of this time."
+
+
 def opening(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[str]:
     """`shown` has the names as the table shows them."""
+    if report.loop:
+        yield from steps.as_sentences(report.loop, shown or {})
+        yield from on_gpus(report)
+        return
     if not (report.wall_ns and report.whole_ns):
         return
     yield _host_line(report)
+    if report.steps and report.steps.left_out_ns:
+        yield f"The {duration(report.steps.left_out_ns)} before the first real work are left out; --steps all has them."
     parts = _busy(report)
     if mpi := [source.mpi_ns for source in report.main_sources if source.mpi_ns is not None]:
         parts.append(f"MPI calls took {percent(sum(mpi) / report.whole_ns)}")
@@ -74,16 +80,15 @@ def opening(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[
         after, before = (names.get(key.name, key.name) for key in (gap.after, gap.before))
         gaps_take = f"{gap.times:,} gaps take" if gap.times > 1 else "A gap takes"
         yield f'  {gaps_take} {percent(gap.total_ns / wall)}, between "{after}" and "{before}".'
-    if start_up := report.diagnosis.start_up:
-        name, share = start_up
-        remedy = f"To leave that out, report with --from {shlex.quote(f'{name}:2')}."
-        yield f'{percent(share)} of the wall time passed before "{name}" first ended. {remedy}'
 
 
 def found(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[str]:
-    for finding in report.findings:
+    whole = "a step" if (report.steady or report).loop else "the run"
+    for number, finding in enumerate(report.findings, 1):
         where = f" ({os.path.basename(finding.file)}:{finding.line})" if finding.file else ""
-        yield f"{finding.code}: {(shown or {}).get(finding.name, finding.name)}{where}. {finding.text}"
+        saving = f", up to {finding.saving:.0%} of {whole}" if finding.saving else ""
+        name = (shown or {}).get(finding.name, finding.name)
+        yield f"{number}. {finding.code}{saving}: {name}{where}. {finding.text}"
 
 
 def on_ranks(report: Report) -> Iterator[str]:

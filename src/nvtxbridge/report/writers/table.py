@@ -1,5 +1,4 @@
 import html
-import re
 from collections.abc import Collection, Iterator
 from typing import TextIO
 
@@ -9,72 +8,22 @@ from nvtxbridge.report.model.keys import OUTSIDE, UNNAMED
 from nvtxbridge.report.model.report import Report, Row
 from nvtxbridge.report.model.summary import by_cost
 from nvtxbridge.report.model.units import duration
-from nvtxbridge.report.writers import columns, housekeeping, inside, rows, summary
+from nvtxbridge.report.writers import columns, first_screen, housekeeping, inside, rows, summary
 from nvtxbridge.report.writers.columns import Column
-from nvtxbridge.report.writers.text import GAP, Screen, width_of
+from nvtxbridge.report.writers.fitting import BALANCE_ROWS, print_balance, print_table
+from nvtxbridge.report.writers.text import Screen
 
 _TERMINAL_ROWS = 25
-_BALANCE_ROWS = 5
-_NARROWEST_NAME = 24
-_WIDEST_REMARK = 20  # beyond this, names get the room first
-
-
-def _room(screen_width: int, others: list[Column], remarks: list[str]) -> int:
-    widths = [max(map(width_of, [column.heading, *column.cells])) for column in others]
-    widths += [min(max(map(width_of, remarks), default=0), _WIDEST_REMARK)] * any(remarks)
-    return screen_width - sum(widths) - len(GAP) * len(widths)
-
-
-def _clipped(remark: str, width: int) -> str:
-    """A call site comes first in it, and is never cut."""
-    site = re.match(r"(\S+:\d+( \+\d+)?)?", remark)
-    width = max(width, (site.end() if site else 0) + len(_display.CUT))
-    return remark if len(remark) <= width else remark[: width - len(_display.CUT)] + _display.CUT
-
-
-def _print(
-    screen: Screen, title: str, names: list[str], others: list[Column], remarks: Column, everyone: Collection[str]
-) -> None:
-    """Names are cut so that they still differ from `everyone`. If that is empty, they are not cut."""
-    if screen.width:
-
-        def cut_to(width: int) -> list[str]:
-            short = _display.cut(names, everyone, width) if everyone else {}
-            return [name if name.startswith("(") else short.get(name, name) for name in names]
-
-        narrowest = max(map(width_of, cut_to(max(_NARROWEST_NAME, screen.width // 3))))
-        while _room(screen.width, others, remarks.cells) < narrowest and any(column.is_optional for column in others):
-            others.remove([column for column in others if column.is_optional][-1])
-        names = cut_to(max(_room(screen.width, others, remarks.cells), narrowest))
-        left = max(_room(screen.width, others, []) - max(map(width_of, names)) - len(GAP), _WIDEST_REMARK // 2)
-        remarks = remarks._replace(cells=[_clipped(cell, left) for cell in remarks.cells])
-    shown = [Column(title, names), *others, *[remarks] * any(remarks.cells)]
-    screen.table(
-        [column.heading for column in shown], [column.cells for column in shown], (0, 1, *[-1] * any(remarks.cells))
-    )
 
 
 def _figures(report: Report, chosen: list[Row], sort: str | None = None) -> list[Column]:
     kinds = Column("kind", [report.shown_kind(row.key) for row in chosen])
-    return [kinds, *columns.of_parts(chosen), *columns.of_layout(report.layout, chosen, sort)]
+    per_step = [columns.per_step(chosen)] if report.loop else []
+    return [kinds, *columns.of_parts(chosen), *per_step, *columns.of_layout(report.layout, chosen, sort)]
 
 
 def _remarks(chosen: list[Row]) -> Column:
     return Column("where", list(map(columns.remark, chosen)))
-
-
-def _print_balance(
-    screen: Screen, chosen: list[Row], names: dict[str, str], limit: int, everyone: Collection[str]
-) -> None:
-    uneven = rows.select([row for row in chosen if row.rank_max_ns], "imbalance", limit)
-    if uneven:
-        causes = [
-            f"{row.balance.cause(row.rank_counts)} calls" if row.balance and row.balance.is_uneven else ""
-            for row in uneven
-        ]
-        others = [Column("kind", [row.kind for row in uneven]), *columns.of_layout("ranks", uneven)]
-        screen.blank_line()
-        _print(screen, "per rank", [names[row.name] for row in uneven], others, Column("which has", causes), everyone)
 
 
 def _rest(hidden: list[Row], report: Report) -> str:
@@ -119,6 +68,10 @@ def write(
     kinds: Collection[str] | None = None,
 ) -> None:
     screen = Screen(out)
+    if report.by == "module":
+        return first_screen.write_modules(screen, report, top, filter)
+    if report.loop and not (full_names or filter or kinds or sort or report.by != "name"):
+        return first_screen.write(screen, report, top)
     matches = rows.select(_listed(report, not kinds or "region" in kinds), filter=filter, kinds=kinds)
     is_asked_for = full_names or filter or kinds or report.by != "name"
     every = rows.select(sorted(matches if is_asked_for else housekeeping.grouped(matches), key=by_cost), sort)
@@ -127,19 +80,19 @@ def write(
     if full_names:
         names, dropped = {row.name: row.full_name for row in every}, []
     everyone = () if full_names else names.values()
-    if opening := list(summary.opening(report, names)):
-        screen.sentences(opening)
-        screen.blank_line()
+    first_screen.write_opening(screen, report, names)
     if chosen:
         titles = [names[row.name] for row in chosen]
-        _print(screen, "name", titles, _figures(report, chosen, sort), _remarks(chosen), everyone)
+        print_table(screen, "name", titles, _figures(report, chosen, sort), _remarks(chosen), everyone)
     elif report.all_rows or not report.measured_regions:
-        screen.sentences(["No range matches." if report.all_rows else "No ranges."])
+        nothing = (
+            "No range in these steps matches; --steps all has the whole run." if report.loop else "No range matches."
+        )
+        screen.sentences([nothing if report.all_rows else "No ranges."])
     if hidden := every[len(chosen) :]:
         screen.sentences([_rest(hidden, report)], "dim")
-    _print_balance(screen, every, names, len(chosen) if sort == "imbalance" else _BALANCE_ROWS, everyone)
+    print_balance(screen, every, names, len(chosen) if sort == "imbalance" else BALANCE_ROWS, everyone)
     notes = inside.write(screen, report, names, top, filter, kinds)
-    screen.paragraph(list(summary.found(report, names)))
     screen.paragraph(
         [*summary.closing(report), *notes, *_hints(report, chosen, dropped, len(every) < len(matches))], "dim"
     )

@@ -1,5 +1,6 @@
 """Tables for a terminal or a pipe. Each row is one line, and names are never read as markup."""
 
+import io
 import os
 import shutil
 import textwrap
@@ -77,6 +78,17 @@ class Screen:
         for sentence in map(printable, sentences):
             lines = textwrap.wrap(sentence, self.width, break_on_hyphens=False) if self.width else [sentence]
             self._out.writelines(self._styled(line, style) + "\n" for line in lines)
+
+    def draft(self) -> "Screen":
+        """A screen like this one, whose lines are only counted."""
+        draft = Screen(io.StringIO())
+        draft.width = self.width
+        return draft
+
+    @property
+    def lines_drafted(self) -> int:
+        assert isinstance(self._out, io.StringIO)
+        return self._out.getvalue().count("\n")
 
     def paragraph(self, sentences: Sequence[str], style: str = "") -> None:
         if sentences:

@@ -39,7 +39,7 @@ def _first(events: Ranges | Work, shift: int) -> list[tuple[int, int]]:
 
 
 def _ranges_named(trace: Trace, name: str) -> Ranges:
-    return trace.ranges[trace.ranges_where(lambda style: style.key.name == name) & (trace.ranges.start >= trace.cutoff)]
+    return trace.ranges[trace.ranges_where(lambda style: style.key.name == name) & trace.counts(trace.ranges.start)]
 
 
 def _kernels_named(trace: Trace, name: str) -> Work:
@@ -95,7 +95,7 @@ class _ProcessWriter:
         for start, end, thread, code, value, may_overlap in _rows(
             ranges.start, ranges.end, ranges.thread, ranges.style, ranges.value, overlaps.view(np.int8)
         ):
-            if start < trace.cutoff:
+            if not trace.cutoff <= start < trace.until:
                 continue
             # Thread ids repeat between hosts, and Perfetto takes equal ids for one thread.
             if thread not in self._tracks:
@@ -137,7 +137,8 @@ class _ProcessWriter:
 
     def _samples(self, samples: Samples) -> Iterator[str]:
         head = f'{{"name":{json.dumps(samples.name)},"ph":"C","pid":{self._pid}'
-        for time, value in zip((samples.time + self._shift).tolist(), samples.value.tolist(), strict=True):
+        kept = self._trace.counts(samples.time)
+        for time, value in zip((samples.time[kept] + self._shift).tolist(), samples.value[kept].tolist(), strict=True):
             yield f'{head},"ts":{microseconds(time)},"args":{{"value":{value!r}}}}}'
 
 

@@ -6,7 +6,7 @@ from nvtxbridge.report.model.inside import DeviceRegion
 from nvtxbridge.report.model.measures import shared_ns
 from nvtxbridge.report.model.report import Node, Report
 from nvtxbridge.report.model.units import duration, percent
-from nvtxbridge.report.writers import inside, rows, summary
+from nvtxbridge.report.writers import first_screen, inside, rows, summary
 from nvtxbridge.report.writers.text import GAP, Screen
 
 _DEEPEST_INDENT = 20
@@ -79,9 +79,7 @@ def write(
     names, dropped = _display.shown(node.key.name for _, node in nodes)
     if full_names:
         names, dropped = {row.name: row.full_name for row in report.all_rows}, []
-    if opening := list(summary.opening(report, names)):
-        screen.sentences(opening)
-        screen.blank_line()
+    first_screen.write_opening(screen, report, names)
     titles = [
         indent + names.get(node.key.name, node.key.name) for indent, (_, node) in zip(indents, nodes, strict=True)
     ]
@@ -98,5 +96,4 @@ def write(
     if report.measured_regions:
         _add_regions(columns, nodes, inside.selected(report.device_regions, filter, kinds))
     screen.table(list(columns), list(columns.values()))
-    screen.paragraph(list(summary.found(report, names)))
     screen.paragraph([*summary.closing(report), *summary.on_dropped(dropped)], "dim")

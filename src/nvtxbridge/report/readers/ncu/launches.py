@@ -11,7 +11,7 @@ from nvtxbridge._messages import Error, decode
 from nvtxbridge.report.model.histogram import Histogram, bucket_of
 from nvtxbridge.report.model.keys import NAMING_KINDS, OUTSIDE, SYMBOL, WHOLE_GRAPH, Key, is_kokkos_kernel
 from nvtxbridge.report.model.measures import Totals
-from nvtxbridge.report.model.process import ROOT, CallPath, Process, Since, Source, roll_up_gpu_time
+from nvtxbridge.report.model.process import ROOT, CallPath, Process, Since, Source, names_meant, roll_up_gpu_time
 from nvtxbridge.report.readers import naming
 from nvtxbridge.report.readers.bridge import categories
 from nvtxbridge.report.readers.ncu import file as ncu_file
@@ -143,7 +143,7 @@ def _process(file: Path, plain: Path, request: Request) -> Process:
 
 
 def _from(since: Since, chains: list[tuple[_Launch, list[Key]]], source: Source) -> list[tuple[_Launch, list[Key]]]:
-    names = since.among({key.name for _, keys in chains for key in keys})
+    names = names_meant(since.name, {key.name for _, keys in chains for key in keys})
     if any(key.name in names and key.kind == "region" for _, keys in chains for key in keys):
         raise Error(f"{source.file} does not tell one {since.name} from the next; give --from a kernel's name")
     found = [index for index, (_, keys) in enumerate(chains) if any(key.name in names for key in keys)]

@@ -13,6 +13,7 @@ _KERNELS, _GRAPHS, _COPIES, _FILLS, _CALLS = (
 )
 _MPI_TABLES = [f"MPI_{name}_EVENTS" for name in ("P2P", "COLLECTIVES", "START_WAIT", "RMA", "OTHER")]
 _SYMBOL_FORMS = ("mangledName", "demangledName", "shortName")
+_PAGEABLE = 0
 # CUPTI's kinds of copy. Not every export has the table that names them.
 _DIRECTIONS = dict(
     enumerate(
@@ -46,7 +47,7 @@ def work(export: Export) -> tuple[Work, Integers, list[WorkName]]:
     sorts = {
         _KERNELS: (fullest, kernels.__getitem__),
         _GRAPHS: ("", lambda _: cuda.GRAPH_NAME),
-        _COPIES: ("copyKind", lambda kind: cuda.copy_name(_DIRECTIONS.get(kind, ""))),
+        _COPIES: ("copyKind", lambda code: cuda.copy_name(_DIRECTIONS.get(code // 2, ""), code % 2 == 1)),
         _FILLS: ("", lambda _: cuda.FILL_NAME),
     }
     parts, processes, names = [], [], list[WorkName]()
@@ -55,6 +56,9 @@ def work(export: Export) -> tuple[Work, Integers, list[WorkName]]:
         process, *values = export.columns(table, "globalPid", *columns)
         parts.append(part := Work(*values))
         processes.append(process >> THREAD_BITS)
+        if table == _COPIES:  # its code is twice its direction, and one more if its host memory is pageable
+            source, target = export.columns(table, "srcKind", "dstKind")
+            part.name = 2 * part.name + ((source == _PAGEABLE) | (target == _PAGEABLE))
         numbers, index = distinct(part.name)
         part.name, part.bytes = index + len(names), np.maximum(part.bytes, 0)
         names += map(name_of, numbers.tolist())

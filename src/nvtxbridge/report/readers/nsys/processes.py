@@ -1,6 +1,6 @@
 """The processes of an export, each as a Trace."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from nvtxbridge._messages import decode
@@ -15,7 +15,7 @@ from nvtxbridge.report.readers.nsys.profile import Profile
 from nvtxbridge.report.readers.request import Request
 from nvtxbridge.report.symbols import sites
 from nvtxbridge.report.trace.arrays import present
-from nvtxbridge.report.trace.tables import Nesting, Style, Trace
+from nvtxbridge.report.trace.tables import Nesting, Overhead, Style, Trace
 
 _CUT_OFF = (
     "a process was killed, left by _exit or outlived the collection, so nsys may have lost its last ranges. "
@@ -33,6 +33,7 @@ def _source(profile: Profile, number: int, file: Path) -> Source:
     source.uses_gpu, source.may_be_fork = profile.uses_gpu, profile.traced_forks
     every = run.get(b"sampled", b"1")  # the first release wrote "yes"
     source.every = int(every) if every.isdigit() else None
+    source.marker = decode(run.get(b"marker", b"")) or None
     return source
 
 
@@ -50,6 +51,12 @@ def _style(profile: Profile, number: int, sort: Sort, site_of: Mapping[int, Site
         nesting=span if sort.type == START_END else style.nesting,
         label=None if decode(label) == style.key.name else label,
     )
+
+
+def _overhead(styles: Iterable[Style]) -> Overhead:
+    """docs/performance.md says how these were measured. PyTorch also reports operators that get no range."""
+    is_torch = any(style.framework == "torch" for style in styles)
+    return Overhead(range_ns=4000 if is_torch else 1500, call_ns=2000, node_ns=700)
 
 
 def _add_device_regions(trace: Trace, profile: Profile, request: Request) -> None:
@@ -82,11 +89,12 @@ def _trace(profile: Profile, number: int, file: Path, request: Request) -> Trace
     source = _source(profile, number, file)
     found = sites.resolve(categories.site_texts(profile.events.categories.get(number, {})), source)
     ranges, work = profile.events.take_ranges(number), profile.work.where(profile.process_of_work == number)
+    styles = {code: _style(profile, number, profile.events.sorts[code], found.by_id) for code in present(ranges.style)}
     threads = profile.thread_names.items()
     trace = Trace(
         _process(profile, number, source, found),
         ranges,
-        {code: _style(profile, number, profile.events.sorts[code], found.by_id) for code in present(ranges.style)},
+        styles,
         profile.calls.where(profile.process_of_call == number),
         work,
         {code: profile.work_names[code] for code in present(work.name)},
@@ -96,6 +104,7 @@ def _trace(profile: Profile, number: int, file: Path, request: Request) -> Trace
         gpus=profile.gpus.get(source.pid, {}),
         has_gpu_times=profile.has_gpu_work,
         began_late=profile.diagnostics.began_late,
+        overhead=_overhead(styles.values()),
     )
     _add_device_regions(trace, profile, request)
     return trace

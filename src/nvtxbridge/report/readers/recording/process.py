@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 _MOST_TREES = 32
 _MOST_FIGURES = 1 << 16
 _MOST_RECOUNTED_BYTES = 32 << 20
+_MOST_SHORT_BYTES, _MOST_SHORT_PATHS = 8 << 20, 20_000
 _UNNESTED = (
     "the timeline is not whole, so regions in tasks, generators and greenlets stand at the top of the tree, and their "
     "self times include what ran inside them."
@@ -36,6 +37,11 @@ def _can_recount(file: layout.File, tree: Tree) -> bool:
     """A long timeline is slow to read. That is worth it for regions, whose self times would be wrong."""
     is_short = file.bytes_in(c.EVENT_CHUNK) <= _MOST_RECOUNTED_BYTES
     return not file.has(c.TIMELINE_CUT | c.TREE_CUT) and (is_short or _has_task_regions(tree))
+
+
+def _is_short(file: layout.File, tree: Tree) -> bool:
+    is_small = file.bytes_in(c.EVENT_CHUNK) <= _MOST_SHORT_BYTES and len(tree.keys) <= _MOST_SHORT_PATHS
+    return is_small and not file.has(c.TIMELINE_CUT)
 
 
 def _from_timeline(file: layout.File, tree: Tree, process: Process) -> "Trace":
@@ -73,6 +79,7 @@ class Reader:
             identity = (outline := Outline.of(file, stored), path.parent, source.run, file.has(c.FINISHED))
             known = self._trees.get(identity)
             tree = known or Tree(file, outline, source)
+            source.marker, source.has_short_timeline = tree.marker, _is_short(file, tree)
             nodes = layout.Columns(layout.NODE, stored[: len(tree.keys) * layout.NODE.size])
             process = Process(source, counters=records.counters_of(tree, stored), metadata=tree.metadata)
             process.memory = records.memory_of(file, tree)
@@ -99,7 +106,7 @@ class Reader:
         """Call it once the processes that were read have their roles."""
         for process, header, tree, nodes, histograms in self._waiting:
             source, tick, counts = process.source, rounded_tick(header.ns_per_tick), nodes["count"]
-            if self._by in ("name", "line"):
+            if self._by in ("name", "line", "module"):
                 settings = (source.every, source.synced, source.knows_wall_time, source.is_helper)
                 # A range that never ended is a path of its own, so the ranks must agree on those too.
                 alike = (id(tree), tick, settings, bytes(map(bool, counts)))

@@ -72,5 +72,6 @@ def read(path: Path, _: Request) -> Iterator[Trace]:
     with layout.opened(path) as file:
         source = records.source_of(file)
         tree = Tree(file, Outline.of(file, file.table(c.NODE_CHUNK, layout.NODE)), source)
+        source.marker = tree.marker
         trace = of(file, tree, Process(source))
     yield trace

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from nvtxbridge import _constants as c
 from nvtxbridge.report.model.histogram import Histogram, bucket_of
-from nvtxbridge.report.model.measures import Totals
+from nvtxbridge.report.model.measures import Recurrence, Totals
 from nvtxbridge.report.model.process import ROOT, CallPath, RankFigures, Source
 from nvtxbridge.report.readers.recording.layout import HISTOGRAM, Columns
 from nvtxbridge.report.readers.recording.tree import Tree
@@ -66,7 +66,9 @@ class Sum:
         self._scales.append(header.ns_per_tick)
         self._origins.append(header.origin_unix_ns - round(header.origin_ticks * header.ns_per_tick))
         extremes = (list(in_ns(nodes[name])) for name in ("min", "max"))
-        self._processes.append([count, _valid(nodes, "bytes", count), total, own, *extremes, first, starts])
+        self._processes.append(
+            [count, _valid(nodes, "bytes", count), total, own, *extremes, first, starts, nodes["last_end"]]
+        )
         sums, from_bytes = self._histograms, int.from_bytes
         for place, counts in _HISTOGRAM.iter_unpack(histograms):
             sums[place] += from_bytes(counts, "little")
@@ -84,7 +86,7 @@ class Sum:
         places = {ROOT: ROOT}
         scales, origins, mul = self._scales, self._origins, operator.mul
         delays = [float(origin - origins[0]) for origin in origins]
-        for index, (count, copied, total, own, least, most, first, start) in enumerate(by_node):
+        for index, (count, copied, total, own, least, most, first, start, end) in enumerate(by_node):
             if index in counters:
                 continue
             totals = Totals(count=sum(count), total_ns=sum(total), self_ns=sum(own), bytes=sum(copied))
@@ -94,6 +96,8 @@ class Sum:
                     began = list(map(operator.add, delays, map(mul, start, scales)))
                     scale = scales[earliest := began.index(min(began))]
                     totals.first = (origins[earliest] + int(start[earliest] * scale), round(first[earliest] * scale))
+                    first_ns, span_ns = sum(first) * scale, (sum(end) - sum(start) - sum(first)) * scale
+                    totals.recurrence = Recurrence(len(count), round(first_ns), round(span_ns))
                     totals.durations = Histogram(_Buckets(records.get(index, []), first), self._ns_per_tick)
             places[index] = len(paths)
             figures = RankFigures(ranks, count, total)

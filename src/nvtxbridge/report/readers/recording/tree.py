@@ -12,7 +12,7 @@ from nvtxbridge.report.symbols import sites
 
 _KIND_NAMES = {kind.number: kind.name for kind in KINDS.values()}
 _COUNTER_KINDS = {kind.name for kind in KINDS.values() if kind.shape == "counter"}
-_NO_DURATION = {kind.name for kind in KINDS.values() if kind.shape in ("counter", "mark")}
+_NO_DURATION = {kind.name for kind in KINDS.values() if kind.shape in ("counter", "mark", "sample")}
 
 
 class Outline(NamedTuple):
@@ -43,6 +43,7 @@ class Tree:
         self.metadata: dict[str, str] = {}
         self.has_unknown_kinds = False
         names = self._read_names(file, outline)
+        self.marker = self.metadata.pop(c.MARKER_KEY, None)
         ids, parents, name_ids, self.shared, site_ids = outline.nodes
         for expected, (number, parent, name) in enumerate(zip(ids, parents, name_ids, strict=True), c.FIRST_NODE):
             if name not in names and not file.has(c.FINISHED):

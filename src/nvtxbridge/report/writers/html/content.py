@@ -11,7 +11,7 @@ from nvtxbridge import _display
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge._messages import printable
 from nvtxbridge.report.model.histogram import Histogram
-from nvtxbridge.report.model.keys import SYMBOL, UNNAMED, Key
+from nvtxbridge.report.model.keys import SYMBOL, UNNAMED, Key, place_of
 from nvtxbridge.report.model.measures import MEASURES, Row
 from nvtxbridge.report.model.process import Memory
 from nvtxbridge.report.model.report import Node, Report
@@ -97,7 +97,7 @@ def _memory(memory: Memory) -> dict[str, Any]:
         "text": printable(summary.on_memory(memory)),
         "peak": memory.peak_bytes,
         "holders": [
-            [printable(entry.label), entry.at_peak_bytes, entry.site and printable(summary.place(entry.site))]
+            [printable(entry.label), entry.at_peak_bytes, entry.site and printable(place_of(entry.site))]
             for entry in holders
         ],
     }
@@ -129,7 +129,7 @@ def _details(report: Report, rows: list[Row], places: dict[Key, int], with_sourc
         entry = [len(region.path) - 1, printable(region.name), *figures]
         details[places[region.kernel]].setdefault("regions", []).append(entry)
     for line in report.kernel_lines:
-        where = printable(summary.place(line.site)) if line.site.file else "(no line)"
+        where = printable(place_of(line.site)) if line.site.file else "(no line)"
         entry = [where, printable(line.text) * with_source, line.instruction_share, line.stall_share, line.stall_reason]
         details[places[line.kernel]].setdefault("inside", []).append(entry)
     return details

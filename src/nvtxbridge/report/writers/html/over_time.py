@@ -122,7 +122,7 @@ class _Collector:
     def add(self, trace: Trace, process: int, shift: int) -> None:
         for first in range(0, len(trace.ranges), _MOST_PENDING):
             ranges = trace.ranges[first : first + _MOST_PENDING]
-            self._add_ranges(trace, ranges[ranges.start >= trace.cutoff], shift)
+            self._add_ranges(trace, ranges[trace.counts(ranges.start)], shift)
         self._add_work(trace, trace.work[trace.is_work_counted], shift)
         for name, time, value in trace.samples:
             self._add_alike(("counter", name, process), time + shift, value)

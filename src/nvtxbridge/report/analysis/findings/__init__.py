@@ -1,0 +1,38 @@
+"""Findings: the usual reasons why a GPU program is slow, each with its evidence and its remedy.
+
+To add one, write a function that yields its evidence, and list it here. A false finding is worse than none, so each
+function stays silent unless its fault is the only likely explanation.
+"""
+
+from collections.abc import Callable, Iterator
+
+from nvtxbridge.report.analysis.findings import idle_time, program
+from nvtxbridge.report.analysis.findings.evidence import Evidence, Run
+from nvtxbridge.report.model.diagnosis import Finding
+from nvtxbridge.report.model.report import Report
+
+MOST = 5
+DETECTORS: dict[str, Callable[[Run], Iterator[Evidence]]] = {
+    "input-bound": idle_time.input_bound,
+    "host-bound": idle_time.host_bound,
+    "copy-bound": idle_time.copy_bound,
+    "launch-bound": idle_time.launch_bound,
+    "sync-in-loop": idle_time.sync_in_loop,
+    "slow-steps": idle_time.slow_steps,
+    "allocation-in-loop": program.allocation_in_loop,
+    "recompilation": program.recompilation,
+    "imbalance": program.imbalance,
+    "leak": program.leak,
+}
+
+
+def find(steady: Report, whole: Report) -> list[Finding]:
+    """The few that would save the most, in that order."""
+    run, found = Run(steady, whole), []
+    for code, detector in DETECTORS.items():
+        for name, text, cost, site, rank, saving in detector(run):
+            file, line = (site.file, site.line) if site and site.line else (None, None)
+            if saving is None and cost is not None:
+                saving = run.share(cost)
+            found.append(Finding(code, name, text, None if cost is None else round(cost), file, line, saving, rank))
+    return sorted(found, key=lambda finding: (-(finding.saving or 0), -(finding.cost_ns or 0), finding.name))[:MOST]

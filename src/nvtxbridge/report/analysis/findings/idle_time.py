@@ -1,0 +1,160 @@
+"""The findings that come from the parts of a step."""
+
+import collections
+import re
+from collections.abc import Iterator
+
+from nvtxbridge.report.analysis.findings.evidence import Evidence, Run
+from nvtxbridge.report.model import modules
+from nvtxbridge.report.model.keys import Site
+from nvtxbridge.report.model.steps import PAGEABLE, PINNED, ROUND_TRIP, Cost, Costs, grouped, total
+from nvtxbridge.report.model.units import duration, percent
+
+_LARGE_SHARE = 0.1
+_HOST_CODE = "host code"
+_COPY_TO_DEVICE = re.compile(r"deep_copy .* \[(?!Host\])\w+\]")
+_TRANSFERS = {
+    ROUND_TRIP: "The same amount of data goes to the host and back. Keep it on the GPU.",
+    PAGEABLE: "They use pageable memory. Pin it and copy asynchronously, or keep the data on the GPU.",
+    PINNED: "Copy the next data on a stream of its own while the kernels run, or copy less.",
+}
+
+
+def _waits(run: Run) -> str:
+    return "The GPU waits" if run.steps.on_gpu else "The loop waits"
+
+
+def _may_be_hidden_ns(run: Run) -> float:
+    """Without GPU times it is unknown whether a device works meanwhile. If it does, the host waits for it later."""
+    if run.steps.on_gpu:
+        return 0
+    on_gpu = any(source.uses_gpu for source in run.report.sources)
+    parts = ("sync", "copy") if run.report.launches else ("compute", "sync") if on_gpu else ()
+    return run.each(total(run.steps.of(*parts).values()).ns)
+
+
+def _on_worst_rank(run: Run, cost: Cost) -> tuple[float, int | None]:
+    """One process's time. If a rank has far more than the others, they wait for it, so that is the one that counts."""
+    steps, (peak_ns, rank) = run.steps, cost.peak
+    worst_ns = min(peak_ns * steps.counted / steps.processes, cost.ns)
+    if len(run.report.ranks) > 1 and worst_ns >= 2 * (cost.ns - worst_ns) / (steps.processes - 1):
+        return worst_ns, rank
+    return run.each(cost.ns), None
+
+
+def input_bound(run: Run) -> Iterator[Evidence]:
+    for place, cost in grouped(run.steps.of("input")):
+        ns, rank = _on_worst_rank(run, cost._replace(ns=cost.own_ns))
+        if not run.matters(ns - _may_be_hidden_ns(run), _LARGE_SHARE) or not (
+            run.steps.marker or run.recurs(cost.times)
+        ):
+            continue
+        if "SingleProcess" in (place.name or ""):
+            remedy = "It has no workers. Set num_workers, and pin_memory=True."
+        else:
+            remedy = "Its workers cannot keep up. Raise num_workers, or do less for each sample."
+        yield Evidence("DataLoader", f"{_waits(run)} {run.time(ns)} for it. {remedy}", ns, place.site, rank)
+
+
+def host_bound(run: Run) -> Iterator[Evidence]:
+    """A program that has only regions does all its work on the host."""
+    if not run.steps.of("compute", "launch") or (run.has_tool_waits and run.steps.on_gpu):
+        return
+    for place, cost in grouped(run.usual("host")):
+        ns, rank = _on_worst_rank(run, cost)
+        if not (run.matters(ns - _may_be_hidden_ns(run), _LARGE_SHARE) and run.recurs(run.each(cost.times))):
+            continue
+        who = "" if rank is None else f" on rank {rank}, which the other ranks wait for"
+        around = place.owner.key.name if place.function and place.owner else None
+        where = f' in "{around}"' if around else ""
+        idle = "The GPU is idle" if run.steps.on_gpu else "No kernel runs"
+        remedy = "Make it faster, run it less often, or let it overlap the kernels."
+        if place.function == "garbage collection":
+            remedy = "Make fewer objects, or call gc.freeze() after the set-up."
+        text = f"{idle} for {run.time(ns)} while it runs{where}{place.between}{who}. {remedy}"
+        yield Evidence(place.name or _HOST_CODE, text, ns, place.site, rank)
+
+
+def copy_bound(run: Run) -> Iterator[Evidence]:
+    transfers = {place: cost for place, cost in run.usual("copy", "sync").items() if place.transfer}
+    if not transfers or run.has_tool_waits:
+        return
+    ns, sort = run.each(total(transfers.values()).ns), grouped(transfers, lambda place: place.transfer)[0][0].transfer
+    place, cost = grouped({place: cost for place, cost in transfers.items() if place.transfer == sort})[0]
+    # Pinned copies are as fast as they can be, and hiding them takes more work.
+    if run.matters(ns, 0.25 if sort == PINNED else _LARGE_SHARE) and run.recurs(run.each(cost.times)):
+        text = f"Copies between the host and the GPU take {run.time(ns)}, while no kernel runs. {_TRANSFERS[sort]}"
+        yield Evidence(place.name or "copy", text, ns, place.site)
+
+
+def _with_most_launches(launches: Costs, marker: str | None) -> tuple[str, Site | None, int]:
+    """The innermost name that has half of them or, among loose kernels, the function or the loop that has them."""
+    times, depths = collections.Counter[str](), dict[str, tuple[int, Site | None]]()
+    functions = collections.Counter[str]()
+    for place, cost in sorted(launches.items(), key=lambda entry: -entry[1].times):
+        names = {
+            modules.without_indices(frame.key.name): (depth, frame.site) for depth, frame in enumerate(place.chain)
+        }
+        times.update(dict.fromkeys(names, cost.times))
+        depths = names | depths
+        if place.site and place.site.function not in ("", "<module>"):
+            functions[place.site.function] += cost.times
+    everything = total(launches.values()).times
+    if most := [name for name in times if times[name] >= everything / 2]:
+        name = max(most, key=lambda name: depths[name][0])
+        return name, depths[name][1], times[name]
+    place, cost = grouped(launches, lambda place: place.site and place.site.function)[0]
+    if place.site and place.site.function in functions:
+        return place.site.function, place.site, cost.times
+    return "the loop" if marker else "the program", place.site, everything
+
+
+def launch_bound(run: Run) -> Iterator[Evidence]:
+    launches = run.usual("launch")
+    whole = total(launches.values())
+    ns, times = run.each(whole.ns), run.each(whole.times)
+    if not run.steps.on_gpu or run.has_tool_waits or not (run.matters(ns, _LARGE_SHARE) and run.recurs(times / 10)):
+        return
+    name, site, own = _with_most_launches(launches, run.steps.marker)
+    part = f", {percent(own / whole.times)} of them in here" if own < 0.995 * whole.times else ""
+    text = f"The GPU waits for the launch of a short kernel {run.times(times)}{part}. "
+    if run.steps.replays >= run.steps.counted / 2 > 0:
+        text += "That is the host's work between the replays of a CUDA graph. Capture it too, or fuse its kernels."
+    else:
+        text += "Fuse the kernels, give each more work, or replay them as a CUDA graph."
+    yield Evidence(name, text, ns, site)
+
+
+def sync_in_loop(run: Run) -> Iterator[Evidence]:
+    if not run.steps.on_gpu or run.has_tool_waits:
+        return
+    waits = {place: cost for place, cost in run.usual("sync").items() if not place.transfer and place.name}
+    for place, cost in grouped(waits):
+        ns, times, name = run.each(cost.ns), run.each(cost.times), place.name or ""
+        if run.matters(ns) and run.recurs(times):
+            remedy = "Keep the value on the GPU, read it less often, or launch the next step before waiting."
+            if _COPY_TO_DEVICE.fullmatch(name):
+                remedy = "Give deep_copy an execution space as its first argument, so that it does not wait."
+            text = f"The host waits for the GPU {run.times(times)}, which leaves the GPU idle for {run.time(ns)}."
+            yield Evidence(name, f"{text} {remedy}", ns, place.site)
+
+
+def slow_steps(run: Run) -> Iterator[Evidence]:
+    slow = run.steps.slow
+    if not (slow and slow.is_explained and run.matters(slow.extra_ns, _LARGE_SHARE)):
+        return
+    contents = [place for place, ns in slow.contents if ns >= slow.contents[0][1] / 5]
+    if any(frame.key.kind == "compile" or frame.key.is_input for frame in contents[0].chain):
+        return  # these have findings of their own
+    numbers = ", ".join(map(str, slow.numbers)) + ", ..." * (slow.times > len(slow.numbers) > 0)
+    which = f"One step in {slow.every}" if slow.every else f"{slow.times} steps" if slow.times > 1 else "One step"
+    takes = "take" if slow.times > 1 and not slow.every else "takes"
+    names = " and ".join(dict.fromkeys(place.name or _HOST_CODE + place.between for place in contents[:2]))
+    remedy = "Do that less often, or in the background."
+    if contents[0].function == "garbage collection":
+        remedy = "Call gc.freeze() after the set-up, or collect less often."
+    text = (
+        f"{which}{f' ({numbers})' if numbers else ''} {takes} {duration(slow.mean_ns)} instead of "
+        f"{duration(run.steps.p50_ns)}, and no other contains {names}. {remedy}"
+    )
+    yield Evidence(contents[0].name or _HOST_CODE, text, slow.extra_ns, contents[0].site)

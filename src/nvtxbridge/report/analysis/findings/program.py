@@ -1,0 +1,162 @@
+"""The findings that come from counts and totals: allocations, compilations, ranks and leaks."""
+
+import collections
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge.report.analysis.findings.evidence import Evidence, Run
+from nvtxbridge.report.model.keys import SYMBOL, Function, Site
+from nvtxbridge.report.model.paths import MergedPath, rank_totals
+from nvtxbridge.report.model.report import Report, Row
+from nvtxbridge.report.model.steps import grouped, total
+from nvtxbridge.report.model.units import duration, size
+
+
+@dataclass
+class _View:
+    """What one line allocated under one label, in all processes."""
+
+    again: int = 0
+    """How many of its allocations followed a free."""
+    times: int = 0
+    filling_ns: int = 0
+    longest_ns: int = 0
+    is_on_host: bool = False
+
+    @property
+    def refilling_ns(self) -> float:
+        """The longest time on the host is left out, since it may be that of one far larger View."""
+        others = self.times - 1 if self.longest_ns else self.times
+        return (self.filling_ns - self.longest_ns) / max(others, 1) * self.again
+
+
+def _views(run: Run) -> dict[tuple[str, Site | None], _View]:
+    views: dict[tuple[str, Site | None], _View] = collections.defaultdict(_View)
+    calls: dict[tuple[str, Site | None], int] = collections.Counter()
+    for path in run.paths:
+        if (label := path.key.view_label) is not None:
+            view = views[label, path.site]
+            view.filling_ns += path.totals.device_ns or path.totals.total_ns or 0
+            view.longest_ns = max(view.longest_ns, 0 if path.totals.device_ns else path.totals.max_ns or 0)
+            calls[label, path.site] += path.totals.count
+            view.is_on_host = not path.totals.device_ns
+            if path.totals.reallocations is not None:
+                view.again, view.times = view.again + path.totals.reallocations, view.times + path.totals.count
+    # The ledger also has Views that are not initialized, and the frees that no range shows.
+    for space in run.report.memory:
+        for entry in space.sites:
+            if entry.again >= (view := views[entry.label, entry.site]).again:
+                view.is_on_host, times = space.space == "Host", calls.get((entry.label, entry.site)) or entry.times
+                view.again, view.times = min(entry.again, times), times
+    return {place: view for place, view in views.items() if view.again and run.recurs(view.again / run.processes)}
+
+
+def allocation_in_loop(run: Run) -> Iterator[Evidence]:
+    remedy, views = "Allocate once before the loop, or use a memory pool.", _views(run)
+    stalls = {} if run.has_tool_waits else run.steps.reallocations
+    times, idle = (run.each(figure) for figure in total(stalls.values())[:2][::-1])
+    # CUDA's calls have no label, so the Views that need them share their time.
+    on_device = [view.again for view in views.values() if not view.is_on_host]
+    each = idle / max(sum(on_device), 1)
+    for (label, site), view in views.items():
+        cost = view.refilling_ns / run.processes + (0 if view.is_on_host else each * view.again)
+        if run.matters(cost):
+            often = run.times(view.again / run.processes)
+            text = f"It is freed and allocated again {often}, which takes {run.time(cost)}."
+            yield Evidence(label, f"{text} {remedy}", cost, site)
+    if stalls and run.recurs(times) and run.matters(idle) and not run.matters(each * max(on_device, default=0)):
+        place = grouped(stalls)[0][0]
+        text = (
+            f"Memory is freed and allocated again {run.times(times)}, which leaves the GPU idle for {run.time(idle)}."
+        )
+        yield Evidence(place.name or "the program", f"{text} {remedy}", idle, place.site)
+
+
+def _compilations(report: Report) -> list[MergedPath]:
+    """The outermost ones."""
+    every = (path for path in report.paths if path.key.kind == "compile")
+    return [path for path in every if sum(step.key.kind == "compile" for step in report.chain(path)) == 1]
+
+
+def _by_function(report: Report) -> dict[Function, list[MergedPath]]:
+    found = collections.defaultdict(list)
+    for path in _compilations(report):
+        if function := path.key.compiled_function:
+            found[function].append(path)
+    return found
+
+
+def recompilation(run: Run) -> Iterator[Evidence]:
+    whole, by_function = run.whole, _by_function(run.whole)
+    in_steps = _by_function(run.report) if run.steps.marker else {}
+    # A name that nothing was launched under, as in "compile cupy kernel", stands for many different functions.
+    launched = {path.key.name for path in whole.paths if path.key.kind != "compile"} if by_function else set()
+    for function, paths in by_function.items():
+        times = sum(path.totals.count for path in paths) // len(whole.sources)
+        # The longest is taken for the first, which is needed, and includes the compiler's own start.
+        cost = sum(p.totals.total_ns or 0 for p in paths) / len(whole.sources) - max(
+            p.totals.max_ns or 0 for p in paths
+        )
+        steady_ns = sum(path.totals.total_ns or 0 for path in in_steps.get(function, ())) / run.processes
+        if (
+            function.name in launched
+            and times >= 5
+            and (cost >= 0.05 * (whole.wall_ns or 0) > 0 or run.matters(steady_ns))
+        ):
+            site = next((step.site for step in whole.chain(paths[0]) if step.site), None)
+            text = (
+                f"It was compiled {times:,} times, which took {duration(cost)} more than once would. "
+                "Define it once, and keep its arguments' types, shapes and constants the same."
+            )
+            yield Evidence(function.name, text, cost, site, saving=run.share(steady_ns) if run.steps.marker else None)
+
+
+def imbalance(run: Run) -> Iterator[Evidence]:
+    report, balance = run.report, run.report.kernel_balance
+    kernels = [row for row in report.all_rows if row.balance and row.kind in (*KERNEL_KINDS, SYMBOL)]
+    if not balance or not kernels or report.missing_ranks:
+        return
+    if balance.clock == "host" and report.launches:
+        return
+    inner = [
+        path for path in _compilations(report) if any(step.key.kind in KERNEL_KINDS for step in report.chain(path))
+    ]
+    compiling = rank_totals(inner, report.ranks, balance.clock)
+    # A rank with no kernel has another job, such as handing out work.
+    work = {rank: time - compiling[rank] for rank, time in balance.by_rank.items() if time}
+    if len(work) < 2:
+        return
+    slowest, mean, repeats = max(work, key=work.__getitem__), sum(work.values()) / len(work), len(report.repeats) or 1
+    cost = (work[slowest] - mean) / repeats
+
+    def excess(by_rank: dict[int, int]) -> float:
+        return by_rank[slowest] - sum(by_rank[rank] for rank in work) / len(work)
+
+    def own_excess(row: Row) -> float:
+        """A kernel range around another one differs as much as that does, but is not the cause."""
+        own_part = row.without_inner_kernels().cost_ns / max(row.cost_ns, 1)
+        return excess(row.balance.by_rank) * own_part if row.balance else 0
+
+    row = max(kernels, key=own_excess)
+    # One slow call among many is a disturbance, such as another process on the same core.
+    is_outlier = balance.clock == "host" and row.rank_counts[slowest] >= 10 and (row.max_ns or 0) >= cost * repeats
+    if work[slowest] >= 1.2 * mean and cost >= 20e6 and run.matters(cost) and not is_outlier:
+        how = (row.balance or balance).cause(row.rank_counts)
+        text = (
+            f"Rank {slowest} spent {duration(work[slowest] / repeats)} in kernels and the mean rank "
+            f"{duration(mean / repeats)}. The largest part of the difference is {how} launches of this one. "
+            "Divide the work more evenly."
+        )
+        yield Evidence(row.name, text, cost, row.site, slowest)
+
+
+def leak(run: Run) -> Iterator[Evidence]:
+    leaks = [(entry, space.space) for space in run.report.memory for entry in space.labels if entry.leaked_bytes]
+    if leaks:
+        entry, space = max(leaks, key=lambda leak: leak[0].leaked_bytes)
+        rest = sum(other.leaked_bytes for other, _ in leaks) - entry.leaked_bytes
+        others = f", nor were {size(rest)} under other labels" if rest else ""
+        remedy = "Free it before Kokkos::finalize; look for a `new` without `delete`, or a static View."
+        text = f"{size(entry.leaked_bytes)} in {space} were never freed{others}. {remedy}"
+        yield Evidence(entry.label, text, None, entry.site)

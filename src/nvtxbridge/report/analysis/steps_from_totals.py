@@ -1,0 +1,139 @@
+"""The steps of a recording whose timeline was cut or is too long to read, from its call tree.
+
+The tree knows each path's first call, its last end and its totals. That is enough to leave out the start-up, the first
+step, early compilations and the end. The loop is long here, so any further warm-up hardly counts."""
+
+import dataclasses
+
+from nvtxbridge.report.model import modules, totals_by_part
+from nvtxbridge.report.model.keys import Frame
+from nvtxbridge.report.model.loops import Repetitions, Series
+from nvtxbridge.report.model.measures import Totals
+from nvtxbridge.report.model.paths import MergedPath
+from nvtxbridge.report.model.process import ROOT, Elapsed
+from nvtxbridge.report.model.report import Report
+from nvtxbridge.report.model.steps import SLOW, Place, SlowSteps, Steps
+from nvtxbridge.report.model.summary import AnyReport, summarized
+
+_MOST_STEPS_OF_A_RARE_RANGE = 1 / 3
+
+
+def _steps_of(marker: Series, report: Report) -> int:
+    """A module's region opens again in the backward pass."""
+    inner = set(marker.paths)
+    for index, path in enumerate(report.paths):
+        if path.parent in inner:
+            inner.add(index)
+    has_backward = any(report.paths[index].key.is_backward_node for index in inner)
+    return round(
+        marker.count / (2 if has_backward and modules.is_named_as_one(marker.key, report.names.frameworks) else 1)
+    )
+
+
+def _in_steps(totals: Totals, series: Series, marker: Series, count: int) -> Totals:
+    """Its calls between the marker's first end and its last, with the mean time of all but the first."""
+    first, calls = totals.recurrence, totals.count
+    is_regular = series.count >= count - 1
+    if not first or series.last_end <= marker.first_end or series.first_end > marker.last_end:
+        return Totals(total_ns=0, self_ns=0)
+    if series.key.kind == "compile" and series.last_end < marker.first_end + marker.span_ns / 2:
+        return Totals(total_ns=0, self_ns=0)
+    if series.first_end <= marker.first_end or is_regular:
+        later = calls - first.threads
+        mean_ns = ((totals.total_ns or 0) - first.first_ns) / later if later else (totals.total_ns or 0) / calls
+        calls = round(calls * (count - 1) / count) if is_regular else later
+    else:
+        mean_ns = (totals.total_ns or 0) / calls
+    changed = {"count": calls, "total_ns": round(calls * mean_ns), "bytes": totals.bytes * calls // totals.count}
+    return dataclasses.replace(totals, **changed, first=None)  # type: ignore[arg-type]
+
+
+def _steady_paths(report: Report, repetitions: Repetitions, marker: Series, count: int) -> tuple[list[MergedPath], int]:
+    """Also gives the time of the compilations that were taken out of the steps."""
+    pairs = list(zip(report.paths, repetitions.of_path, strict=True))
+    totals = [_in_steps(path.totals, series, marker, count) for path, series in pairs]
+    compiling_ns = 0
+    for (path, series), own in zip(pairs, totals, strict=True):
+        is_outermost = series.key.kind == "compile" and not (series.parent and series.parent.is_ignored)
+        if is_outermost and not own.count and series.last_end > marker.first_end and (first := path.totals.recurrence):
+            ns = (path.totals.total_ns or 0) - first.first_ns * (series.first_end <= marker.first_end)
+            compiling_ns += ns * (series.first_end <= marker.last_end)
+            while path.parent != ROOT:
+                totals[path.parent].total_ns = max((totals[path.parent].total_ns or 0) - ns, 0)
+                path = report.paths[path.parent]
+    for own in totals:
+        own.self_ns = own.total_ns
+    for (path, _), own in zip(pairs, totals, strict=True):
+        if path.parent != ROOT:
+            totals[path.parent].self_ns = max((totals[path.parent].self_ns or 0) - (own.total_ns or 0), 0)
+    return [path.with_totals(own) for (path, _), own in zip(pairs, totals, strict=True)], compiling_ns
+
+
+def _add_spread(steps: Steps, report: Report, paths: list[MergedPath], repetitions: Repetitions) -> None:
+    """The usual step has each regular range at its median, and none of the rare ones."""
+    usual_ns, rare, known = steps.total_ns, list[tuple[Place, Totals]](), {ROOT: ""}
+    for index, (path, series) in enumerate(zip(paths, repetitions.of_path, strict=True)):
+        totals, around = path.totals, known[path.parent]
+        is_rare = 0 < series.count <= _MOST_STEPS_OF_A_RARE_RANGE * steps.count and totals.count > 0
+        holds_steps = is_rare and (totals.total_ns or 0) > 0.9 * steps.total_ns
+        known[index] = "rare" if around == "rare" or (is_rare and not holds_steps) else ""
+        if known[index] and not around and (totals.mean_ns or 0) > 0:
+            chain = tuple(Frame(each.key, each.site) for each in report.chain(report.paths[index]))[::-1]
+            rare.append((Place("other", chain), totals))
+            usual_ns -= totals.total_ns or 0
+    steps.medians = [round(max(usual_ns, 0) / steps.counted)]
+    slow = [(place, totals) for place, totals in rare if (totals.mean_ns or 0) >= (SLOW - 1) * steps.medians[0]]
+    if slow:
+        slow.sort(key=lambda entry: -(entry[1].total_ns or 0))
+        contents = [(place, (totals.total_ns or 0) // steps.processes) for place, totals in slow]
+        times, extra_ns = max(slow[0][1].count // steps.processes, 1), sum(ns for _, ns in contents)
+        every = round(steps.count / times) if times > 2 else None
+        steps.slow = SlowSteps(times, [], every, steps.medians[0] + extra_ns // times, extra_ns, contents)
+        steps.parts = {
+            place: cost._replace(slow_ns=cost.ns)
+            if any(place.chain[: len(own.chain)] == own.chain for own, _ in slow)
+            else cost
+            for place, cost in steps.parts.items()
+        }
+
+
+def _name_host_code(steps: Steps, report: Report, marker: Series) -> None:
+    """The longest stretch of host code gets the line that the samples in the loop found most often."""
+    launching = {path.site for path in report.paths if path.key.kind != "region"}
+    samples = [
+        path
+        for path in report.samples
+        if path.site not in launching - {None} and (began := path.totals.first) and (calls := path.totals.recurrence)
+        if began[0] < marker.last_end and calls.span_ns / calls.threads >= marker.span_ns / 2
+    ]
+    if samples and (host := steps.of("host")):
+        place, sample = max(host, key=lambda place: host[place].ns), max(samples, key=lambda path: path.totals.count)
+        steps.parts[place._replace(sample=Frame(sample.key, sample.site))] = steps.parts.pop(place)
+
+
+def steady(report: AnyReport, marker_name: str | None) -> AnyReport | None:
+    """Takes a report without helpers. None if it has no loop."""
+    sources = [source for source in report.sources if source.elapsed]
+    if not sources:
+        return None
+    repetitions = Repetitions(report.paths, len(sources))
+    named = repetitions.named(marker_name) if marker_name else None
+    loops = (
+        [named] if named else [loop.marker for loop in repetitions.loops(report.wall_ns or 0, report.names.frameworks)]
+    )
+    if not loops or (count := _steps_of(marker := loops[0], report)) < 2:
+        return None
+    paths, compiling_ns = _steady_paths(report, repetitions, marker, count)
+    each_ns = max(marker.span_ns - compiling_ns // len(sources), 1)
+    steps = Steps(marker=marker.key.name, count=count, first=2, last=count, total_ns=each_ns * len(sources))
+    steps.counted, steps.processes, steps.is_estimated = (count - 1) * len(sources), len(sources), True
+    steps.left_out_ns = max(marker.first_end - min(source.began_ns for source in sources), 0) + compiling_ns // len(
+        sources
+    )
+    steps.warm_up_causes = ("first calls",)
+    steps.other_loops = [(other.key.name, round(other.count)) for other in loops[1:]]
+    steps.parts = totals_by_part.of(paths, steps, report.launches, repetitions.folded)
+    _add_spread(steps, report, paths, repetitions)
+    _name_host_code(steps, report, marker)
+    sources = [dataclasses.replace(source, elapsed=Elapsed(each_ns, None), steps=count - 1) for source in sources]
+    return summarized(dataclasses.replace(report, paths=paths, sources=sources, steps=steps, gaps=[], repeats=[]))

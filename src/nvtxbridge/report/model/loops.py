@@ -1,0 +1,235 @@
+"""Finds a program's loops in its totals by call path, and for each a marker: a name that occurs once in a step."""
+
+import collections
+import re
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple, Protocol
+
+from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge.report.model import families
+from nvtxbridge.report.model.keys import SYMBOL, Key, Site
+from nvtxbridge.report.model.measures import Totals
+from nvtxbridge.report.model.process import ROOT, names_meant
+
+PROFILER_STEP = Key("ProfilerStep#", "region")
+_OPTIMIZER_STEP = re.compile(r"Optimizer\.step#.*\.step")
+_KERNELS = (*KERNEL_KINDS, SYMBOL)
+_FEWEST = 3
+_MANY = 5  # a range that repeats less often may be a phase, with the true loop inside it
+_MOST_LOOPS = 4
+
+
+class Path(Protocol):
+    parent: int
+    key: Key
+    site: Site | None
+
+    @property
+    def totals(self) -> Totals: ...
+
+
+@dataclass
+class Series:
+    """The calls of one name at one place. Times are those of a mean process, and moments are since 1970."""
+
+    key: Key
+    parent: "Series | None"
+    paths: list[int] = field(default_factory=list)
+    count: float = 0
+    first_end: int = 1 << 63
+    last_end: int = 0
+    work_ns: float = 0
+    """The time of the kernels in it, on the GPU if that is known."""
+    compiling_ns: float = 0
+    is_ignored: bool = False
+    """It is a part of a compilation, or of loading a batch."""
+
+    @property
+    def span_ns(self) -> int:
+        return max(self.last_end - self.first_end, 0)
+
+    def overlap_ns(self, other: "Series") -> int:
+        return min(self.last_end, other.last_end) - max(self.first_end, other.first_end)
+
+
+class Loop(NamedTuple):
+    marker: Series
+    time_ns: float
+
+
+class Repetitions:
+    """A process's call paths, in which `step 1` and `step 2` count as one name."""
+
+    def __init__(self, paths: Sequence[Path], processes: int = 1) -> None:
+        calls: dict[Key, float] = collections.defaultdict(float)
+        for path in paths:
+            if families.may_fold(path.key):
+                calls[path.key] += path.totals.count / processes
+        self.folded = families.of(calls)
+        self.folded |= {key: PROFILER_STEP for key in calls if key.name.startswith(PROFILER_STEP.name)}
+        self.of_path: list[Series] = []
+        known: dict[tuple[int, Key, Site | None], Series] = {}
+        for index, path in enumerate(paths):
+            parent, key = (
+                None if path.parent == ROOT else self.of_path[path.parent],
+                self.folded.get(path.key, path.key),
+            )
+            if not (series := known.get(identity := (id(parent), key, path.site))):
+                series = known[identity] = Series(key, parent)
+                series.is_ignored = bool(parent and parent.is_ignored) or key.kind == "compile" or key.is_input
+            self.of_path.append(series)
+            _add_calls(series, index, path.totals, processes)
+        self.series = list(known.values())
+        self._on_gpu = any(path.totals.gpu_ns for path in paths)
+        self._work_ns = self._weigh(paths, processes)
+
+    def _weigh(self, paths: Sequence[Path], processes: int) -> float:
+        """Returns the work of the whole run. Without any kernel, the time in regions stands for it."""
+        has_kernels = any(series.key.kind in _KERNELS and not series.is_ignored for series in self.series)
+        for path, series in zip(paths, self.of_path, strict=True):
+            totals = path.totals
+            if series.key.kind == "compile":
+                series.compiling_ns += (totals.total_ns or 0) / processes
+            elif self._on_gpu and not series.is_ignored and series.key.kind != SYMBOL:
+                series.work_ns += (totals.gpu_self_ns or 0) / processes
+            elif not (self._on_gpu or series.is_ignored) and (series.key.kind in _KERNELS or not has_kernels):
+                series.work_ns += (totals.self_ns or 0) / processes
+        for series in reversed(self.series):
+            if series.parent and not series.parent.is_ignored:
+                series.parent.work_ns += series.work_ns
+                series.parent.compiling_ns += series.compiling_ns
+        whole_ns = sum(series.work_ns for series in self.series if not series.parent)
+        for path, series in zip(paths, self.of_path, strict=True):
+            if series.key.kind == SYMBOL:  # the range around it has that time already
+                series.work_ns += (path.totals.gpu_ns or 0) / processes
+        return whole_ns
+
+    def named(self, name: str) -> Series | None:
+        """All calls of that name as one series, but for those inside another of them."""
+        names = names_meant(name, {series.key.name for series in self.series})
+        chosen = [series for series in self.series if series.key.name in names and series.count]
+        chosen = [series for series in chosen if series.key.kind != SYMBOL] or chosen
+        chosen = [series for series in chosen if not any(outer.key.name in names for outer in _around(series))]
+        if not chosen:
+            return None
+        return Series(
+            chosen[0].key._replace(name=name),
+            None,
+            [path for series in chosen for path in series.paths],
+            sum(series.count for series in chosen),
+            min(series.first_end for series in chosen),
+            max(series.last_end for series in chosen),
+            sum(series.work_ns for series in chosen),
+        )
+
+    def _declared(self) -> list[Series]:
+        """What a framework calls a step. Of a GAN's two optimizers, the one that steps less often comes first."""
+        names = {series.key.name for series in self.series if _OPTIMIZER_STEP.fullmatch(series.key.name)}
+        optimizers = [series for series in self.series if series.key.name in names and not series.is_ignored]
+        whole = [series for name in names if (series := self.named(name))]
+        # One class may serve twice in a step. Calls from two lines that take turns show that.
+        turns = [one for one in optimizers if any(_take_turns(one, other) for other in optimizers)]
+        found = turns + [series for series in whole if all(one.key != series.key for one in turns)]
+        found = [series for series in found if series.count >= 2]
+        return sorted(found, key=lambda series: (series.count, -series.last_end))
+
+    def loops(self, wall_ns: int, frameworks: dict[Key, str]) -> list[Loop]:
+        """The one with the most time comes first."""
+        if profiled := self.named(PROFILER_STEP.name):
+            return [Loop(profiled, profiled.span_ns)]
+        left = sorted(filter(_is_outermost, self.series), key=lambda series: -series.work_ns)
+        declared, found = self._declared(), list[Loop]()
+        for _ in range(4 * _MOST_LOOPS):
+            if not (declared or left):
+                break
+            seed = max(declared, key=lambda series: series.span_ns) if declared else left[0]
+            inside = [series for series in left if series is seed or series.overlap_ns(seed) >= series.span_ns / 2]
+            members = [s for s in inside if s is seed or s.overlap_ns(seed) >= seed.span_ns / 2]
+            work_ns = sum(series.work_ns for series in inside if not _lies_in(series, inside))
+            time_ns = max(seed.span_ns - sum(series.compiling_ns for series in inside), work_ns)
+            alike = [series for series in declared if series is seed or series.overlap_ns(seed) >= seed.span_ns / 2]
+            marker = alike[0] if alike else _marker_among(members)
+            if alike or self._matters(marker, work_ns, time_ns / max(wall_ns, 1)):
+                found.append(Loop(marker, time_ns))
+            taken = set(map(id, (*inside, *alike)))
+            left, declared = ([series for series in some if id(series) not in taken] for some in (left, declared))
+
+        def is_bare(loop: Loop) -> bool:
+            """PyTorch's operators outside any module, as when a model's weights are initialized."""
+            return not self._on_gpu and loop.marker.key.kind == "kernel" and frameworks.get(loop.marker.key) == "torch"
+
+        return sorted(found, key=lambda loop: (is_bare(loop), -loop.time_ns))[:_MOST_LOOPS]
+
+    def _matters(self, marker: Series, work_ns: float, share_of_wall: float) -> bool:
+        if work_ns >= (0.02 if marker.key.kind == "region" else 0.05) * self._work_ns > 0:
+            return True
+        is_regular = marker.key.kind not in _KERNELS or (marker.count >= 20 and not self._on_gpu)
+        return is_regular and share_of_wall >= 0.1
+
+
+def _add_calls(series: Series, index: int, totals: Totals, processes: int) -> None:
+    series.paths.append(index)
+    if (began := totals.first or totals.gpu_first) and (calls := totals.recurrence):
+        series.count += totals.count / processes
+        first_end = began[0] + calls.first_ns // calls.threads
+        series.first_end = min(series.first_end, first_end)
+        series.last_end = max(series.last_end, first_end + calls.span_ns // calls.threads)
+
+
+def _around(series: Series) -> list[Series]:
+    return [series.parent, *_around(series.parent)] if series.parent else []
+
+
+def _lies_in(series: Series, others: Collection[Series]) -> bool:
+    return any(outer is other for outer in _around(series) if outer.count >= _FEWEST for other in others)
+
+
+def _take_turns(one: Series, other: Series) -> bool:
+    return one is not other and one.key == other.key and one.overlap_ns(other) > 0
+
+
+def _is_outermost(series: Series) -> bool:
+    key = series.key
+    if series.count < _FEWEST or series.is_ignored or key.kind not in ("region", "mark", *_KERNELS):
+        return False
+    if key.view_label is not None or key.is_backward_node:
+        return False
+    return all(
+        outer.count < _FEWEST or (outer.count < _MANY and series.count >= _MANY * outer.count)
+        for outer in _around(series)
+        if outer.key.kind != "none"
+    )
+
+
+def _by_frequency(members: list[Series]) -> list[list[Series]]:
+    """Those that occur about equally often, the rarest first."""
+    classes: list[list[Series]] = []
+    for series in sorted(members, key=lambda series: series.count):
+        if not classes or series.count > 1.1 * classes[-1][0].count + 1:
+            classes.append([])
+        classes[-1].append(series)
+    return classes
+
+
+def _marker_among(members: list[Series]) -> Series:
+    """What is rarer than the step is an extra, such as output. What is more frequent lies in an inner loop."""
+
+    def work_ns(some: list[Series]) -> float:
+        return sum(series.work_ns for series in some)
+
+    whole_ns = work_ns([series for series in members if not _lies_in(series, members)])
+    regions = _by_frequency([series for series in members if series.key.kind == "region"])
+    if not (chosen := [some for some in regions if work_ns(some) >= whole_ns / 4][-1:]):
+        classes = _by_frequency(members)
+        chosen = [
+            some
+            for some in classes
+            if (len(some) >= 2 and work_ns(some) >= whole_ns / 20) or len(some) >= max(3, len(members) / 4)
+        ] or [max(classes, key=work_ns)]
+    # Set-up may call some of them too. A name that stands once in the step is the clearest.
+    counts, names = (collections.Counter(values) for values in ((s.count for s in chosen[0]), (s.key for s in members)))
+    return max(
+        chosen[0],
+        key=lambda series: (series.key.kind == "region", counts[series.count], names[series.key] == 1, series.work_ns),
+    )

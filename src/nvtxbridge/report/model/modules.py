@@ -1,0 +1,65 @@
+"""PyTorch's modules among the regions, and layers that differ only in their index."""
+
+import collections
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from nvtxbridge.report.model.keys import Key
+from nvtxbridge.report.model.paths import MergedPath
+from nvtxbridge.report.model.process import ROOT
+
+# The outermost module has the name of its class. In PyTorch's own traces, all have that and a number.
+_MODULE = re.compile(r"(?!ProfilerStep#)_?[A-Z]\w*(?<!Backward)(#\d+)?(\.[\w-]+)*")
+_INNER = re.compile(r"\.|_\d+$")
+_INDEX = re.compile(r"(?<=\.)\d+(?=\.|$)|(?<=[a-z_])\d+(?=\.|$)")
+_FEWEST = 3
+_STANDS_OUT = 1.5
+
+
+def is_named_as_one(key: Key, frameworks: Mapping[Key, str]) -> bool:
+    return key.kind == "region" and frameworks.get(key) == "torch" and bool(_MODULE.fullmatch(key.name))
+
+
+def of_paths(paths: Sequence[MergedPath], frameworks: Mapping[Key, str]) -> list[str | None]:
+    """For each path: the innermost module that it is, or lies inside."""
+    found: list[str | None] = []
+    for path in paths:
+        key, around = path.key, None if path.parent == ROOT else found[path.parent]
+        is_module = is_named_as_one(key, frameworks) and (not around or _INNER.search(key.name))
+        found.append(key.name if is_module else around)
+    return found
+
+
+def without_indices(name: str) -> str:
+    return re.sub(r"(?<=\.)\d+(?=\.|$)", "*", name)
+
+
+def folded_layers(times: Mapping[str, int]) -> dict[str, str]:
+    """Gives `layers.*.mlp` for `layers.0.mlp`. A layer keeps its name if it takes far longer than most of its like."""
+    import statistics  # late: it is slow to import
+
+    names = {name: name for name in times}
+    for depth in range(1, max((name.count(".") for name in times), default=0) + 1):
+        alike = collections.defaultdict(lambda: collections.defaultdict(list))  # type: ignore[var-annotated]
+        for name, shown in names.items():
+            if len(parts := shown.split(".")) > depth and parts[depth].isdecimal():
+                alike[".".join(parts[:depth])][parts[depth]].append(name)
+        for layers in alike.values():
+            own = {index: max(times[name] for name in members) for index, members in layers.items()}
+            usual = [index for index in own if own[index] <= _STANDS_OUT * statistics.median_high(own.values())]
+            for name in (name for index in usual for name in layers[index]) if len(usual) >= _FEWEST else ():
+                parts = names[name].split(".")
+                names[name] = ".".join([*parts[:depth], "*", *parts[depth + 1 :]])
+    return names
+
+
+def pattern_of(names: Iterable[str]) -> str:
+    """One pattern for several modules, as in `net.layer*.*.bn*`. It ends where they differ in more than numbers."""
+    paths, shown = [name.split(".") for name in set(names)], []
+    for parts in zip(*paths, strict=False):
+        if len(set(parts)) > 1:
+            parts = tuple(_INDEX.sub("*", f".{part}")[1:] for part in parts)
+        if len(set(parts)) > 1:
+            break
+        shown.append(parts[0])
+    return ".".join(shown)

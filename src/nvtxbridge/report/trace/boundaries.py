@@ -1,0 +1,140 @@
+"""Where each step of a loop ends, given its marker.
+
+The marker may stand anywhere in a step. What follows its last call shows which ranges close a step. So a step ends
+where the next one's first range is about to begin, and the time between the two belongs to the later step."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from nvtxbridge.report.model import modules
+from nvtxbridge.report.model.keys import SYMBOL
+from nvtxbridge.report.model.loops import Repetitions, Series
+from nvtxbridge.report.trace.arrays import EARLIEST, NONE, Flags, Integers, Table, groups, last_before, look_up
+from nvtxbridge.report.trace.tables import Trace
+
+_REGULAR = 0.9
+
+
+class Boundaries(NamedTuple):
+    """Each has the first step's start, and then each step's end."""
+
+    host: Integers
+    done: Integers
+    """When the GPU had finished too, behind a host that runs ahead."""
+    thread: int
+    is_even: bool = True
+    """False if only the sum of the lengths is known, as when launches are timed and the program rarely waits."""
+
+
+@dataclass
+class _Items(Table):
+    """What the loop's body does, one thing after the other."""
+
+    start: Integers
+    end: Integers
+    series: Integers
+    is_input: Flags
+
+
+def first_paths(trace: Trace, repetitions: Repetitions) -> Integers:
+    """For each path, the first one of its series."""
+    return np.array([series.paths[0] for series in repetitions.of_path], np.int64)
+
+
+def _on_busiest_thread(trace: Trace, chosen: Flags) -> tuple[int, Integers]:
+    thread = max(trace.stacks, key=lambda thread: np.count_nonzero(chosen[trace.stacks[thread]]))
+    return thread, np.flatnonzero(chosen[trace.stacks[thread]]) + trace.stacks[thread].start
+
+
+def _forward_calls(trace: Trace, rows: Integers) -> Integers:
+    """A module's region opens again in the backward pass, and then has nothing but backward nodes."""
+    ranges = trace.ranges
+    nodes = np.sort(ranges.start[trace.ranges_where(lambda style: style.key.is_backward_node)])
+    forward = rows[np.equal(*np.searchsorted(nodes, [ranges.start[rows], ranges.end[rows]]))]
+    return forward if len(forward) else rows
+
+
+def _ranges_of(trace: Trace, marker: Series, series: Integers) -> tuple[_Items, Integers, int]:
+    """The items, which of them hold the marker, and their thread."""
+    ranges, is_marker = trace.ranges, np.zeros(len(trace.paths), bool)
+    is_marker[marker.paths] = True
+    thread, rows = _on_busiest_thread(trace, is_marker[ranges.path] & trace.counts(ranges.start))
+    if modules.is_named_as_one(marker.key, trace.process.frameworks):
+        rows = _forward_calls(trace, rows)
+    moments, holds_several = ranges.start[rows], np.zeros(len(ranges), bool)
+    climbing = rows
+    while len(climbing := np.unique(ranges.parent[climbing][ranges.parent[climbing] != NONE])):
+        low, high = np.searchsorted(moments, [ranges.start[climbing], ranges.end[climbing]])
+        holds_several[climbing] = high - low > 1
+    stack = trace.stacks[thread]
+    is_item = look_up(holds_several, ranges.parent[stack], True) & ~holds_several[stack] & ~ranges.is_loose[stack]
+    is_item[rows[ranges.is_loose[rows]] - stack.start] = True
+    own = ranges[stack][is_item & trace.counts(ranges.start[stack])]
+    is_input = trace.paths.are_inside(own.path, lambda key: key.is_input)
+    # A mark takes no time, and must still lie before its step's end.
+    items = _Items(own.start, np.maximum(own.end, own.start + 1), series[own.path], is_input)
+    return items, np.unique(last_before(items.start, moments)), thread
+
+
+def _launches_of(trace: Trace, marker: Series) -> tuple[_Items, Integers, int]:
+    """The same for a marker that is a kernel without a range. A graph's replay is one item."""
+    work = trace.work
+    rows = np.flatnonzero(trace.is_work_counted)
+    rows = rows[np.lexsort((work.start[rows], work.launched[rows]))]
+    is_marker = np.isin(trace.path_of(work.scope[rows]), marker.paths)
+    thread = max(groups(work.thread[rows[is_marker]]), key=lambda group: len(group[1]))[0]
+    moments, firsts = np.unique(work.launched[rows], return_index=True)
+    items = _Items(moments, moments + 1, work.name[rows[firsts]], np.zeros(len(moments), bool))
+    return items, np.unique(last_before(moments, work.launched[rows[is_marker]])), thread
+
+
+def _around_markers(items: _Items, markers: Integers) -> Integers:
+    if len(markers) == 1:
+        return np.array([items.start[markers[0]], items.end[markers[0]]])
+    calls = np.bincount(items.series[markers[0] : markers[-1]], minlength=items.series.max() + 1)
+    is_regular = calls[items.series] >= _REGULAR * (len(markers) - 1)
+    is_regular[markers] = True
+    regular = np.flatnonzero(is_regular)
+    at = np.searchsorted(regular, markers)
+    final = items[regular[at[-1] + 1 :][: at[-1] - at[-2] - 1]]
+    earlier = items[regular[at[-2] + 1 :][: len(final)]]
+    # A loader is asked once more than it has batches.
+    closing = int(np.argmin(np.append((final.series == earlier.series) & ~final.is_input, False)))
+    opening = at[-1] - at[-2] - 1 - closing
+    next_first = regular[np.minimum(at[:-1] + closing + 1, at[1:])]
+    start = items.start[regular[max(at[0] - opening, 0)]]
+    return np.concatenate([[start], items.end[next_first - 1], [items.end[regular[at[-1] + closing]]]])
+
+
+def when_done(trace: Trace, moments: Integers) -> Integers:
+    order = np.argsort(trace.work.launched, kind="stable")
+    ends = np.maximum.accumulate(trace.work.end[order])
+    done: Integers = np.maximum(moments, look_up(ends, last_before(trace.work.launched[order], moments - 1), EARLIEST))
+    return done
+
+
+def _with_final_wait(trace: Trace, found: Boundaries) -> Boundaries:
+    """Launches return at once. Unless the steps wait for their work, the last one ends with the wait that follows."""
+    stack = trace.stacks[found.thread]
+    own, host = trace.ranges[stack], found.host.copy()
+    waits = own[trace.ranges_where(lambda style: style.key.kind in ("fence", "copy"), stack)]
+    if (
+        len(np.unique(last_before(host, waits.start[(waits.start >= host[0]) & (waits.start < host[-1])])))
+        >= len(host) / 2
+    ):
+        return found
+    if len(later := waits.end[waits.start >= host[-1]]):
+        host[-1] = later[0]
+    return Boundaries(host, host, found.thread, is_even=False)
+
+
+def find(trace: Trace, repetitions: Repetitions, marker: Series, only_launches: bool) -> Boundaries:
+    if marker.key.kind == SYMBOL:
+        items, markers, thread = _launches_of(trace, marker)
+    else:
+        items, markers, thread = _ranges_of(trace, marker, first_paths(trace, repetitions))
+    host = np.maximum.accumulate(_around_markers(items, markers))
+    found = Boundaries(host, when_done(trace, host), thread)
+    return _with_final_wait(trace, found) if only_launches else found

@@ -1,0 +1,116 @@
+"""Divides the time of the counted steps into parts that add up to it."""
+
+import functools
+from dataclasses import dataclass
+
+import numpy as np
+
+from nvtxbridge.report.model.keys import OUTSIDE, Frame, Key
+from nvtxbridge.report.model.process import ROOT
+from nvtxbridge.report.model.steps import PARTS, Cost, Costs, Place, add_to
+from nvtxbridge.report.trace import busy as device
+from nvtxbridge.report.trace import host_code, idle
+from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, Table, distinct_pairs, joined, last_before, sums
+from nvtxbridge.report.trace.busy import PART, TRANSFERS, Busy
+from nvtxbridge.report.trace.intervals import inside_any
+from nvtxbridge.report.trace.tables import Trace
+
+
+@dataclass
+class _Slices(Table):
+    """Stretches of time, each with the codes of its place."""
+
+    start: Integers
+    ns: Integers
+    profiler_ns: Integers
+    event: Integers
+    part: Integers
+    path: Integers
+    transfer: Integers
+    after: Integers
+    before: Integers
+    sample: Integers
+
+
+class Places:
+    """Makes places from codes. Numbered labels are folded, so that their number does not grow with the steps."""
+
+    def __init__(self, trace: Trace, folded: dict[Key, Key]) -> None:
+        self._trace, self._folded = trace, folded
+        self.chain = functools.cache(self._chain)
+
+    def _frame(self, path: int) -> Frame | None:
+        if path == NONE:
+            return None
+        key, site = self._trace.paths.frame(path)
+        return Frame(self._folded.get(key, key), site)
+
+    def _chain(self, path: int) -> tuple[Frame, ...]:
+        frame = self._frame(path)
+        if path == ROOT or not frame or frame.key == OUTSIDE:
+            return ()
+        return (*self.chain(self._trace.paths[path].parent), frame)
+
+    def of(self, part: int, path: int, transfer: int, after: int, before: int, sample: int) -> Place:
+        chain, found = self.chain(path), self._trace.sampled.get(sample)
+        if PARTS[part] == "input":  # what the loader does meanwhile is no cause of its own
+            chain = chain[: 1 + [frame.key.is_input for frame in chain].index(True)]
+        return Place(PARTS[part], chain, found, self._frame(after), self._frame(before), TRANSFERS[transfer])
+
+
+def _of_work(busy: Busy, exposed_ns: Integers) -> _Slices:
+    unknown, zeros = np.full(len(busy), NONE), np.zeros(len(busy), np.int64)
+    path = np.where(np.isin(busy.part, (PART["compute"], PART["communication"])), NONE, busy.path)
+    events = np.arange(len(busy))
+    return _Slices(busy.start, exposed_ns, zeros, events, busy.part, path, busy.transfer, unknown, unknown, unknown)
+
+
+def _of_gaps(trace: Trace, thread: int, pieces: idle.Pieces) -> _Slices:
+    after, before, sample = np.full((3, len(pieces)), NONE)
+    rows = np.flatnonzero(pieces.part == PART["host"])
+    start, end = pieces.start[rows], (pieces.start + pieces.ns)[rows]
+    after[rows], before[rows] = host_code.neighbours(trace, thread, start, end, pieces.around[rows])
+    sample[rows] = host_code.samples(trace, thread, start, end, after[rows], before[rows])
+    figures = (pieces.start, pieces.ns, pieces.profiler_ns, pieces.event)
+    return _Slices(*figures, pieces.part, pieces.path, pieces.transfer, after, before, sample)
+
+
+def _without_helping_threads(trace: Trace, thread: int, busy: Busy) -> Busy:
+    """While the loop waits for its loader, other threads' operators are a part of the loading."""
+    stack = trace.stacks.get(thread, slice(0, 0))
+    loading = trace.ranges[stack][trace.ranges_where(lambda style: style.key.is_input, stack)]
+    return busy[~inside_any(busy.start, busy.start, loading.start, loading.end)]
+
+
+def _slices(trace: Trace, thread: int, low: int, high: int, launches: frozenset[Key]) -> _Slices:
+    if len(trace.work):
+        busy = device.on_gpu(trace, low, high)
+    else:
+        busy = _without_helping_threads(trace, thread, device.on_host(trace, low, high, launches))
+    found = [_of_work(busy, device.exposed(busy, low, high))]
+    if len(gaps := device.gaps(busy, low, high)):
+        found.append(_of_gaps(trace, thread, idle.explain(trace, thread, busy, gaps)))
+    return joined(found)
+
+
+def divide(
+    trace: Trace, thread: int, edges: Integers, is_slow: Flags, places: Places, launches: frozenset[Key]
+) -> Costs:
+    """`edges` has the first step's start and each step's end. `launches` are the kernels that only launch."""
+    slices = _slices(trace, thread, int(edges[0]), int(edges[-1]), launches)
+    slices = slices[slices.ns > 0]
+    codes = (slices.part, slices.path, slices.transfer, slices.after, slices.before, slices.sample)
+    group = functools.reduce(lambda one, other: distinct_pairs(one, other)[2], codes)
+    size = int(group.max(initial=NONE)) + 1
+    example = np.empty(size, np.int64)
+    example[group] = np.arange(len(group))
+    in_slow_step = is_slow[np.clip(last_before(edges, slices.start), 0, len(is_slow) - 1)]
+    ns, profiler_ns, slow_ns = (sums(group, v, size) for v in (slices.ns, slices.profiler_ns, slices.ns * in_slow_step))
+    usual_ns = (ns - slow_ns) * np.count_nonzero(is_slow) // np.count_nonzero(~is_slow)
+    times = np.bincount(distinct_pairs(group, slices.event)[0], minlength=size)
+    figures = zip(
+        *(values.tolist() for values in (ns, times, profiler_ns, np.maximum(slow_ns - usual_ns, 0))), strict=True
+    )
+    rank, found = trace.process.source.rank, map(places.of, *(values[example].tolist() for values in codes))
+    costs = add_to({}, zip(found, (Cost(*row) for row in figures), strict=True))
+    return {place: cost._replace(peak=(cost.own_ns / len(is_slow), rank)) for place, cost in costs.items()}

@@ -1,0 +1,111 @@
+"""Finds the steps of a process whose totals are known, and describes those that count."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+
+import numpy as np
+
+from nvtxbridge.report.model import launches, totals_by_part
+from nvtxbridge.report.model.keys import Key
+from nvtxbridge.report.model.loops import Loop, Repetitions
+from nvtxbridge.report.model.process import Process
+from nvtxbridge.report.model.steps import Choice, Steps
+from nvtxbridge.report.trace import boundaries, parts, reallocations, slow_steps, warm_up
+from nvtxbridge.report.trace.arrays import LATEST, NONE, Integers, groups
+from nvtxbridge.report.trace.boundaries import Boundaries
+from nvtxbridge.report.trace.tables import Role, Trace
+
+MOST_DIVIDED = 1 << 19
+"""Without GPU times, the parts of more ranges than this come from their totals, which is far quicker."""
+
+
+class _Finder:
+    def __init__(self, trace: Trace, add_up: Callable[[Trace], None]) -> None:
+        self._trace, self._add_up, process = trace, add_up, trace.process
+        self._repetitions = Repetitions(process.paths)
+        self._series = boundaries.first_paths(trace, self._repetitions)
+        keys = (path.key for path in process.paths)
+        self._launches = frozenset[Key]()
+        if not trace.has_gpu_times:
+            self._launches = launches.among(keys, process.frameworks, [process.source])
+
+    def loops(self, choice: Choice) -> list[Loop]:
+        process = self._trace.process
+        name = choice.marker or process.source.marker
+        if name and (named := self._repetitions.named(name)):
+            return [Loop(named, named.span_ns)]
+        return [] if choice.marker else self._repetitions.loops(process.source.wall_ns, process.frameworks)
+
+    def _window(self, cutoff: int, until: int, low: int, high: int) -> Trace:
+        """A view of the same events with totals of its own."""
+        trace = self._trace
+        source = dataclasses.replace(trace.process.source, gpu_busy_ns={})
+        process = Process(source, from_bridge=trace.process.from_bridge)
+        window = dataclasses.replace(trace, process=process, cutoff=cutoff, until=until, extent=(low, high))
+        window.paths, window.work = trace.paths.without_totals(), copy.copy(trace.work)
+        self._add_up(window)
+        trace.process.steady = process
+        return window
+
+    def _divide(self, trace: Trace, steps: Steps, found: Boundaries) -> None:
+        lengths, places = np.diff(found.done), parts.Places(trace, self._repetitions.folded)
+        is_slow = slow_steps.among(lengths) & found.is_even
+        if len(trace.work) or np.count_nonzero(trace.counts(trace.ranges.start)) <= MOST_DIVIDED:
+            steps.parts = parts.divide(trace, found.thread, found.done, is_slow, places, self._launches)
+        else:
+            steps.parts = totals_by_part.of(trace.paths, steps, self._launches, self._repetitions.folded)
+        steps.reallocations, steps.on_gpu = reallocations.on_gpu(trace, places), len(trace.work) > 0
+        steps.replays = int(np.count_nonzero(trace.counts(trace.calls.start) & (trace.calls.role == Role.LAUNCH_GRAPH)))
+        if is_slow.any():
+            steps.slow = slow_steps.describe(trace, found.host, lengths, steps.first, self._series, steps.parts, places)
+
+    def without_a_loop(self) -> Steps:
+        trace, source = self._trace, self._trace.process.source
+        low, high = source.began_ns - source.origin_ns, source.ended_ns - source.origin_ns
+        steps = Steps(marker=None, total_ns=high - low)
+        if not trace.has_window and (cutoff := warm_up.first_real_work(trace)) is not None:
+            steps = Steps(marker=None, total_ns=high - cutoff, left_out_ns=cutoff - low)
+            trace, low = self._window(cutoff, LATEST, cutoff, high), cutoff
+        edges = np.array([low, high])
+        self._divide(trace, steps, Boundaries(edges, edges, _main_thread(trace)))
+        return steps
+
+    def of_loop(self, loops: list[Loop], choice: Choice) -> Steps:
+        trace, marker, source = self._trace, loops[0].marker, self._trace.process.source
+        found = boundaries.find(trace, self._repetitions, marker, bool(self._launches))
+        count = len(found.host) - 1
+        left_out = warm_up.WarmUp(choice.first - 1, ()) if choice.first else warm_up.of_loop(trace, found, self._series)
+        last = min(choice.last or count, count)
+        steps = Steps(marker=marker.key.name, count=count, first=left_out.steps + 1, last=last, total_ns=0, counted=0)
+        if steps.first > last:
+            return steps
+        found = found._replace(host=found.host[left_out.steps : last + 1], done=found.done[left_out.steps : last + 1])
+        lengths, low, high = np.diff(found.done), int(found.done[0]), int(found.done[-1])
+        steps.total_ns, steps.counted, steps.warm_up_causes = high - low, len(lengths), left_out.causes
+        steps.left_out_ns = max(low - (source.began_ns - source.origin_ns), 0)
+        steps.other_loops = [(loop.marker.key.name, round(loop.marker.count)) for loop in loops[1:]]
+        if found.is_even:
+            steps.medians, steps.max_ns = [int(np.median(lengths))], int(lengths.max())
+        window = self._window(int(found.host[0]), int(found.host[-1]), low, high)
+        window.process.source.steps = steps.counted
+        self._divide(window, steps, found)
+        if choice.restricts:
+            trace.cutoff, trace.until = window.cutoff, window.until
+        return steps
+
+
+def _main_thread(trace: Trace) -> int:
+    """The one that launches the most or, without GPU work, has the most ranges."""
+    threads: Integers = trace.work.thread if len(trace.work) else trace.ranges.thread
+    return max(groups(threads), key=lambda group: len(group[1]), default=(NONE,))[0]
+
+
+def find(trace: Trace, choice: Choice, add_up: Callable[[Trace], None]) -> None:
+    """`add_up` gives a Trace its totals."""
+    if trace.process.source.wall_ns:
+        finder = _Finder(trace, add_up)
+        loops = finder.loops(choice)
+        trace.process.steps = finder.of_loop(loops, choice) if loops else finder.without_a_loop()
+        if choice.restricts and not trace.process.steps.marker:
+            trace.cutoff = LATEST

@@ -1,0 +1,83 @@
+"""The rows that say where a step's time goes: its kernels and copies, and the regions that add something to them."""
+
+import collections
+import dataclasses
+from collections.abc import Iterable
+
+from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge.report.model import modules
+from nvtxbridge.report.model.keys import OUTSIDE, UNNAMED, Key
+from nvtxbridge.report.model.measures import Row, merged
+from nvtxbridge.report.model.process import ROOT
+from nvtxbridge.report.model.report import Report
+from nvtxbridge.report.model.summary import by_cost, regrouped
+from nvtxbridge.report.writers import housekeeping
+
+_GROUPING = ("region", "section")
+_NEARLY_ALL = 0.9
+
+
+def _with_layers_folded(rows: list[Row], names: dict[str, str]) -> list[Row]:
+    groups = collections.defaultdict(list)
+    for row in rows:
+        groups[names.get(row.name, row.name), row.kind].append(row)
+    found = []
+    for (name, _), members in groups.items():
+        found.append(row := dataclasses.replace(members[0], name=name, **merged(members)))
+        if row.in_backward_ns is not None:
+            row.in_backward_ns = sum(member.in_backward_ns or 0 for member in members)
+    return sorted(found, key=by_cost)
+
+
+class StepRows:
+    def __init__(self, report: Report) -> None:
+        self._report, self._rows = report, regrouped(report, "name")
+        self._regions = [row for row in self._rows if row.kind in _GROUPING]
+        self._layers = modules.folded_layers({row.name: row.cost_ns for row in self._regions})
+        self._modules = modules.of_paths(report.paths, report.names.frameworks)
+
+    def kernels(self) -> list[Row]:
+        """Each piece of work counts once. Without GPU times, waits are among them."""
+        kinds = (*KERNEL_KINDS, *UNNAMED, "copy", "compile", *["fence"] * (not self._report.has_gpu_times))
+        own = (row.without_inner_kernels() for row in self._rows if row.kind in kinds)
+        return sorted(housekeeping.grouped([row for row in own if row.cost_ns]), key=by_cost)
+
+    def regions(self) -> list[Row]:
+        """Without those whose time is nearly all that of one name inside them."""
+        paths = self._report.paths
+        inner: dict[str, dict[str, int]] = collections.defaultdict(collections.Counter)
+        for path in paths:
+            if path.parent != ROOT:
+                outer, own = (self._layers.get(key.name, key.name) for key in (paths[path.parent].key, path.key))
+                inner[outer][own] += path.totals.cost_ns * (own != outer)
+        regions = _with_layers_folded(self._regions, self._layers)
+        return [row for row in regions if max(inner[row.name].values(), default=0) < _NEARLY_ALL * row.cost_ns]
+
+    def modules(self, is_folded: bool) -> list[Row]:
+        names = set(self._modules)
+        return _with_layers_folded(
+            [row for row in self._regions if row.name in names], self._layers if is_folded else {}
+        )
+
+    def surroundings(self, rows: Iterable[Row]) -> list[str]:
+        """For each row: the modules that have nearly all of its time, or else the range around it that has."""
+        times = {row.key: collections.Counter[str]() for row in rows}
+        for path, module in zip(self._report.paths, self._modules, strict=True):
+            if path.key in times:
+                around = OUTSIDE if path.parent == ROOT else self._report.paths[path.parent].key
+                times[path.key][module or self._title(around)] += path.totals.cost_ns
+        return [modules.pattern_of(_with_most(own)) for own in times.values()]
+
+    def _title(self, around: Key) -> str:
+        loop = self._report.loop
+        return "" if around == OUTSIDE or (loop and around.name == loop.marker) else around.name
+
+
+def _with_most(times: collections.Counter[str]) -> list[str]:
+    found, left = [], _NEARLY_ALL * times.total()
+    for name, ns in times.most_common():
+        if left <= 0:
+            break
+        found.append(name)
+        left -= ns
+    return found

@@ -1,0 +1,146 @@
+"""How long a step takes and where that time goes, in words and as data."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from nvtxbridge.report.model.keys import place_of
+from nvtxbridge.report.model.steps import PARTS, Cost, Place, Steps, grouped, total
+from nvtxbridge.report.model.units import duration, percent
+
+_ON_GPU = {
+    "compute": "the GPU computes",
+    "communication": "the GPU communicates",
+    "copy": "the GPU only copies",
+    "input": "it waits for the data loader",
+    "host": "it waits for host code",
+    "launch": "it waits for launches",
+    "sync": "it is idle after a wait",
+    "allocation": "it waits for allocations",
+    "compile": "it waits for compilation",
+    "other": "it is between queued kernels",
+}
+_ON_HOST = {
+    "compute": "kernels",
+    "communication": "communication",
+    "copy": "copies",
+    "input": "the data loader",
+    "host": "host code",
+    "launch": "launches",
+    "sync": "waits",
+    "allocation": "allocations",
+    "compile": "compilation",
+    "other": "other",
+}
+_LEAST_SHOWN = 0.005
+_LEAST_OWN_LINE = 0.1
+_LEAST_LISTED = 0.01
+
+
+class Line(NamedTuple):
+    title: str
+    ns: float
+    share: float
+    where: str
+
+
+def title_of(part: str, on_gpu: bool) -> str:
+    return (_ON_GPU if on_gpu else _ON_HOST)[part]
+
+
+def _left_out(steps: Steps) -> str:
+    what = "start-up and warm-up" if steps.warm_up else "start-up"
+    causes = f" ({', '.join(steps.warm_up_causes)})" if steps.warm_up_causes else ""
+    if steps.warm_up and not causes:
+        what = "start-up and earlier steps"
+    return f"; {duration(steps.left_out_ns)} of {what}{causes} are left out" if steps.left_out_ns else ""
+
+
+def headline(steps: Steps, shown: Mapping[str, str]) -> str:
+    marker = steps.marker or ""
+    spread = [f"median {'about ' * steps.is_estimated}{duration(steps.p50_ns)}"] * (steps.p50_ns is not None)
+    spread += [f"slowest {duration(steps.max_ns)}"] * (steps.max_ns is not None)
+    which = (
+        f"These are steps {steps.first} to {steps.last}" if steps.first < steps.last else f"This is step {steps.last}"
+    )
+    text = (
+        f"A step takes {duration(steps.mean_ns)}"
+        + f" ({', '.join(spread)})" * bool(spread and steps.counted > 1)
+        + ". "
+    )
+    text += f"{which} of {shown.get(marker, marker)}{_left_out(steps)}."
+    others = {name: count for name, count in reversed(steps.other_loops) if name != steps.marker}
+    if others:
+        listed = ", ".join(f"{shown.get(name, name)} ({count:,} times)" for name, count in reversed(others.items()))
+        text += f" Other loops, for --marker: {listed}."
+    return text
+
+
+def _where(place: Place, shown: Mapping[str, str]) -> str:
+    line = place_of(place.site) if place.site else ""
+    if place.part == "input":
+        return line
+    name = shown.get(place.name, place.name) if place.name else ""
+    if place.part == "host" and not place.sample:
+        return f"{name}{place.between}".strip()
+    return f"{name} ({line})" if name and line else name or line
+
+
+def lines(steps: Steps, shown: Mapping[str, str]) -> Iterator[Line]:
+    """A part names its costliest place if that has much of it. Host code has a line for each large place."""
+
+    def line(part: str, ns: int, where: str) -> Line:
+        return Line(title_of(part, steps.on_gpu), ns / steps.counted, ns / steps.total_ns, where)
+
+    for part in PARTS:
+        places, ns = grouped(steps.of(part)), total(steps.of(part).values()).ns
+        large = [(place, cost) for place, cost in places if cost.ns >= _LEAST_OWN_LINE * steps.total_ns][:3]
+        if part == "host" and large:
+            yield from (line(part, cost.ns, _where(place, shown)) for place, cost in large)
+            places, ns = places[len(large) :], ns - sum(cost.ns for _, cost in large)
+        if ns >= _LEAST_SHOWN * steps.total_ns > 0:
+            place, cost = places[0]
+            where = _where(place, shown) if cost.ns >= 0.5 * ns else ""
+            yield line(part, ns, f"mostly {where}" if where and cost.ns < 0.9 * ns else where)
+
+
+def on_profiler(steps: Steps) -> Iterator[str]:
+    if steps.profiler_ns >= 0.02 * steps.total_ns > 0:
+        own_ns = steps.profiler_ns / steps.counted
+        alone = duration(steps.mean_ns - own_ns)
+        yield f"About {duration(own_ns)} of the idle time is the profiler's. Without it, a step takes about {alone}."
+
+
+def as_sentences(steps: Steps, shown: Mapping[str, str]) -> list[str]:
+    parts = (
+        f"{line.title} {duration(line.ns)} ({percent(line.share)}{', ' * bool(line.where)}{line.where})"
+        for line in lines(steps, shown)
+    )
+    return [headline(steps, shown), f"Of that: {'; '.join(parts)}.", *on_profiler(steps)]
+
+
+def _fields(place: Place, cost: Cost, counted: int) -> dict[str, Any]:
+    site = place.site if place.site and place.site.line else None
+    name = place.name or (place.between.strip() or None)
+    return {
+        "part": place.part,
+        "ns": cost.ns // counted,
+        "name": name,
+        "file": site and site.file,
+        "line": site and site.line,
+    }
+
+
+def as_data(steps: Steps) -> dict[str, Any]:
+    """A part's small places are listed together, without a name."""
+    parts: list[dict[str, Any]] = []
+    for part in PARTS:
+        places = grouped(steps.of(part))
+        large = [entry for entry in places if entry[1].ns >= _LEAST_LISTED * steps.total_ns or len(places) == 1]
+        if small := places[len(large) :]:
+            large.append((Place(part), total(cost for _, cost in small)))
+        parts += (_fields(place, cost, steps.counted) for place, cost in large)
+    parts.sort(key=lambda fields: -fields["ns"])
+    if parts:  # what rounding has lost
+        parts[0]["ns"] += steps.mean_ns - sum(fields["ns"] for fields in parts)
+    figures = {name: getattr(steps, name) for name in ("marker", "count", "warm_up", "mean_ns", "p50_ns", "max_ns")}
+    return figures | {"last": steps.last, "profiler_ns": steps.profiler_ns // steps.counted, "parts": parts}
