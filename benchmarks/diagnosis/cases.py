@@ -1,0 +1,144 @@
+"""The diagnosis benchmark's programs. Each has one planted cause, and the argument `fixed` chooses its twin."""
+
+from typing import NamedTuple
+
+
+class Case(NamedTuple):
+    name: str
+    framework: str
+    command: str
+    """A script in `programs`, or a binary in NVTXBRIDGE_TEST_KOKKOS_CUDA, with its arguments."""
+    finding: str
+    cause: str
+    fix: str
+    removes_cause: bool = True
+    """False if the twin still pays a part of the cost, so that the gain is no measure of `saving`."""
+
+
+CASES = [
+    Case(
+        "torch_no_workers",
+        "PyTorch",
+        "torch_no_workers.py",
+        "input-bound",
+        "a DataLoader without workers",
+        "eight workers",
+    ),
+    Case(
+        "lightning_one_worker",
+        "PyTorch",
+        "lightning_one_worker.py",
+        "input-bound",
+        "one worker decodes all JPEG files",
+        "eight workers",
+    ),
+    Case(
+        "torch_metric",
+        "PyTorch",
+        "torch_metric.py",
+        "host-bound",
+        "an edit distance in Python in each step",
+        "score once, at the end",
+    ),
+    Case(
+        "torch_pageable",
+        "PyTorch",
+        "torch_pageable.py",
+        "copy-bound",
+        "77 MB from pageable memory in each step",
+        "pin it, and copy ahead on a second stream",
+    ),
+    Case(
+        "torch_checkpoint",
+        "PyTorch",
+        "torch_checkpoint.py",
+        "slow-steps",
+        "a checkpoint in every eighth step",
+        "save once, at the end",
+    ),
+    Case(
+        "torch_garbage",
+        "PyTorch",
+        "torch_garbage.py",
+        "slow-steps",
+        "gc.collect() in every eighth step",
+        "leave it out",
+    ),
+    Case(
+        "torch_rollout", "PyTorch", "torch_rollout.py", "launch-bound", "100 tiny kernels in each step", "a CUDA graph"
+    ),
+    Case(
+        "torch_item",
+        "PyTorch",
+        "torch_item.py",
+        "sync-in-loop",
+        "two calls of item() for each sample",
+        "count on the GPU",
+    ),
+    Case(
+        "jax_jit_in_loop",
+        "JAX",
+        "jax_jit_in_loop.py",
+        "recompilation",
+        "a jit that is defined in the loop",
+        "define it once",
+    ),
+    Case("jax_shapes", "JAX", "jax_shapes.py", "recompilation", "a new shape in each step", "pad to one shape"),
+    Case(
+        "jax_priorities",
+        "JAX",
+        "jax_priorities.py",
+        "host-bound",
+        "a Python loop over the batch",
+        "NumPy on whole arrays",
+    ),
+    Case(
+        "cupy_round_trip",
+        "CuPy",
+        "cupy_round_trip.py",
+        "copy-bound",
+        "67 MB to the host and back in each step",
+        "set the edges on the GPU",
+    ),
+    Case("cupy_no_pool", "CuPy", "cupy_no_pool.py", "allocation-in-loop", "the memory pool is off", "leave it on"),
+    Case(
+        "cupy_channels",
+        "CuPy",
+        "cupy_channels.py",
+        "launch-bound",
+        "three tiny kernels for each channel",
+        "all channels at once",
+    ),
+    Case(
+        "kokkos_table",
+        "Kokkos",
+        "kokkos_cases table",
+        "host-bound",
+        "the host computes a table in each step",
+        "compute it once",
+    ),
+    Case(
+        "kokkos_output",
+        "Kokkos",
+        "kokkos_cases output",
+        "slow-steps",
+        "a text file in every twentieth step",
+        "write once, at the end",
+    ),
+    Case(
+        "kokkos_scratch",
+        "Kokkos",
+        "kokkos_cases scratch",
+        "allocation-in-loop",
+        "a View made in each step",
+        "make it once",
+    ),
+    Case(
+        "kokkos_probes",
+        "Kokkos",
+        "kokkos_cases probes",
+        "sync-in-loop",
+        "64 reductions to the host in each step",
+        "reduce into a View",
+    ),
+]
