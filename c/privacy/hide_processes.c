@@ -3,7 +3,20 @@
  * empty. */
 #include <dlfcn.h>
 #include <fnmatch.h>
+#include <limits.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+/* Leaves a sign beside the ticket that nsys has accepted its options; see nsight/agent.py. */
+__attribute__((constructor)) static void note_agent(int count, char **words) {
+    const char *ticket = getenv("NVTXBRIDGE_TICKET");
+    char sign[PATH_MAX];
+    if (ticket && count > 1 && strcmp(words[1], "--start-agent") == 0 &&
+        snprintf(sign, sizeof sign, "%s.agent", ticket) < (int)sizeof sign)
+        (void)mkdir(sign, S_IRWXU);
+}
 
 static FILE *open_with(const char *function, const char *path, const char *mode) {
     FILE *(*next)(const char *, const char *);

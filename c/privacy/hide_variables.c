@@ -1,10 +1,13 @@
 /* Keeps the environment out of nsys's report, which stores that of nsys and of the first process that it
  * starts.
  *
- *     hide-variables --hide LIBRARY NAME,NAME nsys ... hide-variables --restore PROGRAM ...
+ *     hide-variables --hide LIBRARY NAME,NAME nsys ... hide-variables [--ticket FILE] [--restore] PROGRAM ...
  *
  * --hide starts nsys with only the named variables, and with LIBRARY preloaded. The others wait in a file in
- * memory, from which --restore gives them to the program. Both replace themselves with their command. */
+ * memory, from which --restore gives them to the program. Both replace themselves with their command.
+ *
+ * With --ticket, the program runs only if this process is the one that removes FILE. The launcher removes it
+ * before it starts nsys again; see nsight/agent.py. */
 #include <errno.h>
 #include <fcntl.h>
 #include <stdbool.h>
@@ -16,6 +19,7 @@
 #include <unistd.h>
 
 #define PLACE "NVTXBRIDGE_HIDDEN_VARIABLES" /* base/job.c knows it too */
+#define MARK "NVTXBRIDGE_TICKET"            /* nsight/agent.py sets it */
 
 enum { CANNOT_RUN = 126, FIRST_DESCRIPTOR = 64 };
 
@@ -110,18 +114,24 @@ static int fail(const char *program, const char *reason) {
 }
 
 int main(int count, char **words) {
-    char **command;
+    char **command = words + 1;
+    if (count > 3 && strcmp(*command, "--ticket") == 0) {
+        if (unlink(command[1]) != 0) /* if the launcher was faster, it says what happened */
+            return errno == ENOENT ? CANNOT_RUN : fail(words[0], strerror(errno));
+        unsetenv(MARK);
+        command += 2;
+    }
     if (count > 4 && strcmp(words[1], "--hide") == 0) {
         command = words + 4;
         if (!hide(words[2], words[3]))
             return fail(*command, strerror(errno));
-    } else if (count > 2 && strcmp(words[1], "--restore") == 0) {
-        command = words + 2;
+    } else if (count > 2 && strcmp(*command, "--restore") == 0 && command[1]) {
+        command++;
         if (!restore())
             return fail(*command,
                         "its variables did not get through nsys. If that is a wrapper, set NVTXBRIDGE_NSYS "
                         "to nsys itself");
-    } else {
+    } else if (command == words + 1) {
         return fail(words[0], "it is a part of `nvtxbridge nsys`");
     }
     execvp(*command, command);

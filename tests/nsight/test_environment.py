@@ -45,7 +45,8 @@ def test_the_program_gets_every_variable_and_the_report_none(token):
     }
     cli(*PROFILE, sys.executable, script(APP), env=given | {"LD_PRELOAD": "libm.so.6"})
     assert (given | {"OMP_NUM_THREADS": "2"}).items() <= variables().items() and not files_with(token)
-    assert variables()["LD_PRELOAD"].startswith("libm.so.6:") and "NVTXBRIDGE_HIDDEN_VARIABLES" not in variables()
+    assert variables()["LD_PRELOAD"].startswith("libm.so.6:")
+    assert not {"NVTXBRIDGE_HIDDEN_VARIABLES", "NVTXBRIDGE_TICKET"} & variables().keys()
     assert counts(load("out.sqlite")) == {"work": 1}
 
 

@@ -58,21 +58,21 @@ def cli(*arguments, **options):
     return run(*CLI, *arguments, **options)
 
 
-def plain_nsys(nsys, verb, *arguments, **options):
-    """Runs nsys without a launcher, and checks that it succeeds."""
+def plain_nsys(nsys, verb, *arguments, env=None, **options):
+    """Runs nsys without a launcher, and checks that it succeeds. If nsys loses its agent, the program may run twice."""
 
-    def attempt():
-        session = f"test-{os.urandom(8).hex()}"
+    def attempt(ticket):
         # Files, since a lost session would hold a pipe open.
         with tempfile.NamedTemporaryFile("r") as stdout, tempfile.NamedTemporaryFile("r") as stderr:
             redirect = ["sh", "-c", 'exec > "$0" 2> "$1"; shift; exec "$@"', stdout.name, stderr.name]
-            done = run(*redirect, nsys, verb, f"--session-new={session}", *arguments, status=None, **options)
+            command = [*redirect, nsys, verb, f"--session-new=test-{os.urandom(8).hex()}", *arguments]
+            done = run(*command, env=(env or {}) | {agent.MARK: ticket}, status=None, **options)
             done.stdout, done.stderr = stdout.read(), stderr.read()
-        return done, session
+        return done, agent.is_said_lost(done.stderr)
 
     done, lost = agent.with_restarts(nsys, attempt)
     assert done.returncode == 0, f"status {done.returncode}\n{done.stdout}\n{done.stderr}"
-    assert not lost or lost.has_launched, lost.explain()
+    assert not lost, lost.explain()
     return done
 
 

@@ -156,7 +156,6 @@ def run(
     changes: Mapping[str, str],
     meanwhile: Callable[[], None] = lambda: None,
     is_profiler: bool = False,
-    on_start: Callable[[int], None] = lambda pid: None,
 ) -> int:
     """The exit status, or minus the signal that ended the program. `meanwhile` is called several times a second."""
     environment = {**os.environ, **changes}
@@ -172,7 +171,6 @@ def run(
     try:
         # Open files stay open: MPI uses them.
         process = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=prepare)
-        on_start(process.pid)
         process.returncode = _relay_signals(process.pid, passed_on, is_profiler, meanwhile)
         return process.returncode
     except OSError as error:

@@ -7,7 +7,6 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from nvtxbridge import _forks, _native
 from nvtxbridge._messages import Error, warn
@@ -27,7 +26,7 @@ class Profiling:
         self._install, self._request, self._report = install, request, report
         self._changes = dict(changes)
         self._log = ""
-        self._lost: agent.LostSession | None = None
+        self._lost: agent.Failure | None = None
         self._before: set[tuple[Path, int]] = set()
         self._forks: Path | None = None
         if install.tool == "nsys" and (name := macros.expanded(str(report))):
@@ -44,15 +43,13 @@ class Profiling:
         if install.tool == "nsys" and not _native.missing:
             self._hiding = environment.hiding([*self._options, *request.from_file])
 
-    def _command(self, *own_options: str, helper: Path | None = None) -> list[str]:
-        restores = self._hiding and commands.inherits_environment(self._request)
-        restoring = [str(helper or environment.helper()), "--restore"] if restores else []
-        return [str(self._install.path), *own_options, *self._options, *restoring, *self._program]
-
-    def _start(self, *own_options: str, **hooks: Any) -> int:
-        with environment.helper_named(self._name) if self._hiding else contextlib.nullcontext() as helper:
-            command = [*self._hiding, *self._command(*own_options, helper=helper)]
-            return child.run(command, self._changes, is_profiler=True, **hooks)
+    def _command(self, *own_options: str, ticket: Path | None = None) -> list[str]:
+        before = ["--restore"] if self._hiding and commands.inherits_environment(self._request) else []
+        if ticket:
+            before[:0] = [str(environment.helper_named(self._name, ticket.parent)), "--ticket", str(ticket)]
+        elif before:
+            before[:0] = [str(environment.helper())]
+        return [str(self._install.path), *own_options, *self._options, *before, *self._program]
 
     def as_shell(self) -> str:
         lines = [f"{name}={shlex.quote(value)}" for name, value in self._changes.items()]
@@ -75,28 +72,38 @@ class Profiling:
                     file.unlink()
                 self._forks.rmdir()
 
+    def _remove_empty_report(self) -> None:
+        """The agent of a failed try may have written one, which would be in the next one's way."""
+        for file, _ in self._files() - self._before:
+            if str(file) == macros.expanded(str(self._report)):  # any other could be another run's
+                file.unlink(missing_ok=True)
+
     def run(self) -> int:
         self._before = self._files()
         self._remove_earlier_forks()
         return self._run_nsys() if self._install.tool == "nsys" else self._run_ncu()
 
     def _run_nsys(self) -> int:
-        def attempt() -> tuple[int, str | None]:
-            pids: list[int] = []
-            status = self._start(on_start=pids.append)
-            may_have_failed = status >= 0 and not child.stop_requests and not self._files() - self._before
-            return status, f"profile-{pids[0]}" if pids and may_have_failed else None
+        def attempt(ticket: Path) -> tuple[int, bool]:
+            self._remove_empty_report()
+            if not self._hiding:
+                ticket.unlink()  # without the helper, the program may begin at any time
+            command = [*self._hiding, *self._command(ticket=ticket if self._hiding else None)]
+            status = child.run(command, self._changes | {agent.MARK: str(ticket)}, is_profiler=True)
+            if status < 0 or child.stop_requests:
+                return status, False
+            return status, agent.was_started(ticket) if ticket.exists() else not self._files() - self._before
 
         status, self._lost = agent.with_restarts(self._install.path, attempt)
         if self._forks:
             with contextlib.suppress(OSError):
                 self._forks.rmdir()  # if all its recordings were withdrawn
         # nsys may give 0 for a program that never ran.
-        return status or int(bool(self._lost and not self._lost.has_launched))
+        return status or int(bool(self._lost and not self._lost.running_session))
 
     def _run_ncu(self) -> int:
         if self._request.has("--log-file", "--page", "--csv", "--print-summary"):
-            return self._start()
+            return child.run(self._command(), self._changes, is_profiler=True)
         # ncu writes to stdout, among the program's output. From a file its errors can be explained too.
         with tempfile.TemporaryDirectory(prefix="nvtxbridge-") as folder:
             log = Path(folder, "ncu.log")
@@ -110,7 +117,7 @@ class Profiling:
                         sys.stderr.buffer.write(news.encode("latin-1"))
                         sys.stderr.flush()
 
-            status = self._start("--log-file", macros.escaped(log), meanwhile=relay)
+            status = child.run(self._command("--log-file", macros.escaped(log)), self._changes, relay, is_profiler=True)
             relay()
         return status
 

@@ -135,12 +135,12 @@ def _probe_environment() -> dict[str, str]:
 
 
 def _range_through_nsys(nsys: Install, folder: Path, count_ranges: CountRanges) -> str | None:
-    def attempt() -> tuple[helper.Outcome, str | None]:
-        session = f"doctor-{os.urandom(8).hex()}"
-        request = commands.Request(["--trace=nvtx", "--sample=none", "--cpuctxsw=none", f"--session-new={session}"])
-        arguments = commands.nsys_arguments(request, macros.escaped(folder / "probe"))
-        outcome = helper.run([nsys.path, *arguments, *_PROBE, "range"], _TIMEOUT, _probe_environment())
-        return outcome, None if (folder / "probe.nsys-rep").exists() else session
+    request = commands.Request(["--trace=nvtx", "--sample=none", "--cpuctxsw=none"])
+    command = [str(nsys.path), *commands.nsys_arguments(request, macros.escaped(folder / "probe")), *_PROBE, "range"]
+
+    def attempt(ticket: Path) -> tuple[helper.Outcome, bool]:
+        outcome = helper.run(command, _TIMEOUT, _probe_environment() | {agent.MARK: str(ticket)})
+        return outcome, agent.is_said_lost(outcome.output) and not (folder / "probe.nsys-rep").exists()
 
     outcome, _ = agent.with_restarts(nsys.path, attempt)
     if not (folder / "probe.nsys-rep").exists():

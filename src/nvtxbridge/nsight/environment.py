@@ -1,14 +1,12 @@
 """The variables that nsys gets. Its report stores them all, and people post reports in public. See c/privacy."""
 
-import contextlib
 import os
 import re
-import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from nvtxbridge import _native
-from nvtxbridge.nsight import macros
+from nvtxbridge.nsight import agent, macros
 
 # Where nsys finds programs and libraries and keeps its files, which GPUs it may sample, and the rank that it shows.
 _NEEDED = re.compile(
@@ -29,16 +27,14 @@ def helper() -> Path:
     return Path(_native.calls.__file__).with_name("libexec") / "hide-variables"
 
 
-@contextlib.contextmanager
-def helper_named(program: str) -> Iterator[Path]:
+def helper_named(program: str, folder: Path) -> Path:
     """The report names a process after the file that nsys started."""
-    with tempfile.TemporaryDirectory(prefix="nvtxbridge-") as folder:
-        link = Path(folder, Path(program).name)
-        link.symlink_to(helper())
-        yield link
+    link = folder / Path(program).name
+    link.symlink_to(helper())
+    return link
 
 
 def hiding(words: Iterable[str]) -> list[str]:
     """What goes before nsys."""
-    names = ",".join(sorted(needed(os.environ, words)))
+    names = ",".join(sorted({*needed(os.environ, words), agent.MARK}))
     return [str(helper()), "--hide", str(helper().with_name("libhide-processes.so")), names]
