@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 pytest.register_assert_rewrite("support")
 
+from nvtxbridge.nsight import agent  # noqa: E402
 from support import EXAMPLES, PROGRAMS, built_once, need_program, run  # noqa: E402
 from support.fixtures import _clean_surroundings, gpu, ncu, nsys, plain_host  # noqa: E402, F401
 
@@ -24,7 +25,15 @@ _REMEDIES = {
 }
 
 
-@pytest.hookimpl(wrapper=True)
+def pytest_collection_modifyitems(config, items):
+    """The launcher must not start a program twice, but a test can start over."""
+    if config.pluginmanager.hasplugin("rerunfailures"):
+        for item in items:
+            if not item.get_closest_marker("loses_agent"):
+                item.add_marker(pytest.mark.flaky(reruns=2, only_rerun=[re.escape(agent.MAY_BE_RUNNING)]))
+
+
+@pytest.hookimpl(wrapper=True, trylast=True)  # so that pytest-rerunfailures sees this verdict
 def pytest_runtest_makereport(item, call):
     """CI installs everything, so a skip there hides a test. Only a GPU cannot be installed."""
     report = yield

@@ -20,6 +20,7 @@ APP = """
     with nvtxbridge.region("work"), open("runs", "a") as runs:
         runs.write(sys.stdin.read() or "again")
 """
+pytestmark = pytest.mark.loses_agent
 PROFILE = ["nsys", *QUICK, "-o", "out"]
 
 
