@@ -286,3 +286,8 @@ def test_a_range_that_is_open_when_nsys_stops_keeps_its_children(nsys):
         )
     report = load("out.sqlite")
     assert tree(report) == {"outer": 1, "outer > inner": 1} and "were open" in report.notes[0]
+
+
+def test_a_log_gets_no_progress_bars_but_all_of_the_programs_output(nsys):
+    done = cli("nsys", *QUICK, "--export", "sqlite", "-o", "out", "printf", "a\\r[1/1] [b]c")
+    assert "a\n[1/1] [b]c" in done.stdout and "%" not in done.stdout and "out.sqlite" in done.stdout

@@ -23,14 +23,15 @@ def line_of(text, file="planted.cpp"):
 def test_in_kokkos(kokkos_34, code, name, source):
     (finding,) = found(kokkos_34 / "planted", code)
     assert (finding["code"], finding["name"], finding["line"]) == (code, name, line_of(source))
-    assert f"{code}: {name} (planted.cpp:{finding['line']}). {finding['text']}" in cli("report", "out").stdout
-    assert found(kokkos_34 / "planted", code, "fixed") == []
+    table = " ".join(cli("report", "out").stdout.split())
+    assert f"1. {code}" in table and f": {name} (planted.cpp:{finding['line']}). {finding['text']}" in table
+    assert code not in [each["code"] for each in found(kokkos_34 / "planted", code, "fixed")]
 
 
 def test_imbalance(kokkos_34, mpirun):
     (finding,) = found(kokkos_34 / "planted", "imbalance", prefix=[*mpirun, "-n", 2])
     assert (finding["code"], finding["name"]) == ("imbalance", "react") and "Rank 1" in finding["text"]
-    assert finding["cost_ns"] == pytest.approx(0.9e9, rel=0.3) and "slower launches" in finding["text"]
+    assert finding["rank"] == 1 and 0 < finding["saving"] <= 0.5 and "slower launches" in finding["text"]
     assert found(kokkos_34 / "planted", "imbalance", "fixed", prefix=[*mpirun, "-n", 2]) == []
 
 
@@ -106,7 +107,7 @@ def long_kernel(export, now):
 
 def slow_host(export, now):
     export.kernel("k", now + 1, 2000, start=now + 5000)
-    return 1_000_000
+    return 2_000_000
 
 
 def wait_then_work(export, now):
@@ -127,7 +128,7 @@ def allocate_and_free(export, now):
     [
         (short_kernel, ["launch-bound"]),
         (long_kernel, []),
-        (slow_host, []),
+        (slow_host, ["host-bound"]),
         (wait_then_work, ["sync-in-loop"]),
         (allocate_and_free, ["allocation-in-loop"]),
     ],
@@ -180,12 +181,16 @@ def test_the_turns_of_other_programs_on_the_gpu_are_no_fault():
     assert as_json(DATA / "innocent.sqlite", "--from", "advance:2")["findings"] == []
 
 
+def test_the_same_fault_is_found_under_another_kokkos_tool():
+    assert {finding["code"] for finding in as_json(DATA / "upstream.sqlite")["findings"]} == {"sync-in-loop"}
+
+
 def test_a_copy_within_the_gpu_gets_a_remedy_that_fits():
     (finding,) = as_json(DATA / "heat.sqlite")["findings"]
     assert (finding["code"], finding["name"]) == ("sync-in-loop", "deep_copy next [Cuda] -> now [Cuda]")
     assert "execution space" in finding["text"] and "Keep the value on the GPU" not in finding["text"]
 
 
-@pytest.mark.parametrize("name", ["cupy", "cupy_graph", "cuda_graphs", "cuda_libraries", "own_ranges", "upstream"])
+@pytest.mark.parametrize("name", ["cupy", "cupy_graph", "cuda_graphs", "cuda_libraries", "own_ranges"])
 def test_real_runs_without_a_planted_fault(name):
     assert as_json(DATA / f"{name}.sqlite")["findings"] == []

@@ -17,13 +17,13 @@ def record(folder, *steps, **env):
     Host().play(*steps, env={"NVTXBRIDGE_OUTPUT": folder, **scripted_clock(), **env}, nvtx=False)
 
 
-def verdict(old, new):
+def verdict(old, new, steps=None):
     """The exit status, and the names that failed."""
     record("old", *old), record("new", *new)
-    done = cli("diff", "old", "new", "--fail-over", 10, "--format=json", status=None)
+    done = cli("diff", "old", "new", "--fail-over", 10, "--format=json", *["--steps", steps] * bool(steps), status=None)
     document = json.loads(done.stdout)
     failed = {change["name"] for change in (document["wall"], *document["changes"]) if change["regression"]}
-    reports = load("old"), load("new")
+    reports = load("old", steps=steps), load("new", steps=steps)
     assert {change.name for change in diff(*reports, wall=True) if change.is_regression(10)} == failed
     assert judge(*reports, 10, titles=("old", "new")).obstacles == document["obstacles"]
     assert (done.returncode == 2) == bool(document["obstacles"]) == ("ended early" in done.stderr)
@@ -77,8 +77,30 @@ ASSEMBLE = region("assemble", [("sleep_ms", 50)])
         "it converged a little sooner",
     ],
 )
-def test_a_run_that_ended_early_gets_no_verdict(old, new, status):
-    assert verdict(old, new)[0] == status
+def test_a_whole_run_that_ended_early_gets_no_verdict(old, new, status):
+    assert verdict(old, new, "all")[0] == status
+
+
+KERNELS = busy("force", 10) + busy("move", 2)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "expected"),
+    [
+        (step() * 20, step() * 5, (0, set())),
+        (step() * 20, step() * 30, (0, set())),
+        (step() * 20, busy("import", 5000) + step(500) + step() * 19, (0, set())),
+        (step() * 20, step(30) * 5, (1, {"(wall time)", "step", "force"})),
+        (KERNELS * 20, KERNELS * 7, (0, set())),
+        ((busy("force", 10) + KERNELS) * 20, KERNELS * 20, (0, set())),
+        (KERNELS * 20, (busy("force", 10) + KERNELS) * 20, (1, {"(wall time)", "force"})),
+        (step() * 20, step(), (2, set())),
+        (SET_UP + step() * 20, SET_UP, (2, set())),
+    ],
+    ids=["fewer", "more", "a slow start", "slower", "no region", "half the calls", "twice the calls", "one", "none"],
+)
+def test_by_default_only_a_steady_step_counts(old, new, expected):
+    assert verdict(old, new) == expected
 
 
 def waiting(host_ms, wait_ms):
@@ -154,7 +176,7 @@ def test_a_compilation_on_another_thread_is_left_out_only_if_the_program_waits(s
     export.range("compile f", 150, 950, "compile", thread=2)
     for start in range(0, 1000, 1000 // steps):
         export.range("step", start, start + 1000 // steps, "region")
-    assert diff(export.load(), export.load(), wall=True)[0].new_ns == wall_ns
+    assert diff(*[export.load(steps="all")] * 2, wall=True)[0].new_ns == wall_ns
 
 
 @pytest.mark.parametrize(("step_ns", "fails"), [(1500, set()), (2000, {"(wall time)", "step"})])

@@ -52,12 +52,28 @@ def test_parts_add_up_to_their_whole(seed):
 
 def test_the_wall_time_covers_all_work_and_the_first_line_divides_it(seed):
     processes = simulate(seed, threads=1)
-    report = load(as_export(processes))
+    report = load(as_export(processes), steps="all")
     walls = [end - start for start, end in (process.span for process in processes)]
     assert (report.wall_ns, report.whole_ns) == (max(walls), sum(walls))
     activities, unmarked_ns, between_ns = report.diagnosis.host_time
     assert sum(activities.values()) + unmarked_ns + between_ns == sum(walls)
     assert unmarked_ns == sum(walls) - sum(len(moments(each[2:] for each in process.ranges)) for process in processes)
+
+
+@pytest.mark.parametrize("marker", ["found", "a range", "a kernel"])
+def test_the_parts_of_the_steps_add_up_and_agree_with_the_gpus_busy_time(seed, marker):
+    process = simulate(seed)[0]
+    names = {"a range": process.ranges[-1].name, "a kernel": next(iter(load(as_export([process])).kernels), None)}
+    name = names.get(marker)
+    report = load(as_export([process]), marker=getattr(name, "name", name)).shown
+    steps, (source,) = report.steps, report.sources
+    assert sum(cost.ns for cost in steps.parts.values()) == source.wall_ns <= steps.total_ns <= source.wall_ns + 1
+    assert all(0 <= cost.profiler_ns <= cost.ns for cost in steps.parts.values())
+    began = source.began_ns - source.origin_ns
+    window = set(range(began, began + source.wall_ns))
+    for parts, pieces in ((["compute"], [p for p in process.work if p.name]), (["compute", "copy"], process.work)):
+        busy = moments((piece.start, piece.end) for piece in pieces) & window
+        assert sum(cost.ns for cost in steps.of(*parts).values()) == len(busy)
 
 
 @pytest.mark.parametrize("late", [False, True])
@@ -109,11 +125,12 @@ def test_shifting_all_times_changes_nothing(seed):
 
 def test_an_export_and_a_kineto_trace_give_the_same_totals(seed):
     def figures(path):
-        document = written(load(path))
+        document = written(load(path, steps="all"))
         for row in document["ranges"]:
             del row["framework"]
-        # PyTorch's traces do not say which physical GPU a device is.
-        return {field: value for field, value in document.items() if field not in ("gpus", "notes")}
+        # PyTorch's traces do not say which physical GPU a device is, and what its profiler costs is unknown.
+        (document["steps"] or {}).pop("profiler_ns", None)
+        return {field: value for field, value in document.items() if field not in ("gpus", "notes", "findings")}
 
     processes = simulate(seed)
     assert figures(as_traces(processes)) == figures(as_export(processes))

@@ -37,7 +37,7 @@ def generation(request, nsys, monkeypatch, tmp_path):
 def test_each_generation_of_nsys_with_the_launchers_defaults(generation):
     done = cli("nsys", "-o", "out", sys.executable, script(ABRUPT))
     report = load("out.nsys-rep")
-    assert "Wall time" in done.stderr and report["step"].count == 3 and report["step"].site.line == 5
+    assert "A step takes" in done.stderr and report["step"].count == 3 and report["step"].site.line == 5
     assert ["left by _exit" in loss for loss in report.losses] == ([] if generation == "2023" else [True])
     parts = json.loads(cli("doctor", "--json", status=None).stdout)["parts"]
     assert [part["status"] for part in parts if part["name"] == "a range through nsys"] == ["ok"]

@@ -91,7 +91,8 @@ def is_zoomed(page, name):
 
 
 def test_it_opens_with_the_answer(open_page):
-    page = open_page(DATA / "peclet.sqlite")
+    assert open_page(DATA / "peclet.sqlite").text_content("#opening").startswith("A step takes")
+    page = open_page(DATA / "peclet.sqlite", "--steps", "all")
     costliest = page.locator("#costliest td:first-child").all_text_contents()
     assert costliest[0] == page.text_content("#details h2") == "peclet::dem::solve_position_gs"
     assert "View initializations" in costliest[-1] and page.text_content("#opening").startswith("Wall time")
@@ -211,7 +212,7 @@ def test_gpu_time_means_the_same_everywhere(open_page):
 
 
 def test_replays_are_not_added_to_calls(open_page):
-    page = open_page(DATA / "cupy_graph.sqlite")
+    page = open_page(DATA / "cupy_graph.sqlite", "--steps", "all")
     choose(page, "build")
     assert cells(part(page, "Inside it"))[0][:3] == ["physics", "1", "20"]
     assert "GPU runs" in page.text_content("#table thead") and "(outside any range)" not in names(page)

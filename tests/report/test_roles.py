@@ -40,7 +40,9 @@ def test_workers_do_not_dilute_the_program(launcher, method, in_worker, nsys):
     assert (
         report["load"].count == 3 and report["load"].helper_ns == report["load"].total_ns and report["load"].share <= 1
     )
-    assert "slowest of" not in done.stderr and "in helpers" in done.stderr and "helper processes" in done.stderr
+    whole = cli("report", "out", "--steps", "all").stdout
+    assert "slowest of" not in whole and "in helpers" in whole and "helper processes" in whole
+    assert "Helper processes" in done.stderr and "load" not in report.steady
 
 
 def test_a_name_that_helpers_have_too_keeps_the_main_processs_share():
@@ -49,7 +51,7 @@ def test_a_name_that_helpers_have_too_keeps_the_main_processs_share():
     (step,) = document["ranges"]
     assert step["count"] == 13 and step["helper_ns"] >= 0.6e9
     assert step["share"] == (step["total_ns"] - step["helper_ns"]) / document["wall_ns"]
-    assert f"{100 * step['share']:.1f}%" in cli("report", "out", "--format=tree").stdout.splitlines()[3]
+    assert f"{100 * step['share']:.1f}%" in cli("report", "out", "--format=tree", "--steps=all").stdout.splitlines()[3]
     assert all(row.share <= 1 for row in load("out", by="process"))
 
 
@@ -95,7 +97,7 @@ RECOMPILING = """
 def test_findings_and_the_gates_wall_time_are_those_of_the_main_process():
     need_module("numba")
     cli("record", "-o", "out", sys.executable, script(RECOMPILING), 4)
-    report = load("out")
+    report = load("out", steps="all")
     assert [(finding.code, "12 times" in finding.text) for finding in report.findings] == [("recompilation", True)]
     compiling_ns = sum(row.total_ns for row in report if row.name.startswith("compile <lambda>"))
     assert diff(report, report, wall=True)[0].new_ns == pytest.approx(report.wall_ns - compiling_ns, abs=1000)

@@ -24,7 +24,7 @@ def record(*steps, folder="out", **env):
 
 
 def first_cells(*options, **env):
-    lines = cli("report", "out", *options, env=env).stdout.split("\n\n")[1].splitlines()[1:]
+    lines = cli("report", "out", "--steps=all", *options, env=env).stdout.split("\n\n")[1].splitlines()[1:]
     return [re.split(" {2,}", line.strip())[0] for line in lines]
 
 
@@ -163,4 +163,4 @@ def test_no_advice_on_gpus_for_a_program_without_gpu_work(nsys):
     steps = "0\tinit\n0\trepeat\tk\t3\n"
     for launcher in (["record"], ["nsys", "-s", "none", "--cpuctxsw=none"]):
         table = cli(*launcher, *Host().command(), input=steps).stderr
-        assert "Wall time" in table and "GPU" not in table
+        assert "A step takes" in table and "GPU" not in table

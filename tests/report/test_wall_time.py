@@ -121,15 +121,6 @@ def test_a_from_that_cannot_be_met(since, cause):
     assert_one_line(cli("report", "out", "--from", since, status=2), cause)
 
 
-@pytest.mark.parametrize(("start_up", "is_told"), [(300, True), (30, False)])
-def test_a_long_start_up_is_pointed_out(start_up, is_told):
-    step = [("push", "time step"), *busy("force", 20), ("pop",)]
-    record(*busy("read mesh", start_up), *step * 10)
-    hint = '64.0% of the wall time passed before "time step" first ended. To leave that out, report with --from \'time'
-    assert ("--from" in cli("report", "out").stdout, hint in cli("report", "out").stdout) == (is_told, is_told)
-    assert "To leave that out" not in cli("report", "out", "--from", "read mesh:1").stdout
-
-
 def test_diff_takes_from_and_kind():
     record(*busy("set up", 100), *STEP, *STEP, folder="old")
     record(*busy("set up", 900), *STEP, *STEP, folder="new")

@@ -14,7 +14,7 @@ _TABLES = {
     "NVTX_EVENTS": "start, end, eventType, category, text, globalTid, endGlobalTid, textId, domainId, uint64Value",
     "CUPTI_ACTIVITY_KIND_RUNTIME": "start, end, globalTid, correlationId, nameId, returnValue",
     "CUPTI_ACTIVITY_KIND_KERNEL": f"{_WORK}, mangledName, demangledName, shortName, graphNodeId",
-    "CUPTI_ACTIVITY_KIND_MEMCPY": f"{_WORK}, copyKind, bytes",
+    "CUPTI_ACTIVITY_KIND_MEMCPY": f"{_WORK}, copyKind, bytes, srcKind",
     "CUDA_GRAPH_NODE_EVENTS": "start, globalTid, graphNodeId, originalGraphNodeId",
     "CUPTI_ACTIVITY_KIND_GRAPH_TRACE": _WORK,
     "DIAGNOSTIC_EVENT": "timestamp, severity, globalPid, text",
@@ -85,9 +85,9 @@ class Export:
             symbol, launched if start is None else start, ns, self.call("cudaLaunchKernel", launched, thread), **place
         )
 
-    def copy(self, launched, ns, size, direction=1, thread=1, start=None, device=0, stream=1):
+    def copy(self, launched, ns, size, direction=1, thread=1, start=None, device=0, stream=1, is_pageable=False):
         start, correlation = launched if start is None else start, self.call("cudaMemcpy", launched, thread)
-        row = (start, start + ns, self.process, correlation, device, stream, direction, size)
+        row = (start, start + ns, self.process, correlation, device, stream, direction, size, int(not is_pageable))
         self.rows["CUPTI_ACTIVITY_KIND_MEMCPY"].append(row)
 
     def capture(self, graph, *times):

@@ -67,6 +67,10 @@ class Nvtx:
         for record in log.read_bytes().split(b"\0")[:-1] if log.exists() else ():
             pid, thread, call, domain, *numbers, name = record.decode(errors="surrogateescape").split("\t", 9)
             self.calls.append(Call(int(pid), int(thread), call, domain, *map(int, numbers), name))
+        # Samples of the stack depend on the machine's load.
+        self.calls = [
+            call for call in self.calls if call.name not in ("host code", "garbage collection", "python sample")
+        ]
         self.paths = []
         stacks, spans = defaultdict(list), Counter()
         for call in self.calls:

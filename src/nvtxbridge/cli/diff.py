@@ -57,7 +57,7 @@ def run(options: argparse.Namespace) -> int:
     if options.format == "json":
         writer.write_json(verdict, sys.stdout)
     else:
-        writer.write_table(verdict, sys.stdout, all_names=bool(options.kinds))
+        writer.write_table(verdict, sys.stdout, all_fences=bool(options.kinds))
     if options.fail_over is not None and verdict.obstacles:
         sys.stdout.flush()
         raise Error(f"the gate gives no verdict: {' '.join(verdict.obstacles)}")

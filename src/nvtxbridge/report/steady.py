@@ -137,4 +137,7 @@ class Steady:
             report.steady = self._of_group(report, others)
         elif others.steps and not looping.processes:
             report.steps = dataclasses.replace(others.steps, left_out_ns=0)
+        if report.steady and any(source.is_helper and source.elapsed for source in report.sources):
+            note = "Helper processes, such as a loader's workers, are left out here; --steps all includes them."
+            report.steady.notes = [*report.steady.notes, note]
         self._check(report)

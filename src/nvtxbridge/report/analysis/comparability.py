@@ -142,11 +142,12 @@ def _counts(old: Run, new: Run, step: Change) -> str:
 
 def has_like_steps(old: Report, new: Report) -> bool:
     """A change may rename or fuse the marker. But a run that still has the other one's marker means another loop."""
-    if not (old.loop and new.loop):
-        return not (old.loop or new.loop)
-    if old.loop.marker == new.loop.marker or old.loop.count == new.loop.count:
+    before, after = old.shown.loop, new.shown.loop
+    if not (before and after):
+        return not (before or after)
+    if before.marker == after.marker or before.count == after.count:
         return True
-    return old.loop.marker not in new and new.loop.marker not in old
+    return before.marker not in new and after.marker not in old
 
 
 def on_steps(old: Run, new: Run, are_compared: bool) -> Iterator[str]:

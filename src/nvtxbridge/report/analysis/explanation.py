@@ -6,7 +6,7 @@ from typing import NamedTuple
 from nvtxbridge.report.analysis.comparison import Change
 from nvtxbridge.report.model.keys import WALL, Key
 from nvtxbridge.report.model.report import Report
-from nvtxbridge.report.model.steps import PARTS, Steps, total
+from nvtxbridge.report.model.steps import PARTS, Place, Steps, grouped, total
 
 _MOST_NAMES = 12
 _LEAST_OF_STEP, _LEAST_OF_CHANGE, _LEAST_OF_ITSELF = 0.01, 0.05, 0.03
@@ -18,11 +18,24 @@ class PartChange(NamedTuple):
     part: str
     old_ns: float
     new_ns: float
+    place: Place | None
+    """The one that has most of the change, if one has."""
+
+
+def _of_part(part: str, old: Steps, new: Steps) -> PartChange:
+    growth, places = collections.defaultdict[object, float](float), {}
+    for steps, sign in ((old, -1), (new, 1)):
+        for place, cost in grouped(steps.of(part), lambda place: place.name):  # lines may have moved
+            growth[place.name] += sign * cost.ns / steps.counted
+            places[place.name] = place
+    old_ns, new_ns = (total(steps.of(part).values()).ns / steps.counted for steps in (old, new))
+    most = [place for name, place in places.items() if growth[name] * (new_ns - old_ns) > (new_ns - old_ns) ** 2 / 2]
+    return PartChange(part, old_ns, new_ns, most[0] if len(most) == 1 else None)
 
 
 def of_parts(old: Steps, new: Steps) -> list[PartChange]:
     """The greatest change comes first."""
-    found = (PartChange(part, *(total(s.of(part).values()).ns / s.counted for s in (old, new))) for part in PARTS)
+    found = (_of_part(part, old, new) for part in PARTS)
     return sorted((each for each in found if each.old_ns or each.new_ns), key=lambda e: -abs(e.new_ns - e.old_ns))
 
 
@@ -51,7 +64,8 @@ def of_names(old: Report, new: Report, changes: list[Change], failed: list[Chang
 
     def is_notable(change: Change) -> bool:
         """A wait or a launch follows the kernels' times, unless there are more or fewer of them."""
-        if (change.kind == "fence" or change.launch_only) and change.old_count == change.new_count:
+        follows = (change.kind == "fence" or change.launch_only) and change.old_count == change.new_count
+        if follows or Key(change.name, change.kind).is_kokkos_fence:
             return False
         return abs(_growth(change)) >= max(least_ns, change.noise_ns or 0, _LEAST_OF_ITSELF * (change.old_ns or 0))
 

@@ -13,6 +13,8 @@ from nvtxbridge.report.model.keys import WALL
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.steps import Steps
 
+_FEW_NAMES = 25
+
 
 class Verdict(NamedTuple):
     changes: list[Change]
@@ -26,9 +28,10 @@ class Verdict(NamedTuple):
     losses: list[str]
     """They are among the notes and the obstacles too."""
     steps: tuple[Steps, Steps] | None = None
-    """Of the old and the new run, if the changes are those of one steady step. Only then are the next two filled."""
+    """Of the old and the new run, if the changes are those of one steady step."""
     parts: Sequence[PartChange] = ()
-    explaining: Sequence[Change] = ()
+    explaining: Sequence[Change] | None = None
+    """The few names that explain the change. None where all are to be listed."""
 
 
 def _summary(changes: list[Change], regressions: list[Change], over_percent: float, whole: str) -> str:
@@ -49,7 +52,7 @@ def judge(
 ) -> Verdict:
     """What `nvtxbridge diff` says with --fail-over, --small and --kind. Its notes call the runs by the `titles`."""
     whole = Run(titles[0], old), Run(titles[1], new)
-    if comparability.has_like_steps(old.shown, new.shown):
+    if comparability.has_like_steps(old, new):
         old, new = old.shown, new.shown
     runs = Run(titles[0], old), Run(titles[1], new)
     steps = (old.loop, new.loop) if old.loop and new.loop else None
@@ -80,10 +83,11 @@ def judge(
                 within_noise.append(change)
         notes.append(_summary(changes, regressions, over_percent, "step" if steps else "wall time"))
     verdict = Verdict(changes, regressions, obstacles, within_noise, list(dict.fromkeys(notes)), losses)
-    if not steps:
-        return verdict
-    explaining = explanation.of_names(old, new, changes, [*regressions, *within_noise])
-    return verdict._replace(steps=steps, parts=explanation.of_parts(*steps), explaining=explaining)
+    if steps:
+        verdict = verdict._replace(steps=steps, parts=explanation.of_parts(*steps))
+    if not (kinds or new.shows_whole_run) and (steps or len(changes) > _FEW_NAMES):
+        verdict = verdict._replace(explaining=explanation.of_names(old, new, changes, [*regressions, *within_noise]))
+    return verdict
 
 
 def diff(old: Report, new: Report, wall: bool = False) -> list[Change]:

@@ -67,6 +67,7 @@ SAMPLE = "sample"
 UNNAMED = (SYMBOL, TRANSFER)
 WHOLE_GRAPH = Key("CUDA graph", SYMBOL)
 COPY_TO_HOST = Key("copy Device-to-Host", TRANSFER)
+COPY_TO_DEVICE = Key("copy Host-to-Device", TRANSFER)
 NAMING_KINDS = frozenset((*KERNEL_KINDS, "compile"))
 """A kernel inside such a range needs no name of its own. A compiler's trial runs count as compilation."""
 

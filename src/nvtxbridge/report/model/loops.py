@@ -11,11 +11,13 @@ from nvtxbridge.report.model import families
 from nvtxbridge.report.model.keys import SYMBOL, Key, Site
 from nvtxbridge.report.model.measures import Totals
 from nvtxbridge.report.model.process import ROOT, names_meant
+from nvtxbridge.report.model.steps import LEAST_TRANSFER_BYTES
 
 PROFILER_STEP = Key("ProfilerStep#", "region")
 _OPTIMIZER_STEP = re.compile(r"Optimizer\.step#.*\.step")
 _KERNELS = (*KERNEL_KINDS, SYMBOL)
 _FEWEST = 3
+_FEWEST_WITHOUT_SITE = 12  # the layers of one pass through a network repeat their kernels too
 _MANY = 5  # a range that repeats less often may be a phase, with the true loop inside it
 _MOST_LOOPS = 4
 
@@ -35,6 +37,7 @@ class Series:
 
     key: Key
     parent: "Series | None"
+    has_site: bool = False
     paths: list[int] = field(default_factory=list)
     count: float = 0
     first_end: int = 1 << 63
@@ -42,6 +45,7 @@ class Series:
     work_ns: float = 0
     """The time of the kernels in it, on the GPU if that is known."""
     compiling_ns: float = 0
+    is_upload: bool = False
     is_ignored: bool = False
     """It is a part of a compilation, or of loading a batch."""
 
@@ -51,6 +55,10 @@ class Series:
 
     def overlap_ns(self, other: "Series") -> int:
         return min(self.last_end, other.last_end) - max(self.first_end, other.first_end)
+
+    def coincides_with(self, other: "Series") -> bool:
+        """A slow first step can make either far longer than the other."""
+        return other is self or self.overlap_ns(other) >= min(self.span_ns, other.span_ns) / 2
 
 
 class Loop(NamedTuple):
@@ -76,7 +84,7 @@ class Repetitions:
                 self.folded.get(path.key, path.key),
             )
             if not (series := known.get(identity := (id(parent), key, path.site))):
-                series = known[identity] = Series(key, parent)
+                series = known[identity] = Series(key, parent, path.site is not None)
                 series.is_ignored = bool(parent and parent.is_ignored) or key.kind == "compile" or key.is_input
             self.of_path.append(series)
             _add_calls(series, index, path.totals, processes)
@@ -116,6 +124,7 @@ class Repetitions:
         return Series(
             chosen[0].key._replace(name=name),
             None,
+            False,
             [path for series in chosen for path in series.paths],
             sum(series.count for series in chosen),
             min(series.first_end for series in chosen),
@@ -144,11 +153,13 @@ class Repetitions:
             if not (declared or left):
                 break
             seed = max(declared, key=lambda series: series.span_ns) if declared else left[0]
-            inside = [series for series in left if series is seed or series.overlap_ns(seed) >= series.span_ns / 2]
-            members = [s for s in inside if s is seed or s.overlap_ns(seed) >= seed.span_ns / 2]
+            inside = [series for series in left if series.coincides_with(seed)]
+            members = [s for s in inside if s.overlap_ns(seed) >= seed.span_ns / 2 or abs(s.count - seed.count) <= 1]
             work_ns = sum(series.work_ns for series in inside if not _lies_in(series, inside))
             time_ns = max(seed.span_ns - sum(series.compiling_ns for series in inside), work_ns)
-            alike = [series for series in declared if series is seed or series.overlap_ns(seed) >= seed.span_ns / 2]
+            if self._on_gpu:  # a few long pauses must not make a loop that does little pass for the main one
+                time_ns = min(time_ns, 10 * work_ns)
+            alike = [series for series in declared if series.coincides_with(seed)]
             marker = alike[0] if alike else _marker_among(members)
             if alike or self._matters(marker, work_ns, time_ns / max(wall_ns, 1)):
                 found.append(Loop(marker, time_ns))
@@ -164,12 +175,13 @@ class Repetitions:
     def _matters(self, marker: Series, work_ns: float, share_of_wall: float) -> bool:
         if work_ns >= (0.02 if marker.key.kind == "region" else 0.05) * self._work_ns > 0:
             return True
-        is_regular = marker.key.kind not in _KERNELS or (marker.count >= 20 and not self._on_gpu)
+        is_regular = marker.key.kind in ("region", "mark") or (marker.count >= 20 and not self._on_gpu)
         return is_regular and share_of_wall >= 0.1
 
 
 def _add_calls(series: Series, index: int, totals: Totals, processes: int) -> None:
     series.paths.append(index)
+    series.is_upload |= (totals.uploaded_bytes or 0) >= LEAST_TRANSFER_BYTES * max(totals.count, 1)
     if (began := totals.first or totals.gpu_first) and (calls := totals.recurrence):
         series.count += totals.count / processes
         first_end = began[0] + calls.first_ns // calls.threads
@@ -191,9 +203,11 @@ def _take_turns(one: Series, other: Series) -> bool:
 
 def _is_outermost(series: Series) -> bool:
     key = series.key
-    if series.count < _FEWEST or series.is_ignored or key.kind not in ("region", "mark", *_KERNELS):
+    if series.count < _FEWEST or series.is_ignored or key.kind not in ("region", "mark", "copy", *_KERNELS):
         return False
     if key.view_label is not None or key.is_backward_node:
+        return False
+    if key.kind in _KERNELS and not series.has_site and series.count < _FEWEST_WITHOUT_SITE:
         return False
     return all(
         outer.count < _FEWEST or (outer.count < _MANY and series.count >= _MANY * outer.count)
@@ -213,7 +227,8 @@ def _by_frequency(members: list[Series]) -> list[list[Series]]:
 
 
 def _marker_among(members: list[Series]) -> Series:
-    """What is rarer than the step is an extra, such as output. What is more frequent lies in an inner loop."""
+    """What is rarer than the step is an extra, such as output, unless it does real work or brings in the data.
+    What is more frequent lies in an inner loop."""
 
     def work_ns(some: list[Series]) -> float:
         return sum(series.work_ns for series in some)
@@ -222,11 +237,14 @@ def _marker_among(members: list[Series]) -> Series:
     regions = _by_frequency([series for series in members if series.key.kind == "region"])
     if not (chosen := [some for some in regions if work_ns(some) >= whole_ns / 4][-1:]):
         classes = _by_frequency(members)
+        heaviest = max(classes, key=work_ns)
         chosen = [
             some
             for some in classes
-            if (len(some) >= 2 and work_ns(some) >= whole_ns / 20) or len(some) >= max(3, len(members) / 4)
-        ] or [max(classes, key=work_ns)]
+            if (work_ns(some) >= whole_ns / 20 and (len(some) >= 2 or heaviest[0].count < _MANY * some[0].count))
+            or sum(series.key.kind != "copy" for series in some) >= max(3, len(members) / 4)
+            or any(series.is_upload for series in some)
+        ] or [heaviest]
     # Set-up may call some of them too. A name that stands once in the step is the clearest.
     counts, names = (collections.Counter(values) for values in ((s.count for s in chosen[0]), (s.key for s in members)))
     return max(

@@ -157,6 +157,8 @@ class Totals:
     gpu_p50_ns = derived(lambda t: _gpu_percentile(t, 50), "ns", title="GPU kernel p50", columns="gpu:8:p50?")
     gpu_p99_ns = derived(lambda t: _gpu_percentile(t, 99), "ns", title="GPU kernel p99", columns="gpu:9:p99?")
     recurrence: Recurrence | None = stored(Recurrence.merged)
+    uploaded_bytes: int | None = stored(sum)
+    """From the host to a GPU, by the range itself."""
     waiting_ns: int | None = stored(sum)
     """The part of self_ns in which a call of CUDA waited for the GPU."""
     reallocations: int | None = stored(sum)

@@ -239,6 +239,7 @@ class Report:
             place_of[index] = places.setdefault((place_of[path.parent], path.key), len(places))
             members[place_of[index]].append(path)
         nodes = {ROOT: Node(key=Key("", ""))}
+        leaves_out = self.loop or (self.steps and self.steps.left_out_ns)
         for (parent, key), place in places.items():
             node = Node(key=key, **merged([path.totals for path in members[place]]))
             helpers = (path.totals for path in members[place] if path.is_helper)
@@ -247,6 +248,9 @@ class Report:
         for (parent, key), place in reversed(places.items()):
             if parent != ROOT or key.kind != "section":  # at the root, a section overlaps other ranges
                 nodes[parent].inner_ns += nodes[place].extent_ns
+            node = nodes[place]
+            if leaves_out and not (node.count or node.gpu_count or node.children):
+                del nodes[parent].children[key]  # it ran only in what is left out
         return nodes[ROOT]
 
     def chain(self, path: MergedPath) -> Iterator[MergedPath]:

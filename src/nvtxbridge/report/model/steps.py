@@ -11,6 +11,10 @@ from nvtxbridge.report.model.keys import Frame, Key, Site, place_of
 PARTS = ("compute", "communication", "copy", "input", "host", "launch", "sync", "allocation", "compile", "other")
 PAGEABLE, PINNED, ROUND_TRIP = "pageable", "pinned", "round trip"
 """The sorts of transfer between the host and a GPU."""
+LEAST_TRANSFER_BYTES = 1 << 18
+"""A smaller copy takes no longer than its launch."""
+BEYOND_CHANCE_NS = 100_000_000
+"""The system may hold a program up once, but not this long."""
 SLOW = 1.5
 """A step is slow if it takes this many times as long as the median."""
 
@@ -146,7 +150,8 @@ class SlowSteps(NamedTuple):
 
     @property
     def is_explained(self) -> bool:
-        return sum(ns for _, ns in self.contents) >= self.extra_ns / 2 > 0
+        is_no_chance = self.times > 1 or self.extra_ns >= BEYOND_CHANCE_NS
+        return is_no_chance and sum(ns for _, ns in self.contents) >= self.extra_ns / 2 > 0
 
 
 @dataclass(kw_only=True)

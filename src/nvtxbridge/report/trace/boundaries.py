@@ -10,7 +10,7 @@ import numpy as np
 
 from nvtxbridge.report.model import modules
 from nvtxbridge.report.model.keys import SYMBOL
-from nvtxbridge.report.model.loops import Repetitions, Series
+from nvtxbridge.report.model.loops import PROFILER_STEP, Repetitions, Series
 from nvtxbridge.report.trace.arrays import EARLIEST, NONE, Flags, Integers, Table, groups, last_before, look_up
 from nvtxbridge.report.trace.tables import Trace
 
@@ -63,6 +63,8 @@ def _ranges_of(trace: Trace, marker: Series, series: Integers) -> tuple[_Items, 
     thread, rows = _on_busiest_thread(trace, is_marker[ranges.path] & trace.counts(ranges.start))
     if modules.is_named_as_one(marker.key, trace.process.frameworks):
         rows = _forward_calls(trace, rows)
+    if marker.key == PROFILER_STEP and len(rows) > 1 and not (ranges.parent == rows[-1]).any():
+        rows = rows[:-1]  # the profiler opens one more after the last step
     moments, holds_several = ranges.start[rows], np.zeros(len(ranges), bool)
     climbing = rows
     while len(climbing := np.unique(ranges.parent[climbing][ranges.parent[climbing] != NONE])):

@@ -8,7 +8,7 @@ import numpy as np
 
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model import steps
-from nvtxbridge.report.model.keys import COPY_TO_HOST, Key
+from nvtxbridge.report.model.keys import COPY_TO_DEVICE, COPY_TO_HOST, Key
 from nvtxbridge.report.trace import nesting
 from nvtxbridge.report.trace.arrays import (
     EARLIEST,
@@ -27,7 +27,7 @@ from nvtxbridge.report.trace.tables import Trace
 
 PART = {name: code for code, name in enumerate(steps.PARTS)}
 TRANSFERS = ("", steps.PINNED, steps.PAGEABLE, steps.ROUND_TRIP)
-_LEAST_TRANSFER_BYTES = 1 << 18  # a smaller one takes no longer than its launch
+_PRECEDENCE = ("input", "compile", "compute", "launch", "communication", "copy")
 _LATENCY_NS = 20_000
 
 
@@ -60,9 +60,9 @@ class Gaps(Table):
 
 def _transfers(trace: Trace) -> Integers:
     """Each piece of work's place in TRANSFERS."""
-    work, is_large = trace.work, (trace.work.bytes >= _LEAST_TRANSFER_BYTES) & trace.is_work_counted
+    work, is_large = trace.work, (trace.work.bytes >= steps.LEAST_TRANSFER_BYTES) & trace.is_work_counted
     down = trace.work_where(lambda name: name.key == COPY_TO_HOST) & is_large
-    up = trace.work_where(lambda name: name.key.name == "copy Host-to-Device") & is_large
+    up = trace.work_where(lambda name: name.key == COPY_TO_DEVICE) & is_large
     returns = np.isin(work.bytes, np.intersect1d(work.bytes[down], work.bytes[up]))
     sorts = np.select([returns, trace.work_where(lambda name: name.is_pageable)], [3, 2], 1)
     return np.where(down | up, sorts, 0)
@@ -79,23 +79,30 @@ def on_gpu(trace: Trace, low: int, high: int) -> Busy:
     return found[rows[np.argsort(work.start[rows], kind="stable")]]
 
 
-def on_host(trace: Trace, low: int, high: int, launches: frozenset[Key]) -> Busy:
-    ranges = trace.ranges[nesting.outermost_of(trace, [*KERNEL_KINDS, "copy"])]
-    ranges = ranges[(ranges.end > low) & (ranges.start < high)]
-    ranges = ranges[~trace.paths.are_inside(ranges.path, lambda key: key.is_input or key.kind == "compile")]
-    ranges = ranges[np.argsort(ranges.start, kind="stable")]
-    parts = [PART[steps.host_part(path.key, "host", path.key in launches)] for path in trace.paths]
-    start, nothing = ranges.start, np.zeros(len(ranges), np.int8)
-    return Busy(
-        start, ranges.end, look_up(np.array(parts), ranges.path), ranges.path, start, start, nothing, nothing > 0
+def _holds_up(key: Key) -> bool:
+    return key.is_input or key.kind == "compile"
+
+
+def on_host(trace: Trace, thread: int, low: int, high: int, launches: frozenset[Key]) -> Busy:
+    """It also has the loop's compilations and waits for input, since kernels lie around and inside those."""
+    rows = nesting.outermost_of(trace, [*KERNEL_KINDS, "copy"])
+    rows = rows[~trace.paths.are_inside(trace.ranges.path[rows], _holds_up)]
+    holding_up = np.flatnonzero(
+        trace.ranges_where(lambda style: _holds_up(style.key)) & (trace.ranges.thread == thread)
     )
+    ranges = trace.ranges[np.append(rows, holding_up)]
+    ranges = ranges[(ranges.end > low) & (ranges.start < high)]
+    ranges = ranges[np.argsort(ranges.start, kind="stable")]
+    parts = np.array([PART[steps.host_part(path.key, "host", path.key in launches)] for path in trace.paths])
+    start, nothing = ranges.start, np.zeros(len(ranges), np.int8)
+    return Busy(start, ranges.end, look_up(parts, ranges.path), ranges.path, start, start, nothing, nothing > 0)
 
 
 def exposed(busy: Busy, low: int, high: int) -> Integers:
-    """The time of each row that no earlier row covers, nor one of an earlier part."""
+    """The time of each row that no earlier row covers, nor one whose part takes precedence."""
     start, end, found = np.clip(busy.start, low, high), np.clip(busy.end, low, high), np.zeros(len(busy), np.int64)
     taken = NO_ROWS, NO_ROWS
-    for part in present(busy.part):
+    for part in sorted(present(busy.part), key=lambda part: _PRECEDENCE.index(steps.PARTS[part])):
         rows = np.flatnonzero(busy.part == part)
         own_start = np.maximum(start[rows], np.append(low, np.maximum.accumulate(end[rows])[:-1]))
         own_end = np.maximum(end[rows], own_start)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, TRANSFER, UNNAMED
+from nvtxbridge.report.model.keys import COPY_TO_DEVICE, OUTSIDE, SYMBOL, TRANSFER, UNNAMED
 from nvtxbridge.report.model.measures import Recurrence
 from nvtxbridge.report.model.process import roll_up_gpu_time
 from nvtxbridge.report.trace.arrays import EARLIEST, LATEST, NONE, Integers, sums
@@ -40,10 +40,11 @@ def add_up(trace: Trace) -> None:
     scope, sort, duration = work.scope[counted], work.sort[counted], (work.end - work.start)[counted]
     kernel_ns, path = np.where(work.computes[counted], duration, 0), trace.path_of(scope)
     size = work.bytes[counted]
-    columns = (kernel_ns, duration - kernel_ns, size, size * (sort == COPY))
+    is_upload = trace.work_where(lambda name: name.key == COPY_TO_DEVICE)[counted]
+    columns = (kernel_ns, duration - kernel_ns, size, size * (sort == COPY), size * is_upload)
     own = (sums(path, values, len(paths)).tolist() for values in columns)
-    for entry, kernels, copies, moved, copied in zip(paths, *own, strict=True):
-        entry.totals.gpu_ns, entry.totals.gpu_copy_ns = kernels, copies
+    for entry, kernels, copies, moved, copied, uploaded in zip(paths, *own, strict=True):
+        entry.totals.gpu_ns, entry.totals.gpu_copy_ns, entry.totals.uploaded_bytes = kernels, copies, uploaded
         if entry.key.kind == TRANSFER:
             entry.totals.bytes = moved
         elif entry.key.kind in ("kernel", "copy"):  # only Kokkos tells the size of a copy itself

@@ -41,7 +41,7 @@ def samples(trace: Trace, thread: int, start: Integers, end: Integers, after: In
     for _, rows in groups(distinct_pairs(after, before)[2]) if len(taken) else ():
         rows = rows[(end - start)[rows] >= _LEAST_SAMPLED_NS]
         known = found[rows][found[rows] != NONE]
-        if len(known) >= 2:
+        if len(known):
             missing = rows[found[rows] == NONE]
             found[missing] = np.resize(known, len(missing))
     return found

@@ -8,13 +8,14 @@ import numpy as np
 
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.trace import nesting
-from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, Table, first_known, last_before, look_up, sums
+from nvtxbridge.report.trace.arrays import LATEST, NONE, Flags, Integers, Table, first_known, last_before, look_up, sums
 from nvtxbridge.report.trace.busy import PART, Busy, Gaps
 from nvtxbridge.report.trace.intervals import covered_before, last_to_end
 from nvtxbridge.report.trace.tables import Calls, Role, Trace
 
 _LONG_NS = 100_000
 _BETWEEN_LAUNCHES_NS = 200_000  # a framework needs no longer from one operator to the next
+_MOST_HIDDEN_NS = 10_000_000  # longer host code is a cause of its own, even if only a wait exposes it
 _HOST_WORK_NS = 1_000_000  # from here on it is the program's own work, even inside a launch or after a wait
 
 
@@ -42,6 +43,7 @@ class _Host:
         rows = np.flatnonzero(is_own)
         rows = rows[np.argsort(trace.calls.start[rows], kind="stable")]
         self.calls = trace.calls[rows]
+        self.traced_calls = self.calls.start[self.calls.role != Role.WAIT]
         self.calls.role[trace.is_call_waiting[rows]] = Role.WAIT
         ranges = trace.ranges
         self.is_long = ranges.end - ranges.start >= _LONG_NS
@@ -64,11 +66,23 @@ class _Host:
         return self.calls[np.isin(self.calls.role, roles)]
 
     def waits(self) -> Calls:
-        """Without those inside a launch, as when Kokkos waits for its constant memory."""
-        waits = self.calls_of(Role.WAIT)
-        path = self.trace.path_of(self.innermost(waits.start))
-        is_launch = np.array([each.key.kind in ("for", "reduce", "scan") for each in self.trace.paths], bool)
-        return waits[~look_up(is_launch, path, False)]
+        """Without those that prepare a launch, as when Kokkos waits for its constant memory."""
+        waits, launches = self.calls_of(Role.WAIT), self.calls_of(Role.LAUNCH)
+        around = self.innermost(waits.start)
+        next_launch = np.append(launches.start, LATEST)[np.searchsorted(launches.start, waits.end)]
+        is_kokkos = np.array([path.key.kind in ("for", "reduce", "scan") for path in self.trace.paths], bool)
+        prepares = look_up(is_kokkos, self.trace.path_of(around), False) & (
+            next_launch < look_up(self.trace.ranges.end, around)
+        )
+        return waits[~prepares]
+
+    def places_of(self, waits: Calls, busy: Busy) -> Integers:
+        """Outside all ranges, and in Kokkos' fence behind a kernel, a wait is known by the work before it."""
+        paths, order = self.trace.paths, np.argsort(busy.launched, kind="stable")
+        before = look_up(busy.path[order], last_before(busy.launched[order], waits.start - 1))
+        follows = [path.key.is_kokkos_fence and "parallel_" in path.key.name for path in paths]
+        around = self.trace.path_of(self.innermost(waits.start))
+        return first_known(np.where(look_up(np.array(follows, bool), around, False), NONE, around), before)
 
     def cuts(self) -> Integers:
         ranges, calls = self.trace.ranges[self.stack][self.is_long[self.stack]], self.calls
@@ -96,17 +110,15 @@ def _open_at(calls: Calls, moments: Integers) -> Integers:
 def _profiler_ns(host: _Host, gaps: Gaps) -> Integers:
     """For each gap: what the profiler added to the host's time between the launches around it."""
     overhead, times = host.trace.overhead, [gaps.last_launch, np.maximum(gaps.next_launch, gaps.last_launch)]
-    starts = (host.trace.ranges.start[host.stack], host.calls.start)
+    starts = (host.trace.ranges.start[host.stack], host.traced_calls)
     ranges, calls = (np.diff(np.searchsorted(start, times), axis=0)[0] for start in starts)
     found: Integers = np.minimum(overhead.range_ns * ranges + overhead.call_ns * calls, gaps.ready - gaps.start)
     return found
 
 
-def _after_waits(waits: Calls, busy: Busy, middle: Integers, ns: Integers, is_launch: Flags) -> Flags:
+def _after_waits(waits: Calls, waited: Integers, middle: Integers, ns: Integers, is_launch: Flags) -> Flags:
     """Had the host not waited, it would have been that far ahead, and these launches would have been hidden."""
-    wait = last_before(waits.start, middle)
-    waited = covered_before(waits.end, busy.start, busy.end) - covered_before(waits.start, busy.start, busy.end)
-    so_far = np.cumsum(ns * is_launch)
+    wait, so_far = last_before(waits.start, middle), np.cumsum(ns * is_launch)
     since_wait = so_far - look_up(so_far, np.searchsorted(wait, wait) - 1, 0)
     hidden: Flags = is_launch & (since_wait <= look_up(waited, wait))
     return hidden
@@ -145,10 +157,14 @@ def explain(trace: Trace, thread: int, busy: Busy, gaps: Gaps) -> Pieces:
     in_launch |= _open_at(host.calls_of(Role.LAUNCH, Role.LAUNCH_GRAPH), middle) != NONE
     between_ns = sums(gap, ns * (is_rest & ~in_launch), len(gaps)) - profiler_ns
     is_launch = is_rest & np.where(in_launch, ns < _HOST_WORK_NS, between_ns[gap] <= _BETWEEN_LAUNCHES_NS)
-    is_launch &= len(busy) > 0
-    last_wait = np.searchsorted(waits.start, gaps.next_launch, side="right") - 1
-    has_wait = (look_up(waits.start, last_wait) >= gaps.last_launch) & (last_wait != NONE)
-    is_sync = (is_rest & (has_wait & (rest_ns < _HOST_WORK_NS))[gap]) | _after_waits(waits, busy, middle, ns, is_launch)
+    is_launch &= bool(len(trace.work) or np.isin(busy.part, (PART["compute"], PART["launch"])).any())
+    first_wait, last_wait = np.searchsorted(waits.start, gaps.last_launch), last_before(waits.start, gaps.next_launch)
+    has_wait = last_wait >= first_wait
+    waited = covered_before(waits.end, busy.start, busy.end) - covered_before(waits.start, busy.start, busy.end)
+    waited_before = np.append(0, np.cumsum(waited))
+    would_hide_ns = 1.1 * (waited_before[last_wait + 1] - waited_before[first_wait])
+    is_exposed = has_wait & (rest_ns < np.clip(would_hide_ns, _HOST_WORK_NS, _MOST_HIDDEN_NS))
+    is_sync = (is_rest & is_exposed[gap]) | _after_waits(waits, waited, middle, ns, is_launch)
     part = np.select([~is_rest, is_sync, is_launch], [part, PART["sync"], PART["launch"]], PART["host"])
     # Waits around an allocation are a part of it.
     has_memory = np.not_equal(*np.searchsorted(memory.start, [gaps.last_launch, gaps.next_launch]))
@@ -156,16 +172,12 @@ def explain(trace: Trace, thread: int, busy: Busy, gaps: Gaps) -> Pieces:
 
     is_wait = (part == PART["sync"]) & (transfer == NONE) & (len(waits) > 0)
     wait = np.maximum(last_before(waits.start, middle), np.where(has_wait[gap], last_wait[gap], NONE))
-    # Outside all ranges, a wait is known by the work before it.
-    launch_order = np.argsort(busy.launched, kind="stable")
-    launched_before = look_up(busy.path[launch_order], last_before(busy.launched[launch_order], waits.start - 1))
-    wait_path = first_known(trace.path_of(host.innermost(waits.start)), launched_before)
     is_transfer = (part == PART["sync"]) & (transfer != NONE)
     path = np.select(
         [is_transfer, is_wait, part == PART["launch"], part == PART["other"], part == PART["allocation"]],
         [
             look_up(transfers.path, transfer),
-            look_up(wait_path, wait),
+            look_up(host.places_of(waits, busy), wait),
             first_known(next_path, path),
             NONE,
             first_known(path, next_path),

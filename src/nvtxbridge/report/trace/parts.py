@@ -5,14 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from nvtxbridge.report.model.keys import OUTSIDE, Frame, Key
+from nvtxbridge.report.model.keys import OUTSIDE, TRANSFER, Frame, Key
 from nvtxbridge.report.model.process import ROOT
 from nvtxbridge.report.model.steps import PARTS, Cost, Costs, Place, add_to
 from nvtxbridge.report.trace import busy as device
 from nvtxbridge.report.trace import host_code, idle
 from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, Table, distinct_pairs, joined, last_before, sums
 from nvtxbridge.report.trace.busy import PART, TRANSFERS, Busy
-from nvtxbridge.report.trace.intervals import inside_any
 from nvtxbridge.report.trace.tables import Trace
 
 
@@ -55,6 +54,10 @@ class Places:
         chain, found = self.chain(path), self._trace.sampled.get(sample)
         if PARTS[part] == "input":  # what the loader does meanwhile is no cause of its own
             chain = chain[: 1 + [frame.key.is_input for frame in chain].index(True)]
+        if PARTS[part] != "copy" and not transfer and chain and chain[-1].key.kind == TRANSFER:
+            chain = chain[:-1]  # a small copy that happened to come next
+        if chain and chain[-1].key.kind != "region":  # the range itself tells what the host does
+            after = before = NONE
         return Place(PARTS[part], chain, found, self._frame(after), self._frame(before), TRANSFERS[transfer])
 
 
@@ -75,18 +78,8 @@ def _of_gaps(trace: Trace, thread: int, pieces: idle.Pieces) -> _Slices:
     return _Slices(*figures, pieces.part, pieces.path, pieces.transfer, after, before, sample)
 
 
-def _without_helping_threads(trace: Trace, thread: int, busy: Busy) -> Busy:
-    """While the loop waits for its loader, other threads' operators are a part of the loading."""
-    stack = trace.stacks.get(thread, slice(0, 0))
-    loading = trace.ranges[stack][trace.ranges_where(lambda style: style.key.is_input, stack)]
-    return busy[~inside_any(busy.start, busy.start, loading.start, loading.end)]
-
-
 def _slices(trace: Trace, thread: int, low: int, high: int, launches: frozenset[Key]) -> _Slices:
-    if len(trace.work):
-        busy = device.on_gpu(trace, low, high)
-    else:
-        busy = _without_helping_threads(trace, thread, device.on_host(trace, low, high, launches))
+    busy = device.on_gpu(trace, low, high) if len(trace.work) else device.on_host(trace, thread, low, high, launches)
     found = [_of_work(busy, device.exposed(busy, low, high))]
     if len(gaps := device.gaps(busy, low, high)):
         found.append(_of_gaps(trace, thread, idle.explain(trace, thread, busy, gaps)))

@@ -6,18 +6,21 @@ from collections.abc import Iterator
 import numpy as np
 
 from nvtxbridge.report.model.process import ROOT
-from nvtxbridge.report.model.steps import SLOW, Costs, Place, SlowSteps, grouped
+from nvtxbridge.report.model.steps import BEYOND_CHANCE_NS, SLOW, Costs, Place, SlowSteps, grouped
 from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, last_before, sums
 from nvtxbridge.report.trace.parts import Places
 from nvtxbridge.report.trace.tables import Trace
 
 _MOST_LISTED = 4
 _RARE = 0.2
-_BEYOND_CHANCE_NS = 100_000_000  # the system may hold a program up once, but not this long
 
 
 def among(lengths: Integers) -> Flags:
-    is_slow: Flags = lengths > SLOW * np.percentile(lengths, 50, method="lower")
+    """Without those that are only a little slow beside the ones that cost the most."""
+    median = np.percentile(lengths, 50, method="lower")
+    extra = np.sort(lengths[lengths > SLOW * median] - median)
+    typical = extra[np.searchsorted(np.cumsum(extra), extra.sum() / 2)] if len(extra) else 0
+    is_slow: Flags = lengths - median > max((SLOW - 1) * median, typical / 10)
     return is_slow
 
 
@@ -36,13 +39,14 @@ def _rare_ranges(trace: Trace, host: Integers, is_slow: Flags, series: Integers)
         series[trace.path_of(work.owner)], (work.end - work.start) * is_slow[last_before(host, work.launched)], size
     )
     outermost = {ROOT: ROOT}
-    times: dict[int, int] = collections.Counter()
+    times, waits = collections.Counter[int](), collections.Counter[int]()
     for index in np.flatnonzero(series == np.arange(size)).tolist():
         parent = trace.paths[index].parent
         around = outermost[ROOT if parent == ROOT else int(series[parent])]
         outermost[index] = around if around != ROOT else index if usual[index] < _RARE * slow[index] else ROOT
         times[outermost[index]] += int(gpu_ns[index])
-    yield from ((index, max(ns, int(host_ns[index]))) for index, ns in times.items() if index != ROOT)
+        waits[outermost[index]] += trace.paths[index].totals.waiting_ns or 0
+    yield from ((index, max(ns, int(host_ns[index]) - waits[index])) for index, ns in times.items() if index != ROOT)
 
 
 def describe(
@@ -60,7 +64,7 @@ def describe(
         if place.part == "host" and not any(place.chain[: depth + 1] in rare for depth in range(len(place.chain)))
     }
     for place, cost in grouped(unmarked):
-        if cost.slow_ns >= (1 - _RARE) * cost.ns and (cost.times >= 2 or cost.ns >= _BEYOND_CHANCE_NS):
+        if cost.slow_ns >= (1 - _RARE) * cost.ns and (cost.times >= 2 or cost.ns >= BEYOND_CHANCE_NS):
             contents[place] = cost.slow_ns
     numbers = np.flatnonzero(is_slow) + first
     apart = np.diff(numbers)

@@ -82,7 +82,7 @@ class _Finder:
             return steps
         found = found._replace(host=found.host[left_out.steps : last + 1], done=found.done[left_out.steps : last + 1])
         lengths, low, high = np.diff(found.done), int(found.done[0]), int(found.done[-1])
-        steps.total_ns, steps.counted, steps.warm_up_causes = high - low, len(lengths), left_out.causes
+        steps.total_ns, steps.counted, steps.warm_up_causes = max(high - low, 1), len(lengths), left_out.causes
         steps.left_out_ns = max(low - (source.began_ns - source.origin_ns), 0)
         steps.other_loops = [(loop.marker.key.name, round(loop.marker.count)) for loop in loops[1:]]
         if found.is_even:

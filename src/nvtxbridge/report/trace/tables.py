@@ -186,6 +186,7 @@ class Overhead(NamedTuple):
 
     range_ns: int = 0
     call_ns: int = 0
+    """For any but a wait."""
     node_ns: int = 0
 
 

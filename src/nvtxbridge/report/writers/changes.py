@@ -51,21 +51,22 @@ def _write_parts(screen: Screen, verdict: Verdict) -> None:
     parts = [part for part in verdict.parts if abs(part.new_ns - part.old_ns) >= _LEAST_CHANGE * old.mean_ns]
     if parts and old.on_gpu == new.on_gpu:
         titles = [f"  {steps.title_of(part.part, new.on_gpu)}" for part in parts]
-        times = ([duration(ns) for ns in column] for column in list(zip(*parts, strict=True))[1:])
+        times = ([duration(ns) for ns in column] for column in list(zip(*parts, strict=True))[1:3])
         growth = ["+-"[part.new_ns < part.old_ns] + duration(abs(part.new_ns - part.old_ns)) for part in parts]
-        screen.table(["", "old", "new", "change"], [titles, *times, growth], (0,), has_kinds=False)
+        places = [steps.where(part.place, {}) if part.place else "" for part in parts]
+        screen.table(["", "old", "new", "change", ""], [titles, *times, growth, places], (0, 4), has_kinds=False)
     screen.blank_line()
 
 
-def write_table(verdict: Verdict, out: TextIO, all_names: bool) -> None:
+def write_table(verdict: Verdict, out: TextIO, all_fences: bool) -> None:
     """Kokkos' own fences mostly repeat the times of the kernels that they wait for."""
     marks = dict.fromkeys(verdict.within_noise, "noise") | dict.fromkeys(verdict.regressions, "FAIL")
-    listed = [c for c in verdict.changes if all_names or c in marks or not Key(c.name, c.kind).is_kokkos_fence]
+    listed = [c for c in verdict.changes if all_fences or c in marks or not Key(c.name, c.kind).is_kokkos_fence]
     hint = "Kokkos' own fences are left out unless they fail; --kind fence lists them."
     screen = Screen(out)
     if verdict.steps:
         _write_parts(screen, verdict)
-    if verdict.steps and not all_names:
+    if verdict.explaining is not None:
         listed = [*(change for change in verdict.changes if change.kind == WALL.kind), *verdict.explaining]
         hint = "Only the names that explain the change are listed; --kind or --format json gives the others."
     repeated = any(change.noise_ns is not None for change in verdict.changes)
@@ -102,7 +103,7 @@ def write_json(verdict: Verdict, out: TextIO) -> None:
     of_steps = verdict.steps and {
         "old": steps.as_data(verdict.steps[0]),
         "new": steps.as_data(verdict.steps[1]),
-        "parts": [part._asdict() for part in verdict.parts],
+        "parts": [{"part": part, "old_ns": old_ns, "new_ns": new_ns} for part, old_ns, new_ns, _ in verdict.parts],
     }
     json.dump(document | {"obstacles": verdict.obstacles, "steps": of_steps}, out, indent=1)
     out.write("\n")

@@ -16,7 +16,7 @@ from nvtxbridge.report.writers.text import GAP, Screen
 _WIDTH, _HEIGHT = 100, 38  # a launcher adds two lines
 _FEWEST_KERNELS, _MOST_KERNELS = 3, 15
 _MOST_FINDINGS, _MOST_REGIONS, _UNEVEN_ROWS = 3, 8, 3
-_WIDEST_SURROUNDINGS, _NARROWEST_NAME, _NARROWEST_REGION = 20, 28, 45
+_WIDEST_SURROUNDINGS, _NARROWEST_NAME, _NARROWEST_REGION = 18, 24, 45
 _LEAST_SHARE = 0.02
 
 
@@ -33,7 +33,8 @@ def _write_parts(screen: Screen, lines: list[steps.Line]) -> None:
 def write_opening(screen: Screen, report: Report, names: Mapping[str, str], most_findings: int | None = None) -> None:
     if report.loop:
         screen.sentences([steps.headline(report.loop, names)])
-        _write_parts(screen, list(steps.lines(report.loop, names)))
+        if lines := list(steps.lines(report.loop, names)):
+            _write_parts(screen, lines)
         screen.paragraph([*steps.on_profiler(report.loop), *summary.on_gpus(report)])
         screen.blank_line()
     elif opening := list(summary.opening(report, names)):

@@ -16,7 +16,8 @@ _WIDEST_REMARK = 20  # beyond this, names get the room first
 
 def _room(screen_width: int, others: list[Column], remarks: list[str]) -> int:
     widths = [max(map(width_of, [column.heading, *column.cells])) for column in others]
-    widths += [min(max(map(width_of, remarks), default=0), _WIDEST_REMARK)] * any(remarks)
+    if any(remarks):
+        widths.append(max(width_of(_clipped(remark, _WIDEST_REMARK)) for remark in remarks))
     return screen_width - sum(widths) - len(GAP) * len(widths)
 
 

@@ -75,7 +75,7 @@ def headline(steps: Steps, shown: Mapping[str, str]) -> str:
     return text
 
 
-def _where(place: Place, shown: Mapping[str, str]) -> str:
+def where(place: Place, shown: Mapping[str, str]) -> str:
     line = place_of(place.site) if place.site else ""
     if place.part == "input":
         return line
@@ -88,19 +88,19 @@ def _where(place: Place, shown: Mapping[str, str]) -> str:
 def lines(steps: Steps, shown: Mapping[str, str]) -> Iterator[Line]:
     """A part names its costliest place if that has much of it. Host code has a line for each large place."""
 
-    def line(part: str, ns: int, where: str) -> Line:
-        return Line(title_of(part, steps.on_gpu), ns / steps.counted, ns / steps.total_ns, where)
+    def line(part: str, ns: int, text: str) -> Line:
+        return Line(title_of(part, steps.on_gpu), ns / steps.counted, ns / steps.total_ns, text)
 
     for part in PARTS:
         places, ns = grouped(steps.of(part)), total(steps.of(part).values()).ns
         large = [(place, cost) for place, cost in places if cost.ns >= _LEAST_OWN_LINE * steps.total_ns][:3]
         if part == "host" and large:
-            yield from (line(part, cost.ns, _where(place, shown)) for place, cost in large)
+            yield from (line(part, cost.ns, where(place, shown)) for place, cost in large)
             places, ns = places[len(large) :], ns - sum(cost.ns for _, cost in large)
         if ns >= _LEAST_SHOWN * steps.total_ns > 0:
             place, cost = places[0]
-            where = _where(place, shown) if cost.ns >= 0.5 * ns else ""
-            yield line(part, ns, f"mostly {where}" if where and cost.ns < 0.9 * ns else where)
+            text = where(place, shown) if cost.ns >= 0.5 * ns else ""
+            yield line(part, ns, f"mostly {text}" if text and cost.ns < 0.9 * ns else text)
 
 
 def on_profiler(steps: Steps) -> Iterator[str]:

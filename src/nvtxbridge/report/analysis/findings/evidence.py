@@ -7,6 +7,7 @@ from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.steps import Cost, Costs, Steps
 from nvtxbridge.report.model.units import duration
 
+_FEWEST = 3
 _OFTEN = 20  # without a loop, fewer repetitions may as well be set-up
 
 
@@ -31,11 +32,10 @@ class Run:
         self.steps = steps = report.steps or Steps(marker=None, total_ns=wall_ns)
         self.unprofiled_ns = (steps.total_ns - steps.profiler_ns) / steps.processes
         self.running_ns = self.unprofiled_ns
-        """What a cost is held against. Without a loop, start-up would hide every fault of a short run."""
+        """What a cost is held against. Without a loop, compilation would hide every fault of a short run."""
         if not steps.marker:
             compiling_ns = sum(source.elapsed.compiling_ns for source in report.sources if source.elapsed)
-            once = (cost.ns for cost in steps.of("host", "allocation").values() if cost.times <= steps.processes)
-            self.running_ns -= compiling_ns / self.processes + sum(once) / steps.processes * steps.on_gpu
+            self.running_ns -= compiling_ns / self.processes
         self.has_tool_waits = any(source.synced or source.has_tool_fences for source in report.sources)
 
     def share(self, cost_ns: float) -> float:
@@ -46,7 +46,7 @@ class Run:
 
     def recurs(self, times: float) -> bool:
         """Takes those of one process."""
-        in_most_steps = self.steps.marker is not None and times >= self.steps.counted / self.steps.processes / 2
+        in_most_steps = self.steps.marker is not None and times >= max(self.each(self.steps.counted) / 2, _FEWEST)
         return times >= _OFTEN or in_most_steps
 
     def each(self, figure: float) -> float:

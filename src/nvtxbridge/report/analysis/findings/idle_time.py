@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from nvtxbridge.report.analysis.findings.evidence import Evidence, Run
 from nvtxbridge.report.model import modules
-from nvtxbridge.report.model.keys import Site
-from nvtxbridge.report.model.steps import PAGEABLE, PINNED, ROUND_TRIP, Cost, Costs, grouped, total
+from nvtxbridge.report.model.keys import COPY_TO_HOST, Site
+from nvtxbridge.report.model.steps import PAGEABLE, PINNED, ROUND_TRIP, Cost, Costs, Place, grouped, total
 from nvtxbridge.report.model.units import duration, percent
 
 _LARGE_SHARE = 0.1
@@ -87,24 +87,35 @@ def copy_bound(run: Run) -> Iterator[Evidence]:
         yield Evidence(place.name or "copy", text, ns, place.site)
 
 
+def _unlike_layers(launches: Costs) -> set[str]:
+    """Patterns such as `Net.*` whose members launch different kernels, and so are no layers of one sort."""
+    kernels = collections.defaultdict(set)
+    for place in launches:
+        for frame in place.chain[:-1]:
+            kernels[frame.key.name].add(place.chain[-1].key)
+    sorts = collections.defaultdict(list)
+    for name, own in kernels.items():
+        sorts[modules.without_indices(name)].append(own)
+    return {pattern for pattern, members in sorts.items() if not set.intersection(*members)}
+
+
 def _with_most_launches(launches: Costs, marker: str | None) -> tuple[str, Site | None, int]:
-    """The innermost name that has half of them or, among loose kernels, the function or the loop that has them."""
+    """A kernel that has nearly all of them, or else the innermost region, function or loop that has half."""
+    everything, (place, cost) = total(launches.values()).times, grouped(launches)[0]
+    if place.name and cost.times >= 0.9 * everything:
+        return place.name, place.site, cost.times
     times, depths = collections.Counter[str](), dict[str, tuple[int, Site | None]]()
-    functions = collections.Counter[str]()
     for place, cost in sorted(launches.items(), key=lambda entry: -entry[1].times):
-        names = {
-            modules.without_indices(frame.key.name): (depth, frame.site) for depth, frame in enumerate(place.chain)
-        }
+        regions = (frame for frame in place.chain if frame.key.kind == "region")
+        names = {modules.without_indices(key.name): (depth, site) for depth, (key, site) in enumerate(regions)}
         times.update(dict.fromkeys(names, cost.times))
         depths = names | depths
-        if place.site and place.site.function not in ("", "<module>"):
-            functions[place.site.function] += cost.times
-    everything = total(launches.values()).times
-    if most := [name for name in times if times[name] >= everything / 2]:
+    unlike = _unlike_layers(launches)
+    if most := [name for name in times if times[name] >= everything / 2 and name not in unlike]:
         name = max(most, key=lambda name: depths[name][0])
         return name, depths[name][1], times[name]
     place, cost = grouped(launches, lambda place: place.site and place.site.function)[0]
-    if place.site and place.site.function in functions:
+    if place.site and place.site.line and place.site.function not in ("", "<module>"):
         return place.site.function, place.site, cost.times
     return "the loop" if marker else "the program", place.site, everything
 
@@ -125,10 +136,17 @@ def launch_bound(run: Run) -> Iterator[Evidence]:
     yield Evidence(name, text, ns, site)
 
 
+def _is_small_read(place: Place) -> bool:
+    """Such a copy is a part of the wait around it."""
+    return not place.transfer and bool(place.chain) and place.chain[-1].key == COPY_TO_HOST
+
+
 def sync_in_loop(run: Run) -> Iterator[Evidence]:
     if not run.steps.on_gpu or run.has_tool_waits:
         return
     waits = {place: cost for place, cost in run.usual("sync").items() if not place.transfer and place.name}
+    reads = {place.chain[:-1]: cost.ns for place, cost in run.usual("copy").items() if _is_small_read(place)}
+    waits = {place: cost._replace(ns=cost.ns + reads.get(place.chain, 0)) for place, cost in waits.items()}
     for place, cost in grouped(waits):
         ns, times, name = run.each(cost.ns), run.each(cost.times), place.name or ""
         if run.matters(ns) and run.recurs(times):

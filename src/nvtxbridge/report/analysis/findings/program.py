@@ -55,22 +55,23 @@ def _views(run: Run) -> dict[tuple[str, Site | None], _View]:
 def allocation_in_loop(run: Run) -> Iterator[Evidence]:
     remedy, views = "Allocate once before the loop, or use a memory pool.", _views(run)
     stalls = {} if run.has_tool_waits else run.steps.reallocations
-    times, idle = (run.each(figure) for figure in total(stalls.values())[:2][::-1])
+    times, idle = run.each(total(stalls.values()).times), run.each(total(stalls.values()).ns)
+    # The usual allocation must matter. But in a loop, the rare very slow ones would go away with it.
+    all_idle = max(run.each(total(run.usual("allocation").values()).ns) * bool(stalls and run.steps.marker), idle)
     # CUDA's calls have no label, so the Views that need them share their time.
     on_device = [view.again for view in views.values() if not view.is_on_host]
-    each = idle / max(sum(on_device), 1)
     for (label, site), view in views.items():
-        cost = view.refilling_ns / run.processes + (0 if view.is_on_host else each * view.again)
-        if run.matters(cost):
-            often = run.times(view.again / run.processes)
-            text = f"It is freed and allocated again {often}, which takes {run.time(cost)}."
-            yield Evidence(label, f"{text} {remedy}", cost, site)
-    if stalls and run.recurs(times) and run.matters(idle) and not run.matters(each * max(on_device, default=0)):
+        share, filling = 0 if view.is_on_host else view.again / sum(on_device), view.refilling_ns / run.processes
+        if run.matters(filling + share * idle):
+            cost, often = filling + share * all_idle, run.times(view.again / run.processes)
+            yield Evidence(
+                label, f"It is freed and allocated again {often}, which takes {run.time(cost)}. {remedy}", cost, site
+            )
+    largest_share = max(on_device) / sum(on_device) if on_device else 0
+    if stalls and run.recurs(times) and run.matters(idle) and not run.matters(largest_share * idle):
         place = grouped(stalls)[0][0]
-        text = (
-            f"Memory is freed and allocated again {run.times(times)}, which leaves the GPU idle for {run.time(idle)}."
-        )
-        yield Evidence(place.name or "the program", f"{text} {remedy}", idle, place.site)
+        text = f"Memory is freed and allocated again {run.times(times)}, and the GPU is idle for {run.time(all_idle)}."
+        yield Evidence(place.name or "the program", f"{text} {remedy}", all_idle, place.site)
 
 
 def _compilations(report: Report) -> list[MergedPath]:
@@ -90,6 +91,9 @@ def _by_function(report: Report) -> dict[Function, list[MergedPath]]:
 def recompilation(run: Run) -> Iterator[Evidence]:
     whole, by_function = run.whole, _by_function(run.whole)
     in_steps = _by_function(run.report) if run.steps.marker else {}
+    # Tracing and lowering have ranges of their own, so the functions share all of the steps' compilation.
+    steady_times = {function: sum(path.totals.total_ns or 0 for path in paths) for function, paths in in_steps.items()}
+    scale = run.each(total(run.steps.of("compile").values()).ns) / max(sum(steady_times.values()), 1)
     # A name that nothing was launched under, as in "compile cupy kernel", stands for many different functions.
     launched = {path.key.name for path in whole.paths if path.key.kind != "compile"} if by_function else set()
     for function, paths in by_function.items():
@@ -98,7 +102,7 @@ def recompilation(run: Run) -> Iterator[Evidence]:
         cost = sum(p.totals.total_ns or 0 for p in paths) / len(whole.sources) - max(
             p.totals.max_ns or 0 for p in paths
         )
-        steady_ns = sum(path.totals.total_ns or 0 for path in in_steps.get(function, ())) / run.processes
+        steady_ns = steady_times.get(function, 0) * scale
         if (
             function.name in launched
             and times >= 5
@@ -148,7 +152,7 @@ def imbalance(run: Run) -> Iterator[Evidence]:
             f"{duration(mean / repeats)}. The largest part of the difference is {how} launches of this one. "
             "Divide the work more evenly."
         )
-        yield Evidence(row.name, text, cost, row.site, slowest)
+        yield Evidence(row.name, text, cost, row.site, slowest, round(min(cost / (report.wall_ns or cost), 1), 4))
 
 
 def leak(run: Run) -> Iterator[Evidence]:

@@ -54,9 +54,10 @@ def _style(profile: Profile, number: int, sort: Sort, site_of: Mapping[int, Site
 
 
 def _overhead(styles: Iterable[Style]) -> Overhead:
-    """docs/performance.md says how these were measured. PyTorch also reports operators that get no range."""
-    is_torch = any(style.framework == "torch" for style in styles)
-    return Overhead(range_ns=4000 if is_torch else 1500, call_ns=2000, node_ns=700)
+    """docs/steps.md says how these were measured. PyTorch also reports operators that get no range."""
+    frameworks = {style.framework for style in styles if style.domain is None}
+    range_ns = 2600 if "torch" in frameworks else 500 if frameworks <= {"kokkos", "sycl"} else 1500
+    return Overhead(range_ns, call_ns=2500, node_ns=700)
 
 
 def _add_device_regions(trace: Trace, profile: Profile, request: Request) -> None:

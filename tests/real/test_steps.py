@@ -1,0 +1,97 @@
+"""The default command on real training loops, on the CPU."""
+
+import re
+import sys
+
+import pytest
+
+from support import as_json, cli, marked_lines, need_module, script
+
+TRAINING = """
+    import sys, time, torch
+    from torch import nn
+
+    class Data(torch.utils.data.Dataset):
+        def __len__(self): return 12
+        def __getitem__(self, index):
+            time.sleep(0.1 * ("loader" in sys.argv))
+            return torch.randn(64, 128)
+
+    def score():
+        time.sleep(0.1)  # site: score
+
+    class Net(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.layers = nn.Sequential(*(nn.Sequential(nn.Linear(128, 128), nn.GELU()) for _ in range(6)))
+        def forward(self, x): return self.layers(x)
+
+    torch.set_num_threads(1)
+    net = Net()
+    optimizer = torch.optim.SGD(net.parameters(), 0.01)
+    for batch in torch.utils.data.DataLoader(Data(), num_workers=int("workers" in sys.argv)):  # site: loader
+        net(batch).square().mean().backward()
+        if "by hand" not in sys.argv:
+            optimizer.step()
+        if "score" in sys.argv:
+            score()
+"""
+
+
+def train(*arguments):
+    need_module("torch")
+    return cli("record", "-o", "out", sys.executable, script(TRAINING), *arguments).stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "code", "words"),
+    [
+        (["loader"], "input-bound", "It has no workers"),
+        (["loader", "workers"], "input-bound", "Raise num_workers"),
+        (["score"], "host-bound", "score (app.py:"),
+    ],
+)
+def test_the_first_finding_is_the_cause_with_its_line(arguments, code, words):
+    screen = train(*arguments)
+    finding, steps = as_json("out")["findings"][0], as_json("out")["steps"]
+    assert (steps["marker"], steps["count"]) == ("Optimizer.step#SGD.step", 12)
+    assert (finding["code"], finding["line"]) == (code, marked_lines("app.py")[arguments[0]])
+    assert words in " ".join(screen.split()) and len(screen.splitlines()) <= 40
+
+
+def test_a_loop_without_an_optimizer_is_not_doubled_by_the_backward_pass():
+    train("by hand")
+    assert [as_json("out")["steps"][field] for field in ("marker", "count")] == ["Net", 12]
+
+
+def test_modules_have_their_two_passes_apart():
+    train()
+    rows = {(row["name"], row["module"]): row for row in as_json("out", "--by", "module")["ranges"]}
+    layer, backward = rows["Net.layers.2.0", "Net.layers.2.0"], rows["AddmmBackward0", "Net.layers.2.0"]
+    assert backward["count"] == rows["aten::linear", "Net.layers.2.0"]["count"] == 12
+    assert (
+        layer["backward_ns"] >= backward["total_ns"] and layer["forward_ns"] + layer["backward_ns"] == layer["total_ns"]
+    )
+    assert layer["forward_ns"] >= rows["aten::linear", "Net.layers.2.0"]["total_ns"]
+    table = cli("report", "out", "--by", "module").stdout
+    assert (
+        re.search(r"^module .* forward +backward", table, re.MULTILINE)
+        and "aten::" not in table.partition("\nmodule")[2]
+    )
+
+
+def test_jax_that_only_waits_at_the_end_gets_the_time_of_its_work():
+    need_module("jax")
+    program = """
+        import time, jax, jax.numpy as jnp
+        step, x = jax.jit(lambda x: jnp.tanh(x @ x)), jnp.ones((700, 700))
+        step(x).block_until_ready()
+        start = time.perf_counter()
+        for _ in range(20):
+            x = step(x)
+        x.block_until_ready()
+        print((time.perf_counter() - start) / 20 * 1e9)
+    """
+    own_ns = float(cli("record", "-o", "out", sys.executable, script(program)).stdout)
+    steps = as_json("out")["steps"]
+    assert steps["count"] == 20 and steps["mean_ns"] == pytest.approx(own_ns, rel=0.25) and steps["max_ns"] is None
