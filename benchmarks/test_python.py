@@ -1,11 +1,12 @@
 import json
 import re
+import statistics
 import sys
 from pathlib import Path
 
 import pytest
 
-from support import need_module, run
+from support import cli, need_module, run, script
 
 CALLS = [sys.executable, Path(__file__).with_name("python_calls.py")]
 LISTENERS = ["no profiler", "an NVTX tool that does nothing", "nsys"]
@@ -62,3 +63,32 @@ def test_tracing_a_graphs_nodes(gpu, time_calls, measure, record_ratio):
     options = [("-t", "cuda", f"--cuda-graph-trace={mode}") for mode in ("node", "graph")]
     node, graph = measure(lambda: [time_calls("graph", "nsys", *chosen)["replay"] for chosen in options])
     record_ratio("A graph of 100 tiny kernels under nsys: tracing its nodes against the whole", node, graph)
+
+
+HOST_CODE = """
+import os, sys, time, nvtxbridge
+if sys.argv[1] == "one core":
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+running = 0
+began = time.perf_counter_ns()
+for _ in range(60):
+    with nvtxbridge.region("step"):
+        start = last = time.perf_counter_ns()
+    while last - start < 50_000_000:
+        now = time.perf_counter_ns()
+        running += now - last if now - last < 2000 else 0
+        last = now
+print((time.perf_counter_ns() - began) / running)
+"""
+
+
+@pytest.mark.parametrize("cores", ["all cores", "one core"])
+def test_sampling_the_stack(measure, record_ratio, cores):
+    """The loop reads the clock without a pause, so it sees each time that it is held up."""
+
+    def ms_for_a_second(events):
+        return 1000 * float(cli("record", "--events", events, sys.executable, script(HOST_CODE), cores).stdout)
+
+    rounds = measure(lambda: [list(map(ms_for_a_second, ("region,sample", "region"))) for _ in range(5)])
+    sampled, plain = map(statistics.median, zip(*rounds, strict=True))
+    record_ratio(f"A second of Python between ranges, {cores}: against no sampling", sampled, plain, "ms", 1.01)

@@ -98,7 +98,7 @@ def test_a_binary_without_lines(copied, option, function, advice):
 def test_a_binary_that_has_changed_gives_no_line(plain_host, copied):
     run(*copied, env={"NVTXBRIDGE_OUTPUT": "out"})
     shutil.copy(plain_host.folder / "driver", copied[0])
-    assert by_line("out", "same") == {0: 160} and "has changed since the run" in str(load("out"))
+    assert by_line("out", "same") == {0: 160} and "has changed since the run" in " ".join(str(load("out")).split())
 
 
 def test_lines_outlive_the_binary_and_travel_with_the_profile(copied, nsys):

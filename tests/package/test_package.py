@@ -52,7 +52,10 @@ def installed(requirement):
 
 
 def assert_does_the_main_job(programs, kokkos_34):
-    assert re.search(r"heat::Diffuse +for +20 ", run(programs / "nvtxbridge", "record", kokkos_34 / "heat").stderr)
+    assert re.search(
+        r"(?s)to 20 of heat::Diffuse.*heat::Diffuse +for ",
+        run(programs / "nvtxbridge", "record", kokkos_34 / "heat").stderr,
+    )
     app = script("import nvtxbridge\nwith nvtxbridge.region('mine'): print(nvtxbridge.install())")
     done = run(programs / "nvtxbridge", "record", programs / "python", app)
     assert done.stdout == "('kokkos',)\n" and len(complaints(done.stderr)) == 1

@@ -72,7 +72,7 @@ def test_record_loads_the_bridge_and_keeps_the_users_tool(program, plain_host):
     command, expected = program
     done = cli("record", "-o", "out", *command, env={"KOKKOS_TOOLS_LIBS": plain_host.folder / "libnext_tool.so"})
     assert done.stdout.count("next: for ") == sum(counts(load("out"), "for").values())
-    assert all(word in done.stderr for word in expected)
+    assert all(word in cli("report", "out", "--steps=all").stdout for word in expected) and "more with" in done.stderr
 
 
 def test_every_event_of_kokkos_34(kokkos_34, profiled):

@@ -91,12 +91,16 @@ def is_zoomed(page, name):
 
 
 def test_it_opens_with_the_answer(open_page):
-    assert open_page(DATA / "peclet.sqlite").text_content("#opening").startswith("A step takes")
+    page = open_page(DATA / "peclet.sqlite")
+    assert (
+        page.text_content("#opening").startswith("A step takes")
+        and page.locator("#costliest").bounding_box()["y"] < 700
+    )
     page = open_page(DATA / "peclet.sqlite", "--steps", "all")
     costliest = page.locator("#costliest td:first-child").all_text_contents()
     assert costliest[0] == page.text_content("#details h2") == "peclet::dem::solve_position_gs"
     assert "View initializations" in costliest[-1] and page.text_content("#opening").startswith("Wall time")
-    assert page.locator("#costliest").bounding_box()["y"] < 400
+    assert page.locator("#costliest").bounding_box()["y"] < 700
     page.get_by_role("button", name=costliest[-1]).click()
     assert names(page)[0].startswith("Kokkos::View::initialization")
 

@@ -196,7 +196,9 @@ def test_compilation_is_warm_up_unless_it_goes_on(compiling, warm_up):
             export.range("compile f", step * MS + 1, step * MS + 500_000, "compile")
     report = export.load()
     assert report.steady.steps.warm_up == warm_up
-    assert [(each.code, each.saving) for each in report.findings] == [("recompilation", 0.5)] * (len(compiling) > 2)
+    assert [(each.code, round(each.saving, 2)) for each in report.findings] == [("recompilation", 0.5)] * (
+        len(compiling) > 2
+    )
 
 
 def test_without_a_loop_the_run_counts_from_its_first_real_work():
@@ -210,3 +212,16 @@ def test_without_a_loop_the_run_counts_from_its_first_real_work():
     assert (
         as_json("made.sqlite")["wall_ns"] > 5000 * MS and "_cuda" in cli("report", "made.sqlite", "--steps=all").stdout
     )
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_ranks_that_wait_for_a_slower_one_in_mpi_have_no_host_code_to_fix(ranks):
+    for rank in range(ranks):
+        job = {"OMPI_COMM_WORLD_RANK": rank, "OMPI_COMM_WORLD_SIZE": ranks, "NVTXBRIDGE_RUN": "job"}
+        record(*region("step", busy("force", 10) + pause(30) if rank else busy("force", 40)) * 20, **job)
+    assert [(finding.code, finding.rank) for finding in load("out").findings] == [("imbalance", 0)]
+
+
+def test_a_long_end_is_named_as_left_out():
+    record(*STEP * 20, *busy("write", 500))
+    assert "and 500ms after the last step are left out" in " ".join(cli("report", "out").stdout.split())

@@ -24,3 +24,10 @@ def test_a_stored_run_opens_whole(archive, run):
         stored.extractall(filter="data")
     then = json.loads(Path(f"{run}.json").read_text())
     assert then["ranges"] and figures(as_json(run, "--by", "line")) == figures(then)
+
+
+def test_a_stored_recording_keeps_its_marker_and_its_samples():
+    document = as_json(DATA / "samples.nvtxrec")
+    assert [row["name"] for row in document["ranges"]] == ["cycle", "step"] and document["metadata"] == {}
+    steps, part = document["steps"], document["steps"]["parts"][0]
+    assert (steps["marker"], steps["count"], part["name"], part["line"]) == ("step", 6, "nap", 4)

@@ -33,7 +33,7 @@ enum { STACK_BYTES = 1 << 20 };
 
 bool nb_sampler_is_due;
 static bool is_over;
-static PyThreadState *watched;
+static unsigned long watched;
 static pthread_t sampler;
 static bool is_joinable;
 static pid_t sampler_id;
@@ -54,13 +54,24 @@ static bool sleep_ms(int64_t duration) {
     return sem_timedwait(&stop, &until) != 0;
 }
 
+/* With the GIL. A host that embeds Python may make and delete its main thread's state at any time. */
+static uint32_t site_of_watched(PyInterpreterState *interpreter) {
+    PyThreadState *thread = PyInterpreterState_ThreadHead(interpreter);
+    while (thread && thread->thread_id != watched)
+        thread = PyThreadState_Next(thread);
+    return thread ? nb_site_in(thread) : 0;
+}
+
 static void take_sample(uint64_t ranges) {
-    if (__atomic_load_n(&watched->interp->gc.collecting, __ATOMIC_RELAXED)) {
+    if (!Py_IsInitialized() || !nb_is_listening() || !nvtxbridge_shows(NVTXBRIDGE_SAMPLE))
+        return;
+    PyInterpreterState *interpreter = PyInterpreterState_Main();
+    if (__atomic_load_n(&interpreter->gc.collecting, __ATOMIC_RELAXED)) {
         nvtxbridge_sample("garbage collection", 0);
         return;
     }
     PyGILState_STATE state = PyGILState_Ensure();
-    uint32_t site = nvtxbridge_ranges_begun() == ranges ? nb_site_in(watched) : 0;
+    uint32_t site = nvtxbridge_ranges_begun() == ranges ? site_of_watched(interpreter) : 0;
     PyGILState_Release(state);
     if (site)
         nvtxbridge_sample("host code", site);
@@ -79,7 +90,7 @@ static void *watch(void *unused) {
         if (ranges != seen) {
             seen = ranges;
             quiet_since = now;
-        } else if (now >= next_sample && nb_is_listening()) {
+        } else if (now >= next_sample) {
             take_sample(ranges);
             next_sample = now_ms() + SHORTEST_PAUSE_MS + rand_r(&seed) % PAUSE_SPREAD_MS;
         }
@@ -94,9 +105,9 @@ void nb_start_sampler(void) {
     if (is_other_thread)
         return;
     NB_STORE(nb_sampler_is_due, false);
-    if (NB_LOAD(is_over) || !nvtxbridge_shows(NVTXBRIDGE_SAMPLE) ||
-        !(watched = PyGILState_GetThisThreadState()))
+    if (NB_LOAD(is_over) || !nvtxbridge_shows(NVTXBRIDGE_SAMPLE))
         return;
+    watched = PyThread_get_thread_ident();
     int host_errno = errno;
     sigset_t all;
     sigset_t before;

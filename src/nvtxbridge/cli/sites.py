@@ -23,12 +23,12 @@ def are_on(options: argparse.Namespace) -> bool:
     return value.lower() not in BOOLEANS[::2]
 
 
-def read_and_save(paths: Sequence[Path], run: str | None, stem: Path) -> "Report":
+def read_and_save(paths: Sequence[Path], run: str | None, stem: Path, written_as: str = "table") -> "Report":
     """Reading looks the native sites up in the binaries, which are sure to be there only now."""
     from nvtxbridge.report.symbols import binaries
 
     with binaries.remembering() as found:
-        report = common.read(paths, run, written_as="table")
+        report = common.read(paths, run, written_as=written_as)
     try:
         for run_id, chains in found.items():
             binaries.save(stem, run_id, chains)
@@ -40,7 +40,7 @@ def read_and_save(paths: Sequence[Path], run: str | None, stem: Path) -> "Report
 def save_for_rank(files: Sequence[Path], stem: Path) -> None:
     with contextlib.suppress(Error, OSError):  # the job's report will state any fault in these files
         if files:
-            read_and_save(files, None, stem)
+            read_and_save(files, None, stem, "sites")
 
 
 def as_line(kernel: str | None) -> str | None:

@@ -56,11 +56,11 @@ def _summarize(found: "Trace | Process", choice: Choice) -> _Reduced:
 
 
 class _Loading:
-    def __init__(self, inputs: Inputs, request: Request, keeps_events: bool) -> None:
+    def __init__(self, inputs: Inputs, request: Request, keeps_events: bool, reads_timelines: bool) -> None:
         self._inputs, self._request, self._keeps_events = inputs, request, keeps_events
         self._builder, self._recordings = Builder(request.by), recording.Reader(request.by, request.since)
         self._traces, self.steady = events.Traces(request), Steady(request.by, request.steps)
-        self._reads_timelines = len(inputs.formats) <= _MOST_TIMELINES
+        self._reads_timelines = reads_timelines
         self._usages: tuple[Usage, Usage] | None = None
         """Of the whole run, and of its steady part."""
         self._notes = list(inputs.notes)
@@ -224,7 +224,9 @@ def load(
 
     def read_all() -> _Loading:
         # One profile's events are in memory at once anyway.
-        loading = _Loading(inputs, request, keeps_events=written_as in writers.WITH_EVENTS and total == 1)
+        keeps_events = written_as in writers.WITH_EVENTS and total == 1
+        reads_timelines = total <= _MOST_TIMELINES and written_as not in ("trace", "sites")  # these show no steps
+        loading = _Loading(inputs, request, keeps_events, reads_timelines)
         done = itertools.count()
         for batch in batches:
             loading.add(batch, lambda: progress(next(done), total) if progress else None)

@@ -130,6 +130,7 @@ def steady(report: AnyReport, marker_name: str | None) -> AnyReport | None:
     steps.left_out_ns = max(marker.first_end - min(source.began_ns for source in sources), 0) + compiling_ns // len(
         sources
     )
+    steps.after_ns = max(min(source.ended_ns for source in sources) - marker.last_end, 0)
     steps.warm_up_causes = ("first calls",)
     steps.other_loops = [(other.key.name, round(other.count)) for other in loops[1:]]
     steps.parts = totals_by_part.of(paths, steps, report.launches, repetitions.folded)

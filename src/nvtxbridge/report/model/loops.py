@@ -20,6 +20,7 @@ _FEWEST = 3
 _FEWEST_WITHOUT_SITE = 12  # the layers of one pass through a network repeat their kernels too
 _MANY = 5  # a range that repeats less often may be a phase, with the true loop inside it
 _MOST_LOOPS = 4
+_PROMPT_NS = 5_000_000
 
 
 class Path(Protocol):
@@ -45,6 +46,7 @@ class Series:
     work_ns: float = 0
     """The time of the kernels in it, on the GPU if that is known."""
     compiling_ns: float = 0
+    longest_ns: int = 0
     is_upload: bool = False
     is_ignored: bool = False
     """It is a part of a compilation, or of loading a batch."""
@@ -101,7 +103,9 @@ class Repetitions:
                 series.compiling_ns += (totals.total_ns or 0) / processes
             elif self._on_gpu and not series.is_ignored and series.key.kind != SYMBOL:
                 series.work_ns += (totals.gpu_self_ns or 0) / processes
-            elif not (self._on_gpu or series.is_ignored) and (series.key.kind in _KERNELS or not has_kernels):
+            elif not (self._on_gpu or series.is_ignored) and (
+                series.key.kind in (*_KERNELS, "fence") or not has_kernels
+            ):
                 series.work_ns += (totals.self_ns or 0) / processes
         for series in reversed(self.series):
             if series.parent and not series.parent.is_ignored:
@@ -159,6 +163,9 @@ class Repetitions:
             time_ns = max(seed.span_ns - sum(series.compiling_ns for series in inside), work_ns)
             if self._on_gpu:  # a few long pauses must not make a loop that does little pass for the main one
                 time_ns = min(time_ns, 10 * work_ns)
+            else:
+                waiting_ns = self._final_wait_ns(seed)
+                time_ns, work_ns = time_ns + waiting_ns, work_ns + waiting_ns
             alike = [series for series in declared if series.coincides_with(seed)]
             marker = alike[0] if alike else _marker_among(members)
             if alike or self._matters(marker, work_ns, time_ns / max(wall_ns, 1)):
@@ -172,8 +179,15 @@ class Repetitions:
 
         return sorted(found, key=lambda loop: (is_bare(loop), -loop.time_ns))[:_MOST_LOOPS]
 
+    def _final_wait_ns(self, loop: Series) -> int:
+        """The work of a loop that only launches is in the fence right behind it."""
+        later = (series for series in self.series if series.key.kind == "fence" and series.last_end > loop.last_end)
+        ends = [fence.last_end for fence in later if fence.last_end - fence.longest_ns < loop.last_end + _PROMPT_NS]
+        return max(ends, default=loop.last_end) - loop.last_end
+
     def _matters(self, marker: Series, work_ns: float, share_of_wall: float) -> bool:
-        if work_ns >= (0.02 if marker.key.kind == "region" else 0.05) * self._work_ns > 0:
+        least_share = 0.02 if marker.key.kind == "region" else 0.05 if marker.count >= _MANY else 0.5
+        if work_ns >= least_share * self._work_ns > 0:
             return True
         is_regular = marker.key.kind in ("region", "mark") or (marker.count >= 20 and not self._on_gpu)
         return is_regular and share_of_wall >= 0.1
@@ -183,6 +197,7 @@ def _add_calls(series: Series, index: int, totals: Totals, processes: int) -> No
     series.paths.append(index)
     series.is_upload |= (totals.uploaded_bytes or 0) >= LEAST_TRANSFER_BYTES * max(totals.count, 1)
     if (began := totals.first or totals.gpu_first) and (calls := totals.recurrence):
+        series.longest_ns = max(series.longest_ns, totals.max_ns or 0)
         series.count += totals.count / processes
         first_end = began[0] + calls.first_ns // calls.threads
         series.first_end = min(series.first_end, first_end)

@@ -172,6 +172,8 @@ class Steps:
     max_ns: int | None = None
     left_out_ns: int = 0
     """The time before the first counted step."""
+    after_ns: int = 0
+    """The time after the last one."""
     warm_up_causes: tuple[str, ...] = ()
     other_loops: list[tuple[str, int]] = field(default_factory=list)
     """Their markers and counts."""
@@ -207,6 +209,7 @@ class Steps:
     def add(self, other: "Steps") -> None:
         self.count, self.last = max(self.count, other.count), max(self.last, other.last)
         self.first, self.left_out_ns = max(self.first, other.first), max(self.left_out_ns, other.left_out_ns)
+        self.after_ns = max(self.after_ns, other.after_ns)
         self.total_ns += other.total_ns
         self.counted += other.counted
         self.processes += other.processes
@@ -218,7 +221,7 @@ class Steps:
         add_to(self.reallocations, other.reallocations.items())
         # Ranks wait for the one that writes the output, and that one's steps tell the cause.
         known = filter(None, (self.slow, other.slow))
-        self.slow = max(known, key=lambda slow: sum(ns for _, ns in slow.contents), default=None)
+        self.slow = max(known, key=lambda slow: sum(ns for place, ns in slow.contents if place.name), default=None)
 
 
 def host_part(key: Key, around: str, is_launch: bool) -> str:

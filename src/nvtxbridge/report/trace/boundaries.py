@@ -65,11 +65,11 @@ def _ranges_of(trace: Trace, marker: Series, series: Integers) -> tuple[_Items, 
         rows = _forward_calls(trace, rows)
     if marker.key == PROFILER_STEP and len(rows) > 1 and not (ranges.parent == rows[-1]).any():
         rows = rows[:-1]  # the profiler opens one more after the last step
-    moments, holds_several = ranges.start[rows], np.zeros(len(ranges), bool)
+    moments, holds_several = ranges.start[rows], ranges.start < trace.cutoff
     climbing = rows
     while len(climbing := np.unique(ranges.parent[climbing][ranges.parent[climbing] != NONE])):
         low, high = np.searchsorted(moments, [ranges.start[climbing], ranges.end[climbing]])
-        holds_several[climbing] = high - low > 1
+        holds_several[climbing] |= high - low > 1
     stack = trace.stacks[thread]
     is_item = look_up(holds_several, ranges.parent[stack], True) & ~holds_several[stack] & ~ranges.is_loose[stack]
     is_item[rows[ranges.is_loose[rows]] - stack.start] = True

@@ -84,6 +84,7 @@ class _Finder:
         lengths, low, high = np.diff(found.done), int(found.done[0]), int(found.done[-1])
         steps.total_ns, steps.counted, steps.warm_up_causes = max(high - low, 1), len(lengths), left_out.causes
         steps.left_out_ns = max(low - (source.began_ns - source.origin_ns), 0)
+        steps.after_ns = max(source.ended_ns - source.origin_ns - high, 0)
         steps.other_loops = [(loop.marker.key.name, round(loop.marker.count)) for loop in loops[1:]]
         if found.is_even:
             steps.medians, steps.max_ns = [int(np.median(lengths))], int(lengths.max())

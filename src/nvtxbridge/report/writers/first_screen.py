@@ -104,7 +104,7 @@ def _write_regions(screen: Screen, report: Report, chosen: list[Row], title: str
     else:
         others += column("self", [row.self_ns for row in chosen])
     titles = [names[row.name] for row in chosen]
-    print_table(screen, title, titles, others, _places(chosen), names.values(), False, _NARROWEST_REGION)
+    print_table(screen, title, titles, others, _places(chosen), titles, False, _NARROWEST_REGION)
 
 
 def _loses_much(row: Row) -> bool:
@@ -136,6 +136,7 @@ class _Contents:
         notes = inside.write(screen, report, names, None, None, None)
         ranks = summary.on_ranks(report) if self._uneven or not self.kernels else ()
         closing = [*ranks, *map(summary.on_memory, report.memory), *summary.on_counters(report)]
+        closing += summary.on_sites(chosen)
         screen.paragraph([*closing, *report.notes, *notes, *summary.on_dropped(self._dropped)], "dim")
 
 

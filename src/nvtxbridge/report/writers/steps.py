@@ -52,7 +52,10 @@ def _left_out(steps: Steps) -> str:
     causes = f" ({', '.join(steps.warm_up_causes)})" if steps.warm_up_causes else ""
     if steps.warm_up and not causes:
         what = "start-up and earlier steps"
-    return f"; {duration(steps.left_out_ns)} of {what}{causes} are left out" if steps.left_out_ns else ""
+    times = [f"{duration(steps.left_out_ns)} of {what}{causes}"] * bool(steps.left_out_ns)
+    if steps.after_ns >= max(steps.total_ns / steps.processes / 10, steps.mean_ns):
+        times.append(f"{duration(steps.after_ns)} after the last step")
+    return f"; {' and '.join(times)} are left out" if times else ""
 
 
 def headline(steps: Steps, shown: Mapping[str, str]) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Mapping
 from nvtxbridge.report.model import gpus
 from nvtxbridge.report.model.notes import spell_ranks
 from nvtxbridge.report.model.process import Allocations, Memory
-from nvtxbridge.report.model.report import Report
+from nvtxbridge.report.model.report import Report, Row
 from nvtxbridge.report.model.units import duration, percent, size
 from nvtxbridge.report.writers import steps
 
@@ -150,6 +150,11 @@ def on_counters(report: Report) -> Iterator[str]:
 def closing(report: Report) -> list[str]:
     memory = map(on_memory, report.memory)
     return [*on_coverage(report), *on_ranks(report), *memory, *on_counters(report), *on_helpers(report), *report.notes]
+
+
+def on_sites(rows: list[Row]) -> Iterator[str]:
+    if any(row.site_count > 1 for row in rows):
+        yield "+N counts a name's further call sites; --by line lists them."
 
 
 def on_dropped(parts: list[str]) -> Iterator[str]:

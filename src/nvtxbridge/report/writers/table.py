@@ -54,8 +54,7 @@ def _hints(report: Report, chosen: list[Row], dropped: list[str], is_grouped: bo
     around_others = {row.key for row in report.rows if row.inner_kernels and row.inner_kernels.device_ns}
     if any(row.key in around_others for row in chosen):
         yield "A kernel's GPU time leaves out the kernels that are marked inside it; --format tree includes them."
-    if any(row.site_count > 1 for row in chosen):
-        yield "+N counts a name's further call sites; --by line lists them."
+    yield from summary.on_sites(chosen)
 
 
 def write(

@@ -53,7 +53,22 @@ def input_bound(run: Run) -> Iterator[Evidence]:
             remedy = "It has no workers. Set num_workers, and pin_memory=True."
         else:
             remedy = "Its workers cannot keep up. Raise num_workers, or do less for each sample."
+            if cost.slow_ns >= cost.ns / 2:  # in a few steps
+                remedy += " If the waits come with each epoch, set persistent_workers=True."
         yield Evidence("DataLoader", f"{_waits(run)} {run.time(ns)} for it. {remedy}", ns, place.site, rank)
+
+
+def _host_time(run: Run, cost: Cost) -> tuple[float, int | None]:
+    """A rank may wait for the others in a call that was not traced, such as MPI's, and that looks like host code. So
+    one rank is blamed only if the others are seen to wait, and what uneven work explains is nobody's host code."""
+    steps, (ns, rank) = run.steps, _on_worst_rank(run, cost)
+    if rank is not None:
+        waiting_ns = total(steps.of("communication").values()).ns / (steps.processes - 1)
+        if steps.on_gpu and waiting_ns >= ns / 2:
+            return ns, rank
+        ns = (cost.ns - ns) / (steps.processes - 1)
+    balance = run.report.kernel_balance
+    return ns - (balance.lost_ns / (len(run.report.repeats) or 1) if balance else 0), None
 
 
 def host_bound(run: Run) -> Iterator[Evidence]:
@@ -61,7 +76,7 @@ def host_bound(run: Run) -> Iterator[Evidence]:
     if not run.steps.of("compute", "launch") or (run.has_tool_waits and run.steps.on_gpu):
         return
     for place, cost in grouped(run.usual("host")):
-        ns, rank = _on_worst_rank(run, cost)
+        ns, rank = _host_time(run, cost)
         if not (run.matters(ns - _may_be_hidden_ns(run), _LARGE_SHARE) and run.recurs(run.each(cost.times))):
             continue
         who = "" if rank is None else f" on rank {rank}, which the other ranks wait for"
