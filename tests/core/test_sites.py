@@ -113,9 +113,11 @@ def test_each_format_has_the_site(plain_host):
     launch(plain_host, "lines")
     busiest = f"launcher.c:{LINES['every step']}"
     assert "launcher.c:" in (table := cli("report", "out").stdout) and " +2" in table and "--by line" in table
-    assert [line.split()[2] for line in cli("report", "out", "--by=line").stdout.splitlines() if busiest in line] == [
-        "100"
-    ]
+    assert [
+        line.split()[2]
+        for line in cli("report", "out", "--by=line", "--steps=all").stdout.splitlines()
+        if busiest in line
+    ] == ["100"]
     rows = as_json("out", "--by", "line", "--filter", "same")["ranges"]
     assert {(entry["line"], entry["function"]) for entry in rows} == {(line, "three_lines") for line in three_lines()}
     events = json.loads(cli("report", "out", "--format=trace").stdout)["traceEvents"]

@@ -49,7 +49,7 @@ def test_each_region_is_under_the_kernel_that_ran_it(program):
     assert re.search(
         rf"^Inside range:\nregion .*\nlight +384 .* device_regions.cpp:{line}\n  churn ", done.stderr, re.M
     )
-    tree = cli("report", "out", "--format", "tree").stdout
+    tree = cli("report", "out", "--format", "tree", "--steps", "all").stdout
     assert re.search(r"^team +for +1 .*\n  league +inside +8 .*100.0%\n    member +inside +64 ", tree, re.M)
     (member,) = as_json("out", "--filter", "team")["device_regions"][1:]
     assert member.items() >= {"kernel": "team", "name": "member", "inside": ["league"], "count": 64}.items()

@@ -5,7 +5,7 @@ step, early compilations and the end. The loop is long here, so any further warm
 
 import dataclasses
 
-from nvtxbridge.report.model import modules, totals_by_part
+from nvtxbridge.report.model import families, modules, totals_by_part
 from nvtxbridge.report.model.keys import Frame
 from nvtxbridge.report.model.loops import Repetitions, Series
 from nvtxbridge.report.model.measures import Totals
@@ -111,10 +111,23 @@ def _name_host_code(steps: Steps, report: Report, marker: Series) -> None:
         steps.parts[place._replace(sample=Frame(sample.key, sample.site))] = steps.parts.pop(place)
 
 
+def _may_have_a_loop(report: Report) -> bool:
+    """A quick test, for a run with very many names. A loop has many steps, or takes a fair part of the run."""
+    wall_ns = report.wall_ns or 0
+
+    def is_long(totals: Totals) -> bool:
+        calls = totals.recurrence
+        return bool(
+            calls and calls.span_ns >= (0.001 if totals.count >= 20 * calls.threads else 0.1) * wall_ns * calls.threads
+        )
+
+    return any(is_long(path.totals) or families.may_fold(path.key) for path in report.paths)
+
+
 def steady(report: AnyReport, marker_name: str | None) -> AnyReport | None:
     """Takes a report without helpers. None if it has no loop."""
     sources = [source for source in report.sources if source.elapsed]
-    if not sources:
+    if not sources or not (marker_name or _may_have_a_loop(report)):
         return None
     repetitions = Repetitions(report.paths, len(sources))
     named = repetitions.named(marker_name) if marker_name else None

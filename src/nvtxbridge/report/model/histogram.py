@@ -31,30 +31,35 @@ def rounded_tick(ns_per_tick: float) -> float:
 
 
 class Histogram:
-    """Counts by bucket, for each length of tick. It never changes once it is made."""
+    """Counts by bucket, for each length of tick. They are added up only when needed, since few reports show them."""
 
-    __slots__ = ("_counts",)
+    __slots__ = ("_parts",)
 
     def __init__(self, counts: Counts, ns_per_tick: float = 1.0) -> None:
-        self._counts = {ns_per_tick: counts}
+        self._parts = [(ns_per_tick, counts)]
 
     @staticmethod
     def merged(parts: Iterable["Histogram"]) -> "Histogram":
-        sums: dict[float, dict[int, int]] = {}
-        for part in parts:
-            for ns_per_tick, counts in part._counts.items():
+        result = Histogram({})
+        result._parts = [own for part in parts for own in part._parts]
+        return result
+
+    def add_up(self) -> None:
+        """That frees the memory of its parts."""
+        if len(self._parts) > 1:
+            sums: dict[float, dict[int, int]] = {}
+            for ns_per_tick, counts in self._parts:
                 into = sums.setdefault(rounded_tick(ns_per_tick), {})
                 for bucket, count in counts.items():
                     into[bucket] = into.get(bucket, 0) + count
-        result = Histogram({})
-        result._counts = dict(sums)
-        return result
+            self._parts = list(sums.items())
 
     def buckets(self) -> list[tuple[float, int]]:
         """Each one's middle in ns, and its count. The shortest come first."""
+        self.add_up()
         buckets = [
             (middle_of(bucket) * ns_per_tick, count)
-            for ns_per_tick, counts in self._counts.items()
+            for ns_per_tick, counts in self._parts
             for bucket, count in counts.items()
         ]
         buckets.sort()

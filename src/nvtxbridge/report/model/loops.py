@@ -32,7 +32,7 @@ class Path(Protocol):
     def totals(self) -> Totals: ...
 
 
-@dataclass
+@dataclass(slots=True)
 class Series:
     """The calls of one name at one place. Times are those of a mean process, and moments are since 1970."""
 
@@ -91,6 +91,7 @@ class Repetitions:
             self.of_path.append(series)
             _add_calls(series, index, path.totals, processes)
         self.series = list(known.values())
+        self._fences = [series for series in self.series if series.key.kind == "fence"]
         self._on_gpu = any(path.totals.gpu_ns for path in paths)
         self._work_ns = self._weigh(paths, processes)
 
@@ -149,11 +150,11 @@ class Repetitions:
 
     def loops(self, wall_ns: int, frameworks: dict[Key, str]) -> list[Loop]:
         """The one with the most time comes first."""
-        if profiled := self.named(PROFILER_STEP.name):
+        if PROFILER_STEP in self.folded.values() and (profiled := self.named(PROFILER_STEP.name)):
             return [Loop(profiled, profiled.span_ns)]
         left = sorted(filter(_is_outermost, self.series), key=lambda series: -series.work_ns)
         declared, found = self._declared(), list[Loop]()
-        for _ in range(4 * _MOST_LOOPS):
+        for _ in range(2 * _MOST_LOOPS):
             if not (declared or left):
                 break
             seed = max(declared, key=lambda series: series.span_ns) if declared else left[0]
@@ -181,7 +182,7 @@ class Repetitions:
 
     def _final_wait_ns(self, loop: Series) -> int:
         """The work of a loop that only launches is in the fence right behind it."""
-        later = (series for series in self.series if series.key.kind == "fence" and series.last_end > loop.last_end)
+        later = (series for series in self._fences if series.last_end > loop.last_end)
         ends = [fence.last_end for fence in later if fence.last_end - fence.longest_ns < loop.last_end + _PROMPT_NS]
         return max(ends, default=loop.last_end) - loop.last_end
 

@@ -49,7 +49,9 @@ class MergedPath:
             self.by_rank.append(RankFigures(self._ranks, *zip(*map(_rank_figures, fresh), strict=True)))
         self._ranks = []
         if len(self._parts) > 1:
-            self._parts = [Totals(**merged(self._parts))]
+            self._parts = [totals := Totals(**merged(self._parts))]
+            for histogram in filter(None, (totals.durations, totals.gpu_durations)):
+                histogram.add_up()
 
     @property
     def totals(self) -> Totals:

@@ -34,6 +34,8 @@ class Table:
         return len(self._columns()[0])
 
     def __getitem__(self: _Table, rows: Rows) -> _Table:
+        if not isinstance(rows, slice) and rows.dtype == bool and 4 * np.count_nonzero(rows) < len(rows):
+            rows = np.flatnonzero(rows)  # or each column would scan the flags again
         return type(self)(*(values[rows] if len(values) else values for values in self._columns()))
 
     def where(self: _Table, chosen: Flags) -> _Table:
@@ -73,6 +75,12 @@ def present(values: Integers) -> list[int]:
     occurs = np.zeros(int(values.max(initial=0)) + 1, bool)
     occurs[values] = True
     return np.flatnonzero(occurs).tolist()  # type: ignore[no-any-return, unused-ignore]
+
+
+def unique(values: Integers) -> Integers:
+    """As np.unique, whose hashing is far slower for many values that are nearly in order."""
+    ordered = np.sort(values, kind="stable")
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])] if len(values) else ordered
 
 
 def distinct(values: Integers) -> tuple[Integers, Integers]:

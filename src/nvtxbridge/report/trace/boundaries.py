@@ -11,7 +11,7 @@ import numpy as np
 from nvtxbridge.report.model import modules
 from nvtxbridge.report.model.keys import SYMBOL
 from nvtxbridge.report.model.loops import PROFILER_STEP, Repetitions, Series
-from nvtxbridge.report.trace.arrays import EARLIEST, NONE, Flags, Integers, Table, groups, last_before, look_up
+from nvtxbridge.report.trace.arrays import EARLIEST, NONE, Flags, Integers, Table, groups, last_before, look_up, unique
 from nvtxbridge.report.trace.tables import Trace
 
 _REGULAR = 0.9
@@ -67,7 +67,7 @@ def _ranges_of(trace: Trace, marker: Series, series: Integers) -> tuple[_Items, 
         rows = rows[:-1]  # the profiler opens one more after the last step
     moments, holds_several = ranges.start[rows], ranges.start < trace.cutoff
     climbing = rows
-    while len(climbing := np.unique(ranges.parent[climbing][ranges.parent[climbing] != NONE])):
+    while len(climbing := unique(ranges.parent[climbing][ranges.parent[climbing] != NONE])):
         low, high = np.searchsorted(moments, [ranges.start[climbing], ranges.end[climbing]])
         holds_several[climbing] |= high - low > 1
     stack = trace.stacks[thread]
@@ -77,7 +77,7 @@ def _ranges_of(trace: Trace, marker: Series, series: Integers) -> tuple[_Items, 
     is_input = trace.paths.are_inside(own.path, lambda key: key.is_input)
     # A mark takes no time, and must still lie before its step's end.
     items = _Items(own.start, np.maximum(own.end, own.start + 1), series[own.path], is_input)
-    return items, np.unique(last_before(items.start, moments)), thread
+    return items, unique(last_before(items.start, moments)), thread
 
 
 def _launches_of(trace: Trace, marker: Series) -> tuple[_Items, Integers, int]:
@@ -89,7 +89,7 @@ def _launches_of(trace: Trace, marker: Series) -> tuple[_Items, Integers, int]:
     thread = max(groups(work.thread[rows[is_marker]]), key=lambda group: len(group[1]))[0]
     moments, firsts = np.unique(work.launched[rows], return_index=True)
     items = _Items(moments, moments + 1, work.name[rows[firsts]], np.zeros(len(moments), bool))
-    return items, np.unique(last_before(moments, work.launched[rows[is_marker]])), thread
+    return items, unique(last_before(moments, work.launched[rows[is_marker]])), thread
 
 
 def _around_markers(items: _Items, markers: Integers) -> Integers:
@@ -123,7 +123,7 @@ def _with_final_wait(trace: Trace, found: Boundaries) -> Boundaries:
     own, host = trace.ranges[stack], found.host.copy()
     waits = own[trace.ranges_where(lambda style: style.key.kind in ("fence", "copy"), stack)]
     if (
-        len(np.unique(last_before(host, waits.start[(waits.start >= host[0]) & (waits.start < host[-1])])))
+        len(unique(last_before(host, waits.start[(waits.start >= host[0]) & (waits.start < host[-1])])))
         >= len(host) / 2
     ):
         return found

@@ -8,7 +8,7 @@ from nvtxbridge.report.trace.arrays import EARLIEST, NONE, sums
 from nvtxbridge.report.trace.durations import spreads
 from nvtxbridge.report.trace.tables import Ranges, Trace
 
-_BLOCK = 1 << 21  # bounds the memory for intermediate results
+_BLOCK = 1 << 20  # bounds the memory for intermediate results
 
 
 def _add_calls(trace: Trace, ranges: Ranges) -> None:
@@ -41,7 +41,7 @@ def add_up(trace: Trace) -> None:
         if trace.has_window:
             is_inner &= everything.start[ranges.parent] >= trace.cutoff
             is_counted = trace.counts(ranges.start)
-            ranges, is_inner = ranges[is_counted], is_inner[is_counted]
+            ranges, is_inner = ranges.where(is_counted), is_inner[is_counted]
         _add_calls(trace, ranges)
         np.maximum.at(last_end, ranges.path, ranges.end)
         in_parent = sums(ranges.path, (ranges.end - ranges.start) * is_inner, len(paths))

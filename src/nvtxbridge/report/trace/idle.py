@@ -1,4 +1,4 @@
-"""Gives each moment in which the device is idle a cause and a place, from what the loop's thread did meanwhile.
+"""Gives each moment in which the device waits for the host a cause and a place, from what the loop's thread did.
 
 The gaps are cut wherever a long range or call begins or ends. Each piece then has one cause."""
 
@@ -7,16 +7,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from nvtxbridge._kinds import KERNEL_KINDS
-from nvtxbridge.report.trace import nesting
-from nvtxbridge.report.trace.arrays import LATEST, NONE, Flags, Integers, Table, first_known, last_before, look_up, sums
+from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, Table, first_known, last_before, look_up, sums, unique
 from nvtxbridge.report.trace.busy import PART, Busy, Gaps
+from nvtxbridge.report.trace.host_thread import HostThread
 from nvtxbridge.report.trace.intervals import covered_before, last_to_end
 from nvtxbridge.report.trace.tables import Calls, Role, Trace
 
-_LONG_NS = 100_000
 _BETWEEN_LAUNCHES_NS = 200_000  # a framework needs no longer from one operator to the next
-_MOST_HIDDEN_NS = 10_000_000  # longer host code is a cause of its own, even if only a wait exposes it
 _HOST_WORK_NS = 1_000_000  # from here on it is the program's own work, even inside a launch or after a wait
+_MOST_HIDDEN_NS = 10_000_000  # longer host code is a cause of its own, even if only a wait exposes it
 
 
 @dataclass
@@ -33,166 +32,120 @@ class Pieces(Table):
     """The innermost long range."""
 
 
-class _Host:
-    """The ranges of the loop's thread, and the calls of that thread and of those that launch kernels."""
-
-    def __init__(self, trace: Trace, thread: int) -> None:
-        self.trace, self.thread = trace, thread
-        self.stack = trace.stacks.get(thread, slice(0, 0))
-        is_own = np.isin(trace.calls.thread, [thread, *np.unique(trace.work.thread[trace.work.computes]).tolist()])
-        rows = np.flatnonzero(is_own)
-        rows = rows[np.argsort(trace.calls.start[rows], kind="stable")]
-        self.calls = trace.calls[rows]
-        self.traced_calls = self.calls.start[self.calls.role != Role.WAIT]
-        self.calls.role[trace.is_call_waiting[rows]] = Role.WAIT
-        ranges = trace.ranges
-        self.is_long = ranges.end - ranges.start >= _LONG_NS
-        self.is_long |= trace.ranges_where(lambda style: style.key.is_input or style.key.kind == "compile")
-        if not len(trace.work):  # the few ranges in a recording's gaps are all that it knows
-            self.is_long |= trace.ranges_where(lambda style: style.key.kind not in (*KERNEL_KINDS, "mark"))
-
-    def innermost(self, moments: Integers) -> Integers:
-        return nesting.innermost(self.trace, np.full(len(moments), self.thread), moments)
-
-    def long_range_at(self, moments: Integers) -> Integers:
-        found = self.innermost(moments)
-        rows = np.flatnonzero(found != NONE)
-        while len(rows := rows[~self.is_long[found[rows]]]):
-            found[rows] = self.trace.ranges.parent[found[rows]]
-            rows = rows[found[rows] != NONE]
-        return found
-
-    def calls_of(self, *roles: Role) -> Calls:
-        return self.calls[np.isin(self.calls.role, roles)]
-
-    def waits(self) -> Calls:
-        """Without those that prepare a launch, as when Kokkos waits for its constant memory."""
-        waits, launches = self.calls_of(Role.WAIT), self.calls_of(Role.LAUNCH)
-        around = self.innermost(waits.start)
-        next_launch = np.append(launches.start, LATEST)[np.searchsorted(launches.start, waits.end)]
-        is_kokkos = np.array([path.key.kind in ("for", "reduce", "scan") for path in self.trace.paths], bool)
-        prepares = look_up(is_kokkos, self.trace.path_of(around), False) & (
-            next_launch < look_up(self.trace.ranges.end, around)
-        )
-        return waits[~prepares]
-
-    def places_of(self, waits: Calls, busy: Busy) -> Integers:
-        """Outside all ranges, and in Kokkos' fence behind a kernel, a wait is known by the work before it."""
-        paths, order = self.trace.paths, np.argsort(busy.launched, kind="stable")
-        before = look_up(busy.path[order], last_before(busy.launched[order], waits.start - 1))
-        follows = [path.key.is_kokkos_fence and "parallel_" in path.key.name for path in paths]
-        around = self.trace.path_of(self.innermost(waits.start))
-        return first_known(np.where(look_up(np.array(follows, bool), around, False), NONE, around), before)
-
-    def cuts(self) -> Integers:
-        ranges, calls = self.trace.ranges[self.stack][self.is_long[self.stack]], self.calls
-        calls = calls[(calls.end - calls.start >= _LONG_NS) | np.isin(calls.role, _BLOCKING)]
-        return np.concatenate([ranges.start, ranges.end, calls.start, calls.end, self.trace.stack_samples.start])
-
-
-_BLOCKING = (Role.WAIT, Role.ALLOCATE, Role.FREE, Role.COMMUNICATE)
-
-
-def _cut(gaps: Gaps, cuts: Integers) -> tuple[Integers, Integers, Integers]:
-    """The start, end and gap of each piece."""
-    cuts = cuts[cuts < look_up(gaps.ready, last_before(gaps.start, cuts))]
-    start = np.unique(np.concatenate([gaps.start, gaps.ready[gaps.ready < gaps.end], cuts[cuts >= gaps.start[0]]]))
-    gap = last_before(gaps.start, start)
-    return start, np.minimum(np.append(start[1:], gaps.end[-1]), gaps.end[gap]), gap
-
-
 def _open_at(calls: Calls, moments: Integers) -> Integers:
     """A call that is under way at each moment, or NONE."""
     found = look_up(last_to_end(calls.end), last_before(calls.start, moments))
     return np.where(look_up(calls.end, found) > moments, found, NONE)
 
 
-def _profiler_ns(host: _Host, gaps: Gaps) -> Integers:
-    """For each gap: what the profiler added to the host's time between the launches around it."""
-    overhead, times = host.trace.overhead, [gaps.last_launch, np.maximum(gaps.next_launch, gaps.last_launch)]
-    starts = (host.trace.ranges.start[host.stack], host.traced_calls)
-    ranges, calls = (np.diff(np.searchsorted(start, times), axis=0)[0] for start in starts)
-    found: Integers = np.minimum(overhead.range_ns * ranges + overhead.call_ns * calls, gaps.ready - gaps.start)
-    return found
+class _Causes:
+    """Its arrays have a row for each piece, unless they say that they are by gap."""
 
+    def __init__(self, trace: Trace, host: HostThread, busy: Busy, gaps: Gaps) -> None:
+        self._trace, self._host, self._busy, self._gaps = trace, host, busy, gaps
+        cuts = host.changes()
+        cuts = cuts[(cuts >= gaps.start[0]) & (cuts < look_up(gaps.ready, last_before(gaps.start, cuts)))]
+        self._start = unique(np.append(gaps.start, cuts))
+        self._gap = last_before(gaps.start, self._start)
+        end = np.minimum(np.append(self._start[1:], gaps.end[-1]), gaps.ready[self._gap])
+        self._ns, self._middle = end - self._start, (self._start + end) // 2
+        self._around = host.long_range_at(self._middle)
+        self._path = trace.path_of(self._around)
 
-def _after_waits(waits: Calls, waited: Integers, middle: Integers, ns: Integers, is_launch: Flags) -> Flags:
-    """Had the host not waited, it would have been that far ahead, and these launches would have been hidden."""
-    wait, so_far = last_before(waits.start, middle), np.cumsum(ns * is_launch)
-    since_wait = so_far - look_up(so_far, np.searchsorted(wait, wait) - 1, 0)
-    hidden: Flags = is_launch & (since_wait <= look_up(waited, wait))
-    return hidden
+        transfers = busy[busy.transfer > 0]
+        self._transfers = transfers[np.argsort(transfers.launched, kind="stable")]
+        self._transfer = _open_at(Calls(self._transfers.launched, self._transfers.ready), self._middle)
+        self._memory_calls = host.calls_of(Role.ALLOCATE, Role.FREE)
+        # By gap: the waits between the launches around it, and the profiler's own time.
+        self._first_wait = np.searchsorted(np.maximum.accumulate(host.waits.end), gaps.last_launch, side="right")
+        self._last_wait = last_before(host.waits.start, gaps.next_launch)
+        self._profiler_ns = np.minimum(host.profiler_ns(gaps.last_launch, gaps.next_launch), gaps.ready - gaps.start)
+
+    def _is_in(self, calls: Calls) -> Flags:
+        is_in: Flags = _open_at(calls, self._middle) != NONE
+        return is_in
+
+    def _in_its_gap(self, chosen: Flags) -> Integers:
+        """The time of the chosen pieces in each piece's gap."""
+        return sums(self._gap, self._ns * chosen, len(self._gaps))[self._gap]
+
+    def _evident(self) -> Integers:
+        """The part that a range or a call tells, or NONE for the host's own time."""
+        paths, on_gpu = self._trace.paths, len(self._trace.work) > 0
+        is_waiting = self._is_in(self._host.waits) if on_gpu else paths.are_within(self._path, ["fence"])
+        causes = {
+            "compile": paths.are_within(self._path, ["compile"]),
+            "input": paths.are_inside(self._path, lambda key: key.is_input),
+            "allocation": self._is_in(self._memory_calls),
+            "communication": self._is_in(self._host.calls_of(Role.COMMUNICATE)),
+            "sync": is_waiting | (self._transfer != NONE),
+        }
+        return np.select(list(causes.values()), [PART[name] for name in causes], NONE)
+
+    def _is_launching(self, is_own: Flags) -> Flags:
+        """How much of the host's own time lies between two launches tells launching from other work."""
+        busy, paths = self._busy, self._trace.paths
+        if not (len(self._trace.work) or np.isin(busy.part, (PART["compute"], PART["launch"])).any()):
+            return np.zeros(len(is_own), bool)
+        has_work = np.zeros(len(paths), bool)
+        has_work[busy.path[busy.path != NONE]] = True
+        in_launch = paths.are_within(self._path, KERNEL_KINDS) & look_up(has_work, self._path, False)
+        in_launch |= self._is_in(self._host.calls_of(Role.LAUNCH, Role.LAUNCH_GRAPH))
+        between_ns = self._in_its_gap(is_own & ~in_launch) - self._profiler_ns[self._gap]
+        found: Flags = is_own & np.where(in_launch, self._ns < _HOST_WORK_NS, between_ns <= _BETWEEN_LAUNCHES_NS)
+        return found
+
+    def _is_exposed(self, is_own: Flags, is_launching: Flags) -> Flags:
+        """Had the host not waited, it would have been that far ahead, and the kernels would have hidden this time."""
+        waits, busy = self._host.waits, self._busy
+        waited = covered_before(waits.end, busy.start, busy.end) - covered_before(waits.start, busy.start, busy.end)
+        first, last, waited_before = (
+            self._first_wait[self._gap],
+            self._last_wait[self._gap],
+            np.append(0, np.cumsum(waited)),
+        )
+        most_ns = np.clip(1.1 * (waited_before[last + 1] - waited_before[first]), _HOST_WORK_NS, _MOST_HIDDEN_NS)
+        right_after = is_own & (last >= first) & (self._in_its_gap(is_own) < most_ns)
+        wait, launching_ns = last_before(waits.start, self._middle), np.cumsum(self._ns * is_launching)
+        since_wait = launching_ns - look_up(launching_ns, np.searchsorted(wait, wait) - 1, 0)
+        found: Flags = right_after | (is_launching & (since_wait <= look_up(waited, wait)))
+        return found
+
+    def _parts(self) -> Integers:
+        part, gaps = self._evident(), self._gaps
+        is_own = part == NONE
+        is_launching = self._is_launching(is_own)
+        choices = [~is_own, self._is_exposed(is_own, is_launching), is_launching]
+        part = np.select(choices, [part, PART["sync"], PART["launch"]], PART["host"])
+        # Waits around an allocation are a part of it.
+        allocates = np.not_equal(*np.searchsorted(self._memory_calls.start, [gaps.last_launch, gaps.next_launch]))
+        part[(part == PART["sync"]) & (self._transfer == NONE) & allocates[self._gap]] = PART["allocation"]
+        return part
+
+    def pieces(self) -> Pieces:
+        part, gaps, gap, waits = self._parts(), self._gaps, self._gap, self._host.waits
+        is_transfer = (part == PART["sync"]) & (self._transfer != NONE)
+        is_wait = (part == PART["sync"]) & ~is_transfer & (len(waits) > 0)
+        own_wait = np.where(self._last_wait >= self._first_wait, self._last_wait, NONE)[gap]
+        wait = np.maximum(last_before(waits.start, self._middle), own_wait)
+        next_path = look_up(self._busy.path, gaps.following[gap])
+        places = [
+            (is_transfer, look_up(self._transfers.path, self._transfer)),
+            (is_wait, look_up(self._host.paths_of_waits(self._busy), wait)),
+            (part == PART["launch"], first_known(next_path, self._path)),
+            (part == PART["allocation"], first_known(self._path, next_path)),
+        ]
+        return Pieces(
+            self._start,
+            self._ns,
+            part,
+            np.select([chosen for chosen, _ in places], [place for _, place in places], self._path),
+            look_up(self._transfers.transfer, self._transfer, 0) * is_transfer,
+            (self._profiler_ns[gap] * (self._ns / (gaps.ready - gaps.start)[gap])).astype(np.int64),
+            np.where(is_wait, len(gaps) + wait, gap),
+            self._around,
+        )
 
 
 def explain(trace: Trace, thread: int, busy: Busy, gaps: Gaps) -> Pieces:
-    host, paths = _Host(trace, thread), trace.paths
-    start, end, gap = _cut(gaps, host.cuts())
-    ns, middle, following = end - start, (start + end) // 2, gaps.following[gap]
-    around = host.long_range_at(middle)
-    path, next_path = trace.path_of(around), look_up(busy.path, following)
-    waits, memory = host.waits(), host.calls_of(Role.ALLOCATE, Role.FREE)
-    transfers = busy[busy.transfer > 0]
-    transfers = transfers[np.argsort(transfers.launched, kind="stable")]
-    transfer = _open_at(Calls(transfers.launched, transfers.ready), middle)
-
-    evident = {
-        "other": middle >= gaps.ready[gap],
-        "compile": paths.are_within(path, ["compile"]),
-        "input": paths.are_inside(path, lambda key: key.is_input),
-        "allocation": _open_at(memory, middle) != NONE,
-        "communication": _open_at(host.calls_of(Role.COMMUNICATE), middle) != NONE,
-        "sync": (transfer != NONE) | (_open_at(waits, middle) != NONE),
-    }
-    if not len(trace.work):
-        evident["sync"] = paths.are_within(path, ["fence"])
-    part = np.select(list(evident.values()), [PART[name] for name in evident], NONE)
-
-    # The rest is the host's own time. How much of it lies between two launches tells launching from other work.
-    is_rest = part == NONE
-    rest_ns = sums(gap, ns * is_rest, len(gaps))
-    profiler_ns = _profiler_ns(host, gaps)
-    is_launching = np.zeros(len(paths), bool)
-    is_launching[busy.path[busy.path != NONE]] = True
-    in_launch = paths.are_within(path, KERNEL_KINDS) & look_up(is_launching, path, False)
-    in_launch |= _open_at(host.calls_of(Role.LAUNCH, Role.LAUNCH_GRAPH), middle) != NONE
-    between_ns = sums(gap, ns * (is_rest & ~in_launch), len(gaps)) - profiler_ns
-    is_launch = is_rest & np.where(in_launch, ns < _HOST_WORK_NS, between_ns[gap] <= _BETWEEN_LAUNCHES_NS)
-    is_launch &= bool(len(trace.work) or np.isin(busy.part, (PART["compute"], PART["launch"])).any())
-    first_wait, last_wait = np.searchsorted(waits.start, gaps.last_launch), last_before(waits.start, gaps.next_launch)
-    has_wait = last_wait >= first_wait
-    waited = covered_before(waits.end, busy.start, busy.end) - covered_before(waits.start, busy.start, busy.end)
-    waited_before = np.append(0, np.cumsum(waited))
-    would_hide_ns = 1.1 * (waited_before[last_wait + 1] - waited_before[first_wait])
-    is_exposed = has_wait & (rest_ns < np.clip(would_hide_ns, _HOST_WORK_NS, _MOST_HIDDEN_NS))
-    is_sync = (is_rest & is_exposed[gap]) | _after_waits(waits, waited, middle, ns, is_launch)
-    part = np.select([~is_rest, is_sync, is_launch], [part, PART["sync"], PART["launch"]], PART["host"])
-    # Waits around an allocation are a part of it.
-    has_memory = np.not_equal(*np.searchsorted(memory.start, [gaps.last_launch, gaps.next_launch]))
-    part[(part == PART["sync"]) & (transfer == NONE) & has_memory[gap]] = PART["allocation"]
-
-    is_wait = (part == PART["sync"]) & (transfer == NONE) & (len(waits) > 0)
-    wait = np.maximum(last_before(waits.start, middle), np.where(has_wait[gap], last_wait[gap], NONE))
-    is_transfer = (part == PART["sync"]) & (transfer != NONE)
-    path = np.select(
-        [is_transfer, is_wait, part == PART["launch"], part == PART["other"], part == PART["allocation"]],
-        [
-            look_up(transfers.path, transfer),
-            look_up(host.places_of(waits, busy), wait),
-            first_known(next_path, path),
-            NONE,
-            first_known(path, next_path),
-        ],
-        path,
-    )
-    for_host = (profiler_ns[gap] * (ns / np.maximum(gaps.ready - gaps.start, 1)[gap])).astype(np.int64)
-    for_nodes = np.minimum(ns, trace.overhead.node_ns) * look_up(busy.is_node, following, False)
-    return Pieces(
-        start,
-        ns,
-        part,
-        path,
-        look_up(transfers.transfer, transfer, 0) * is_transfer,
-        np.where(evident["other"], for_nodes, for_host),
-        np.where(is_wait, len(gaps) + wait, gap),
-        around,
-    )
+    return _Causes(trace, HostThread(trace, thread), busy, gaps).pieces()

@@ -10,9 +10,21 @@ from nvtxbridge.report.model.process import ROOT
 from nvtxbridge.report.model.steps import PARTS, Cost, Costs, Place, add_to
 from nvtxbridge.report.trace import busy as device
 from nvtxbridge.report.trace import host_code, idle
-from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, Table, distinct_pairs, joined, last_before, sums
+from nvtxbridge.report.trace.arrays import (
+    NONE,
+    Flags,
+    Integers,
+    Table,
+    distinct_pairs,
+    joined,
+    last_before,
+    look_up,
+    sums,
+)
 from nvtxbridge.report.trace.busy import PART, TRANSFERS, Busy
 from nvtxbridge.report.trace.tables import Trace
+
+_WITHOUT_PLACES = ("compute", "communication")
 
 
 @dataclass
@@ -61,11 +73,23 @@ class Places:
         return Place(PARTS[part], chain, found, self._frame(after), self._frame(before), TRANSFERS[transfer])
 
 
-def _of_work(busy: Busy, exposed_ns: Integers) -> _Slices:
-    unknown, zeros = np.full(len(busy), NONE), np.zeros(len(busy), np.int64)
-    path = np.where(np.isin(busy.part, (PART["compute"], PART["communication"])), NONE, busy.path)
-    events = np.arange(len(busy))
-    return _Slices(busy.start, exposed_ns, zeros, events, busy.part, path, busy.transfer, unknown, unknown, unknown)
+def _of_work(work: Busy, exposed_ns: Integers) -> _Slices:
+    unknown, zeros = np.full(len(work), NONE), np.zeros(len(work), np.int64)
+    figures = (work.start, exposed_ns, zeros, np.arange(len(work)))
+    return _Slices(*figures, work.part, work.path, work.transfer, unknown, unknown, unknown)
+
+
+def _by_step(edges: Integers, part: str, start: Integers, ns: Integers, profiler_ns: Integers | None = None) -> _Slices:
+    """For a part that has no places. Most of a profile's events are of these, so they are added up first."""
+    bounds, size = np.append(0, np.searchsorted(start, edges[1:-1])), len(edges) - 1
+    unknown, zeros = np.full(size, NONE), np.zeros(size, np.int64)
+
+    def summed(values: Integers) -> Integers:
+        found: Integers = np.diff(np.append(0, np.cumsum(values))[np.append(bounds, len(start))])
+        return found
+
+    figures = (edges[:-1], summed(ns), zeros if profiler_ns is None else summed(profiler_ns), np.arange(size))
+    return _Slices(*figures, zeros + PART[part], unknown, zeros, unknown, unknown, unknown)
 
 
 def _of_gaps(trace: Trace, thread: int, pieces: idle.Pieces) -> _Slices:
@@ -78,11 +102,18 @@ def _of_gaps(trace: Trace, thread: int, pieces: idle.Pieces) -> _Slices:
     return _Slices(*figures, pieces.part, pieces.path, pieces.transfer, after, before, sample)
 
 
-def _slices(trace: Trace, thread: int, low: int, high: int, launches: frozenset[Key]) -> _Slices:
+def _slices(trace: Trace, thread: int, edges: Integers, launches: frozenset[Key]) -> _Slices:
+    low, high = int(edges[0]), int(edges[-1])
     busy = device.on_gpu(trace, low, high) if len(trace.work) else device.on_host(trace, thread, low, high, launches)
-    found = [_of_work(busy, device.exposed(busy, low, high))]
-    if len(gaps := device.gaps(busy, low, high)):
-        found.append(_of_gaps(trace, thread, idle.explain(trace, thread, busy, gaps)))
+    exposed_ns, gaps = device.exposed(busy, low, high), device.gaps(busy, low, high)
+    found = [_by_step(edges, part, busy.start, exposed_ns * (busy.part == PART[part])) for part in _WITHOUT_PLACES]
+    has_place = ~np.isin(busy.part, [PART[part] for part in _WITHOUT_PLACES])
+    found.append(_of_work(busy[has_place], exposed_ns[has_place]))
+    queued_ns = gaps.end - gaps.ready
+    for_nodes = np.minimum(queued_ns, trace.overhead.node_ns) * look_up(busy.is_node, gaps.following, False)
+    found.append(_by_step(edges, "other", gaps.ready, queued_ns, for_nodes))
+    if len(starved := gaps[gaps.ready > gaps.start]):
+        found.append(_of_gaps(trace, thread, idle.explain(trace, thread, busy, starved)))
     return joined(found)
 
 
@@ -90,7 +121,7 @@ def divide(
     trace: Trace, thread: int, edges: Integers, is_slow: Flags, places: Places, launches: frozenset[Key]
 ) -> Costs:
     """`edges` has the first step's start and each step's end. `launches` are the kernels that only launch."""
-    slices = _slices(trace, thread, int(edges[0]), int(edges[-1]), launches)
+    slices = _slices(trace, thread, edges, launches)
     slices = slices[slices.ns > 0]
     codes = (slices.part, slices.path, slices.transfer, slices.after, slices.before, slices.sample)
     group = functools.reduce(lambda one, other: distinct_pairs(one, other)[2], codes)

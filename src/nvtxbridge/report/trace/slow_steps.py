@@ -13,6 +13,8 @@ from nvtxbridge.report.trace.tables import Trace
 
 _MOST_LISTED = 4
 _RARE = 0.2
+_BLOCK = 1 << 20
+_LEAST_EXTRA = 0.05
 
 
 def among(lengths: Integers) -> Flags:
@@ -26,24 +28,25 @@ def among(lengths: Integers) -> Flags:
 
 def _rare_ranges(trace: Trace, host: Integers, is_slow: Flags, series: Integers) -> Iterator[tuple[int, int]]:
     """The outermost paths that other steps hardly have, each with its time on the host or else on the GPU."""
-    ranges, work = trace.ranges, trace.work[trace.is_work_counted & (trace.work.owner != NONE)]
-    rows = np.flatnonzero(trace.counts(ranges.start) & (ranges.end <= host[-1]))
-    path, step = series[ranges.path[rows]], last_before(host, ranges.start[rows])
-    in_slow, size = is_slow[step] & (ranges.end[rows] <= host[step + 1]), len(series)
-    slow, usual = (
-        np.bincount(path[chosen], minlength=size) / count
-        for chosen, count in ((in_slow, is_slow.sum()), (~is_slow[step], (~is_slow).sum()))
-    )
-    host_ns = sums(path, (ranges.end - ranges.start)[rows] * in_slow, size)
-    gpu_ns = sums(
-        series[trace.path_of(work.owner)], (work.end - work.start) * is_slow[last_before(host, work.launched)], size
-    )
+    work, size = trace.work, len(series)
+    in_slow_step = is_slow[np.clip(last_before(host, work.launched), 0, len(is_slow) - 1)]
+    work = work[in_slow_step & trace.is_work_counted & (work.owner != NONE)]
+    host_ns, slow = np.zeros((2, size), np.int64)
+    for first in range(0, len(trace.ranges), _BLOCK):
+        ranges = trace.ranges[first : first + _BLOCK]
+        step = np.clip(last_before(host, ranges.start), 0, len(is_slow) - 1)
+        ranges = ranges[is_slow[step] & trace.counts(ranges.start) & (ranges.end <= host[step + 1])]
+        slow += np.bincount(series[ranges.path], minlength=size)
+        host_ns += sums(series[ranges.path], ranges.end - ranges.start, size)
+    calls = sums(series, np.array([path.totals.count for path in trace.paths[:size]]), size)
+    is_rare = (calls - slow) / np.count_nonzero(~is_slow) < _RARE * slow / np.count_nonzero(is_slow)
+    gpu_ns = sums(series[trace.path_of(work.owner)], work.end - work.start, size)
     outermost = {ROOT: ROOT}
     times, waits = collections.Counter[int](), collections.Counter[int]()
     for index in np.flatnonzero(series == np.arange(size)).tolist():
         parent = trace.paths[index].parent
         around = outermost[ROOT if parent == ROOT else int(series[parent])]
-        outermost[index] = around if around != ROOT else index if usual[index] < _RARE * slow[index] else ROOT
+        outermost[index] = around if around != ROOT else index if is_rare[index] else ROOT
         times[outermost[index]] += int(gpu_ns[index])
         waits[outermost[index]] += trace.paths[index].totals.waiting_ns or 0
     yield from ((index, max(ns, int(host_ns[index]) - waits[index])) for index, ns in times.items() if index != ROOT)
@@ -54,7 +57,8 @@ def describe(
 ) -> SlowSteps | None:
     """`host` has the boundaries of the counted steps, and `first` the number of the first."""
     is_slow = among(lengths)
-    if not is_slow.any():
+    extra_ns = int((lengths[is_slow] - lengths[~is_slow].mean()).sum())
+    if extra_ns < _LEAST_EXTRA * lengths.sum():
         return None
     contents = {Place("other", places.chain(path)): ns for path, ns in _rare_ranges(trace, host, is_slow, series)}
     rare = {place.chain for place in contents}
@@ -74,7 +78,7 @@ def describe(
         numbers[:_MOST_LISTED].tolist(),
         every if every and np.mean(apart == every) >= 0.6 else None,
         int(lengths[is_slow].mean()),
-        int((lengths[is_slow] - lengths[~is_slow].mean()).sum()),
+        extra_ns,
         sorted(contents.items(), key=lambda entry: -entry[1])[:_MOST_LISTED],
         trace.process.source.rank,
     )

@@ -1,0 +1,83 @@
+"""What a loop's thread does: its ranges, and its calls with those of the threads that launch kernels for it."""
+
+import numpy as np
+
+from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge.report.trace import nesting
+from nvtxbridge.report.trace.arrays import LATEST, NONE, Integers, first_known, joined, last_before, look_up, unique
+from nvtxbridge.report.trace.busy import Busy
+from nvtxbridge.report.trace.intervals import inside_any
+from nvtxbridge.report.trace.tables import Calls, Role, Style, Trace
+
+_LONG_NS = 100_000
+_BLOCKING = (Role.WAIT, Role.ALLOCATE, Role.FREE, Role.COMMUNICATE)
+
+
+def _waits_without_a_call(style: Style) -> bool:
+    """JAX waits for one of its own threads."""
+    return style.framework == "jax" and style.key.kind == "fence"
+
+
+class HostThread:
+    def __init__(self, trace: Trace, thread: int) -> None:
+        self._trace, self._thread, ranges = trace, thread, trace.ranges
+        self._stack = trace.stacks.get(thread, slice(0, 0))
+        rows = np.flatnonzero(np.isin(trace.calls.thread, [thread, *unique(trace.work.thread[trace.work.computes])]))
+        rows = rows[np.argsort(trace.calls.start[rows], kind="stable")]
+        self._calls = trace.calls[rows]
+        self._costly_calls = self._calls.start[self._calls.role != Role.WAIT]
+        self._calls.role[trace.is_call_waiting[rows]] = Role.WAIT
+        self._is_long = ranges.end - ranges.start >= _LONG_NS
+        self._is_long |= trace.ranges_where(lambda style: style.key.is_input or style.key.kind == "compile")
+        if not len(trace.work):  # the few ranges in a recording's gaps are all that it knows
+            self._is_long |= trace.ranges_where(lambda style: style.key.kind not in (*KERNEL_KINDS, "mark"))
+        self.waits = self._find_waits()
+
+    def _innermost(self, moments: Integers) -> Integers:
+        return nesting.innermost(self._trace, np.full(len(moments), self._thread), moments)
+
+    def long_range_at(self, moments: Integers) -> Integers:
+        found = self._innermost(moments)
+        rows = np.flatnonzero(found != NONE)
+        while len(rows := rows[~self._is_long[found[rows]]]):
+            found[rows] = self._trace.ranges.parent[found[rows]]
+            rows = rows[found[rows] != NONE]
+        return found
+
+    def calls_of(self, *roles: Role) -> Calls:
+        return self._calls[np.isin(self._calls.role, roles)]
+
+    def _find_waits(self) -> Calls:
+        """Without those that prepare a launch, as when Kokkos waits for its constant memory."""
+        trace, calls, launches = self._trace, self.calls_of(Role.WAIT), self.calls_of(Role.LAUNCH)
+        around = self._innermost(calls.start)
+        next_launch = np.append(launches.start, LATEST)[np.searchsorted(launches.start, calls.end)]
+        is_kokkos = np.array([path.key.kind in ("for", "reduce", "scan") for path in trace.paths], bool)
+        prepares = look_up(is_kokkos, trace.path_of(around), False) & (next_launch < look_up(trace.ranges.end, around))
+        fences = trace.ranges[self._stack][
+            trace.ranges_where(_waits_without_a_call, self._stack) & bool(len(trace.work))
+        ]
+        calls = calls[~prepares & ~inside_any(calls.start, calls.end, fences.start, fences.end)]
+        found = joined([Calls(calls.start, calls.end), Calls(fences.start, fences.end)])
+        return found[np.argsort(found.start, kind="stable")]
+
+    def paths_of_waits(self, busy: Busy) -> Integers:
+        """Outside all ranges, and in Kokkos' fence behind a kernel, a wait is known by the work before it."""
+        order = np.argsort(busy.launched, kind="stable")
+        before = look_up(busy.path[order], last_before(busy.launched[order], self.waits.start - 1))
+        follows = [path.key.is_kokkos_fence and "parallel_" in path.key.name for path in self._trace.paths]
+        around = self._trace.path_of(self._innermost(self.waits.start))
+        return first_known(np.where(look_up(np.array(follows, bool), around, False), NONE, around), before)
+
+    def changes(self) -> Integers:
+        """The moments at which it may begin to do something else."""
+        ranges, calls = self._trace.ranges[self._stack][self._is_long[self._stack]], self._calls
+        calls = calls[(calls.end - calls.start >= _LONG_NS) | np.isin(calls.role, _BLOCKING)]
+        return np.concatenate([ranges.start, ranges.end, calls.start, calls.end, self._trace.stack_samples.start])
+
+    def profiler_ns(self, start: Integers, end: Integers) -> Integers:
+        """What the profiler added to each of these stretches."""
+        overhead, events = self._trace.overhead, (self._trace.ranges.start[self._stack], self._costly_calls)
+        ranges, calls = (np.maximum(np.searchsorted(times, end) - np.searchsorted(times, start), 0) for times in events)
+        found: Integers = overhead.range_ns * ranges + overhead.call_ns * calls
+        return found
