@@ -4,7 +4,6 @@ import sys
 
 import pytest
 
-from nvtxbridge.report import load
 from support import PROGRAMS, need_module
 
 pytestmark = pytest.mark.gpu
@@ -15,9 +14,8 @@ def codes(under_nsys):
     need_module("cupy")
 
     def found(*arguments):
-        under_nsys(sys.executable, PROGRAMS / "planted.py", *arguments)
-        # The second launch of the kernel comes after CUDA's start and the compilation.
-        return [finding.code for finding in load("out.sqlite", since="advance:2").findings]
+        _, report = under_nsys(sys.executable, PROGRAMS / "planted.py", *arguments)
+        return [finding.code for finding in report.findings]
 
     return found
 
