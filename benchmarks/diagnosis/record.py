@@ -162,7 +162,7 @@ def main() -> int:
     if options.jobs < 1:
         parser.error("--jobs must be at least 1")
     if any(case.framework == "Kokkos" for case in cases) and "NVTXBRIDGE_TEST_KOKKOS_CUDA" not in os.environ:
-        parser.error("set NVTXBRIDGE_TEST_KOKKOS_CUDA to the folder that has kokkos_cases")
+        parser.error("set NVTXBRIDGE_TEST_KOKKOS_CUDA to the folder that has kokkos_cases and kokkos_grid")
     for folder in filter(None, (options.out / "logs", options.keep)):
         folder.mkdir(parents=True, exist_ok=True)
 

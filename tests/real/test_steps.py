@@ -47,7 +47,7 @@ def train(*arguments):
     ("arguments", "code", "words"),
     [
         (["loader"], "input-bound", "It has no workers"),
-        (["loader", "workers"], "input-bound", "Raise num_workers"),
+        (["loader", "workers"], "input-bound", "aise num_workers"),
         (["score"], "host-bound", "score (app.py:"),
     ],
 )
@@ -95,3 +95,71 @@ def test_jax_that_only_waits_at_the_end_gets_the_time_of_its_work():
     own_ns = float(cli("record", "-o", "out", sys.executable, script(program)).stdout)
     steps = as_json("out")["steps"]
     assert steps["count"] == 20 and steps["mean_ns"] == pytest.approx(own_ns, rel=0.25) and steps["max_ns"] is None
+
+
+def test_a_rare_call_of_jax_that_compiles_is_not_the_loop():
+    need_module("jax")
+    program = """
+        import jax, jax.numpy as jnp
+        step, score, x = jax.jit(lambda x: jnp.tanh(x @ x)), jax.jit(lambda x: (x @ x).mean()), jnp.ones((700, 700))
+        step(x).block_until_ready()
+        for number in range(1, 61):
+            x = step(x)
+            if number % 20 == 0:
+                float(score(x))
+    """
+    cli("record", "-o", "out", sys.executable, script(program))
+    assert as_json("out")["steps"]["count"] == 60
+
+
+def test_a_rank_that_the_other_waits_for_in_gloo_is_named():
+    need_module("torch")
+    program = """
+        import time, torch, torch.distributed as dist
+        torch.set_num_threads(1)
+        dist.init_process_group("gloo")
+        net = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64))
+        optimizer = torch.optim.SGD(net.parameters(), 0.01)
+
+        def prepare():
+            time.sleep(0.1 * dist.get_rank())
+
+        for _ in range(15):
+            prepare()
+            net(torch.ones(8, 64)).sum().backward()
+            optimizer.step()
+        dist.destroy_process_group()
+    """
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
+    cli("record", "-o", "out", *torchrun, "--nproc-per-node=2", script(program), env={"GLOO_SOCKET_IFNAME": "lo"})
+    finding = as_json("out")["findings"][0]
+    assert (finding["code"], finding["name"], finding["rank"]) == ("host-bound", "prepare", 1)
+
+
+def test_tasks_that_run_side_by_side_are_no_steps():
+    program = """
+        import asyncio, nvtxbridge
+        async def client():
+            for _ in range(10):
+                with nvtxbridge.region("request"):
+                    await asyncio.sleep(0.02)
+        async def main():
+            await asyncio.gather(*(client() for _ in range(4)))
+        asyncio.run(main())
+    """
+    cli("record", "-o", "out", sys.executable, script(program))
+    assert as_json("out")["steps"] is None and not as_json("out")["findings"]
+
+
+def test_a_long_gap_has_its_function_without_a_loop():
+    program = """
+        import time, nvtxbridge
+        def parse():
+            time.sleep(0.5)
+        with nvtxbridge.region("read"):
+            pass
+        parse()
+        with nvtxbridge.region("write"):
+            pass
+    """
+    assert re.search(r"Host code takes .* in parse \(app.py", cli("record", sys.executable, script(program)).stderr)

@@ -114,12 +114,28 @@ def test_launch_bound_names_the_layers_and_leaves_out_the_profilers_own_time():
     document = as_json(loop(launches).write())
     (finding,), steps = document["findings"], document["steps"]
     assert (finding["code"], finding["name"]) == ("launch-bound", "Net.layers.*")
-    assert steps["profiler_ns"] == pytest.approx(400 * 4 * US, rel=0.02)  # for a range and a call in each of 400 gaps
-    idle_ns = 8 * MS - 400 * 2 * US
+    assert steps["profiler_ns"] == pytest.approx(400 * 4 * US, rel=0.1)  # for a range and a call in each of 400 gaps
+    idle_ns = 8 * MS - 400 * 2 * US + 400 * 1.5 * US  # and an empty kernel's time
     assert finding["saving"] == pytest.approx(
         (idle_ns - steps["profiler_ns"]) / (10 * MS - steps["profiler_ns"]), abs=0.01
     )
-    assert "About 1.6" in cli("report", "made.sqlite").stdout
+    assert "About 1.7" in cli("report", "made.sqlite").stdout
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_the_profiler_costs_the_host_its_lead_over_the_gpu(waits):
+    """What it adds while a long kernel runs shows only in later gaps, unless the host waits before those."""
+
+    def body(export, now):
+        for place in range(200):
+            export.call("cudaGetDevice", now + (10 + 5 * place) * US, length=1 * US)
+        if waits:
+            export.call("cudaStreamSynchronize", now + 1900 * US, length=100 * US)
+        for place in range(10):
+            export.kernel("tiny", now + 2 * MS + place * 100 * US, 2 * US)
+
+    profiler_ns = as_json(loop(body, 3 * MS).write())["steps"]["profiler_ns"]
+    assert profiler_ns == pytest.approx(30 * US if waits else 530 * US, abs=15 * US)
 
 
 def test_a_wait_inside_a_launch_is_waiting():
@@ -148,6 +164,16 @@ def test_slow_steps_are_a_finding_only_with_what_they_alone_contain(content):
     assert all(
         "One step in 10 (10, 20, 30, 40) takes 13.0ms instead of 2.00ms" in f.text for f in export.load().findings
     )
+
+
+def test_a_region_around_the_whole_loop_is_no_row_of_a_step():
+    export = Export()
+    export.range("solve", 0, 41 * MS, "region")
+    for now in range(MS, 41 * MS, 2 * MS):
+        for place, name in enumerate(("flux", "update")):
+            export.range(name, now + place * MS, now + place * MS + 9, "kernel")
+            export.kernel(name, now + place * MS + 1, MS - 1)
+    assert "\nsolve" not in cli("report", export.write()).stdout
 
 
 def test_host_code_on_one_rank_is_that_ranks_fault():

@@ -39,6 +39,14 @@ PROGRAMS = {
     "inside a phase": (region("solve", STEP * 20), ("step", 20, 1, 10)),
     "two epochs": (region("epoch", STEP * 10) * 2, ("step", 20, 1, 10)),
     "three epochs": (region("epoch", STEP * 10) * 3, ("step", 30, 1, 10)),
+    "many epochs": (region("epoch", STEP * 10) * 6, ("step", 60, 1, 10)),
+    "numbered epochs": ([c for n in range(4) for c in region(f"round {n}", STEP * 10)], ("step", 40, 1, 10)),
+    "sweeps": ((busy("sweep", 3) * 7 + busy("norm", 1)) * 10, ("sweep", 10, 1, 22)),
+    "one kernel and its output": ((busy("sweep", 3) * 20 + busy("norm", 1)) * 6, ("sweep", 120, 1, 3)),
+    "one line for two optimizers": (
+        (BODY + region(OPTIMIZER, pause(1)) + busy("fool", 4) + region(OPTIMIZER, pause(1))) * 10,
+        (OPTIMIZER, 10, 1, 16),
+    ),
     "the outermost": (region("cycle", STEP * 2) * 10, ("cycle", 10, 1, 20)),
     "numbered": ([c for n in range(20) for c in region(f"step {n}", BODY)], ("step #", 20, 1, 10)),
     "only kernels": (BODY * 20, ("force", 20, 1, 10)),
@@ -70,6 +78,11 @@ def test_the_loop_with_the_most_time_is_taken_and_the_other_is_named():
     assert "Other loops, for --marker: evaluate (30 times)" in " ".join(cli("report", "out").stdout.split())
 
 
+def test_marks_without_any_range_get_a_true_reason():
+    record(*[("mark", "tick"), ("sleep_ms", 5)] * 9)
+    assert "marks alone are not timed" in cli("report", "out", "--marker", "tick", status=2).stderr
+
+
 def test_the_marker_is_a_setting_that_the_run_keeps(nsys):
     commands = (region("cycle", STEP * 2)) * 10
     record(*commands, NVTXBRIDGE_MARKER="step")
@@ -83,7 +96,7 @@ def test_the_marker_is_a_setting_that_the_run_keeps(nsys):
 
 def test_a_marker_that_never_occurs():
     record(*STEP * 20, NVTXBRIDGE_MARKER="stpe")
-    assert found() == ("step", 20, 1, 10) and "is called stpe" in as_json("out")["notes"][0]
+    assert found() == ("step", 20, 1, 10) and "marker stpe is ignored" in as_json("out")["notes"][0]
     assert_one_line(cli("report", "out", "--marker", "stpe", status=2), "no range or mark", "stpe")
 
 

@@ -1,4 +1,4 @@
-"""What the programs share: the choice of the twin, and the timer. kokkos_cases.cpp has the same in C++."""
+"""What the programs share: the choice of the twin, and the timer. timing.h has the same in C++."""
 
 import fcntl
 import os

@@ -111,15 +111,13 @@ class Steady:
     def _check(self, report: Report) -> None:
         marker, first, _, restricts = self._choice
         steps = report.steady.loop if report.steady else None
+        lack = "no range or mark of that name" if report.wall_ns else "no range, and marks alone are not timed"
         if marker and not self._most_steps and not (steps and steps.marker == marker):
-            raise Error(f"--marker {marker}: the run has no range or mark of that name; `--steps all` lists the names")
+            raise Error(f"--marker {marker}: the run has {lack}; `--steps all` lists the names")
         stored = {source.marker for source in report.sources if source.marker}
         if not marker and stored and not (steps and steps.marker in stored):
             for each in filter(None, (report, report.steady)):
-                each.notes = [
-                    *each.notes,
-                    f"No range or mark is called {min(stored)}, so the setting `marker` is ignored.",
-                ]
+                each.notes = [*each.notes, f"The marker {min(stored)} is ignored, since the run has {lack}."]
         if restricts and not steps:
             cause = f"has only {self._most_steps} steps" if self._most_steps else "has no loop; name one with --marker"
             is_cut = any(source.timeline_end_ns is not None for source in report.sources)

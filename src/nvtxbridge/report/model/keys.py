@@ -58,6 +58,7 @@ class Key(NamedTuple):
 
 OUTSIDE = Key("(outside any range)", "none")
 WALL = Key("(wall time)", "wall")
+KOKKOS_KERNELS = ("for", "reduce", "scan")
 SYMBOL = "gpu"
 """The kind of a GPU kernel that no kernel range names. Its name is its own shortened symbol."""
 TRANSFER = "gpu copy"

@@ -14,7 +14,8 @@ from nvtxbridge.report.model.process import ROOT, names_meant
 from nvtxbridge.report.model.steps import LEAST_TRANSFER_BYTES
 
 PROFILER_STEP = Key("ProfilerStep#", "region")
-_OPTIMIZER_STEP = re.compile(r"Optimizer\.step#.*\.step")
+OPTIMIZER_STEP = re.compile(r"Optimizer\.step#.*\.step")
+_LAST_NUMBER = re.compile(r"(?<=[ _=:#])\d+(?=(/\d+)?$)")
 _KERNELS = (*KERNEL_KINDS, SYMBOL)
 _FEWEST = 3
 _FEWEST_WITHOUT_SITE = 12  # the layers of one pass through a network repeat their kernels too
@@ -48,6 +49,10 @@ class Series:
     compiling_ns: float = 0
     longest_ns: int = 0
     is_upload: bool = False
+    is_given: bool = False
+    """The user has named it as the marker."""
+    overlaps_itself: bool = False
+    """Its calls run side by side on one thread, as those of asyncio's tasks do."""
     is_ignored: bool = False
     """It is a part of a compilation, or of loading a batch."""
 
@@ -68,6 +73,20 @@ class Loop(NamedTuple):
     time_ns: float
 
 
+def _numbered_epochs(paths: Sequence[Path], folded: dict[Key, Key], processes: int) -> dict[Key, Key]:
+    """Regions such as `epoch 1` and `epoch 2` are too few to be folded, but count as one if they hold the same loop."""
+    calls = collections.Counter[tuple[Key, Key]]()
+    for path in paths:
+        outer = None if path.parent == ROOT else paths[path.parent]
+        if outer and outer.key.kind == "region" and outer.totals.count <= processes and outer.key not in folded:
+            calls[outer.key, folded.get(path.key, path.key)] += path.totals.count
+    holders = collections.defaultdict(list)
+    for (outer_key, inner_key), count in calls.items():
+        if count >= _FEWEST * processes and (name := _LAST_NUMBER.sub("#", outer_key.name)) != outer_key.name:
+            holders[Key(name, "region"), inner_key].append(outer_key)
+    return {key: family for (family, _), keys in holders.items() if len(keys) > 1 for key in keys}
+
+
 class Repetitions:
     """A process's call paths, in which `step 1` and `step 2` count as one name."""
 
@@ -78,6 +97,7 @@ class Repetitions:
                 calls[path.key] += path.totals.count / processes
         self.folded = families.of(calls)
         self.folded |= {key: PROFILER_STEP for key in calls if key.name.startswith(PROFILER_STEP.name)}
+        self.folded |= _numbered_epochs(paths, self.folded, processes)
         self.of_path: list[Series] = []
         known: dict[tuple[int, Key, Site | None], Series] = {}
         for index, path in enumerate(paths):
@@ -98,7 +118,8 @@ class Repetitions:
     def _weigh(self, paths: Sequence[Path], processes: int) -> float:
         """Returns the work of the whole run. Without any kernel, the time in regions stands for it."""
         has_kernels = any(series.key.kind in _KERNELS and not series.is_ignored for series in self.series)
-        for path, series in zip(paths, self.of_path, strict=True):
+        compilers = {path.parent for path in paths if path.key.kind == "compile"}
+        for index, (path, series) in enumerate(zip(paths, self.of_path, strict=True)):
             totals = path.totals
             if series.key.kind == "compile":
                 series.compiling_ns += (totals.total_ns or 0) / processes
@@ -107,7 +128,8 @@ class Repetitions:
             elif not (self._on_gpu or series.is_ignored) and (
                 series.key.kind in (*_KERNELS, "fence") or not has_kernels
             ):
-                series.work_ns += (totals.self_ns or 0) / processes
+                first_ns = totals.recurrence.first_ns if index in compilers and totals.recurrence else 0
+                series.work_ns += min(totals.self_ns or 0, (totals.total_ns or 0) - first_ns) / processes
         for series in reversed(self.series):
             if series.parent and not series.parent.is_ignored:
                 series.parent.work_ns += series.work_ns
@@ -139,7 +161,7 @@ class Repetitions:
 
     def _declared(self) -> list[Series]:
         """What a framework calls a step. Of a GAN's two optimizers, the one that steps less often comes first."""
-        names = {series.key.name for series in self.series if _OPTIMIZER_STEP.fullmatch(series.key.name)}
+        names = {series.key.name for series in self.series if OPTIMIZER_STEP.fullmatch(series.key.name)}
         optimizers = [series for series in self.series if series.key.name in names and not series.is_ignored]
         whole = [series for name in names if (series := self.named(name))]
         # One class may serve twice in a step. Calls from two lines that take turns show that.
@@ -178,7 +200,8 @@ class Repetitions:
             """PyTorch's operators outside any module, as when a model's weights are initialized."""
             return not self._on_gpu and loop.marker.key.kind == "kernel" and frameworks.get(loop.marker.key) == "torch"
 
-        return sorted(found, key=lambda loop: (is_bare(loop), -loop.time_ns))[:_MOST_LOOPS]
+        found = [loop for loop in found if not is_bare(loop)] or found
+        return sorted(found, key=lambda loop: -loop.time_ns)[:_MOST_LOOPS]
 
     def _final_wait_ns(self, loop: Series) -> int:
         """The work of a loop that only launches is in the fence right behind it."""
@@ -201,6 +224,7 @@ def _add_calls(series: Series, index: int, totals: Totals, processes: int) -> No
         series.longest_ns = max(series.longest_ns, totals.max_ns or 0)
         series.count += totals.count / processes
         first_end = began[0] + calls.first_ns // calls.threads
+        series.overlaps_itself |= (totals.total_ns or 0) > 1.5 * (calls.first_ns + calls.span_ns)
         series.first_end = min(series.first_end, first_end)
         series.last_end = max(series.last_end, first_end + calls.span_ns // calls.threads)
 
@@ -217,16 +241,20 @@ def _take_turns(one: Series, other: Series) -> bool:
     return one is not other and one.key == other.key and one.overlap_ns(other) > 0
 
 
+def _may_be_a_phase(series: Series) -> bool:
+    return series.count < _MANY or series.key.name.lower().startswith("epoch")
+
+
 def _is_outermost(series: Series) -> bool:
     key = series.key
     if series.count < _FEWEST or series.is_ignored or key.kind not in ("region", "mark", "copy", *_KERNELS):
         return False
-    if key.view_label is not None or key.is_backward_node:
+    if key.view_label is not None or key.is_backward_node or series.overlaps_itself:
         return False
     if key.kind in _KERNELS and not series.has_site and series.count < _FEWEST_WITHOUT_SITE:
         return False
     return all(
-        outer.count < _FEWEST or (outer.count < _MANY and series.count >= _MANY * outer.count)
+        outer.count < _FEWEST or (_may_be_a_phase(outer) and series.count >= _MANY * outer.count)
         for outer in _around(series)
         if outer.key.kind != "none"
     )

@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model import modules
-from nvtxbridge.report.model.keys import SYMBOL
-from nvtxbridge.report.model.loops import PROFILER_STEP, Repetitions, Series
+from nvtxbridge.report.model.keys import KOKKOS_KERNELS, SYMBOL
+from nvtxbridge.report.model.loops import OPTIMIZER_STEP, PROFILER_STEP, Repetitions, Series
 from nvtxbridge.report.trace.arrays import EARLIEST, NONE, Flags, Integers, Table, groups, last_before, look_up, unique
 from nvtxbridge.report.trace.tables import Trace
 
 _REGULAR = 0.9
+_FEWEST_STEPS, _MOST_SWEEPS = 5, 32
 
 
 class Boundaries(NamedTuple):
@@ -36,6 +38,7 @@ class _Items(Table):
     end: Integers
     series: Integers
     is_input: Flags
+    is_kernel: Flags
 
 
 def first_paths(trace: Trace, repetitions: Repetitions) -> Integers:
@@ -76,7 +79,13 @@ def _ranges_of(trace: Trace, marker: Series, series: Integers) -> tuple[_Items, 
     own = ranges[stack][is_item & trace.counts(ranges.start[stack])]
     is_input = trace.paths.are_inside(own.path, lambda key: key.is_input)
     # A mark takes no time, and must still lie before its step's end.
-    items = _Items(own.start, np.maximum(own.end, own.start + 1), series[own.path], is_input)
+    items = _Items(
+        own.start,
+        np.maximum(own.end, own.start + 1),
+        series[own.path],
+        is_input,
+        trace.paths.are_within(own.path, KERNEL_KINDS),
+    )
     return items, unique(last_before(items.start, moments)), thread
 
 
@@ -88,8 +97,29 @@ def _launches_of(trace: Trace, marker: Series) -> tuple[_Items, Integers, int]:
     is_marker = np.isin(trace.path_of(work.scope[rows]), marker.paths)
     thread = max(groups(work.thread[rows[is_marker]]), key=lambda group: len(group[1]))[0]
     moments, firsts = np.unique(work.launched[rows], return_index=True)
-    items = _Items(moments, moments + 1, work.name[rows[firsts]], np.zeros(len(moments), bool))
+    items = _Items(
+        moments, moments + 1, work.name[rows[firsts]], np.zeros(len(moments), bool), work.computes[rows[firsts]]
+    )
     return items, unique(last_before(moments, work.launched[rows[is_marker]])), thread
+
+
+def _without_sweeps(items: _Items, markers: Integers) -> Integers:
+    """A kernel that always runs a few times on end, and then gives way to other kernels, is an inner loop. But a count
+    such as 10 or 25 is more likely the number of steps between two outputs."""
+    ends = np.flatnonzero(np.append(np.diff(markers) > 1, True))
+    sweeps = np.diff(ends, prepend=NONE)
+    usual = int(np.median(sweeps))
+    if len(ends) < _FEWEST_STEPS or usual > _MOST_SWEEPS or (usual >= 10 and usual % 5 == 0):
+        return markers
+    kernels_between = np.diff(np.cumsum(items.is_kernel)[markers])[ends[:-1]] - 1
+    return markers[ends] if min(np.mean(sweeps == usual), np.mean(kernels_between > 0)) >= _REGULAR else markers
+
+
+def _without_turns(markers: Integers) -> Integers:
+    """One line may step both optimizers of a GAN. Passes of two sizes then take turns."""
+    sizes = np.diff(markers)
+    takes_turns = (sizes[2:] == sizes[:-2]) & (sizes[2:] != sizes[1:-1])
+    return markers[::-2][::-1] if len(sizes) >= _FEWEST_STEPS and takes_turns.mean() >= _REGULAR else markers
 
 
 def _around_markers(items: _Items, markers: Integers) -> Integers:
@@ -137,6 +167,10 @@ def find(trace: Trace, repetitions: Repetitions, marker: Series, only_launches: 
         items, markers, thread = _launches_of(trace, marker)
     else:
         items, markers, thread = _ranges_of(trace, marker, first_paths(trace, repetitions))
+    if marker.key.kind in (*KOKKOS_KERNELS, SYMBOL) and not marker.is_given:
+        markers = _without_sweeps(items, markers)
+    elif OPTIMIZER_STEP.fullmatch(marker.key.name) and not marker.is_given:
+        markers = _without_turns(markers)
     host = np.maximum.accumulate(_around_markers(items, markers))
     found = Boundaries(host, when_done(trace, host), thread)
     return _with_final_wait(trace, found) if only_launches else found

@@ -3,14 +3,25 @@
 import numpy as np
 
 from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge.report.model.keys import KOKKOS_KERNELS
 from nvtxbridge.report.trace import nesting
-from nvtxbridge.report.trace.arrays import LATEST, NONE, Integers, first_known, joined, last_before, look_up, unique
+from nvtxbridge.report.trace.arrays import (
+    LATEST,
+    NONE,
+    Flags,
+    Integers,
+    first_known,
+    joined,
+    last_before,
+    look_up,
+    unique,
+)
 from nvtxbridge.report.trace.busy import Busy
 from nvtxbridge.report.trace.intervals import inside_any
-from nvtxbridge.report.trace.tables import Calls, Role, Style, Trace
+from nvtxbridge.report.trace.tables import Calls, Ranges, Role, Style, Trace
 
 _LONG_NS = 100_000
-_BLOCKING = (Role.WAIT, Role.ALLOCATE, Role.FREE, Role.COMMUNICATE)
+_BLOCKING = (Role.WAIT, Role.ALLOCATE, Role.FREE)
 
 
 def _waits_without_a_call(style: Style) -> bool:
@@ -18,11 +29,21 @@ def _waits_without_a_call(style: Style) -> bool:
     return style.framework == "jax" and style.key.kind == "fence"
 
 
+def _is_collective(style: Style) -> bool:
+    return style.key.kind == "section" and style.key.is_communication
+
+
+def _in_order(calls: Calls, ranges: Ranges) -> Calls:
+    found = joined([Calls(calls.start, calls.end), Calls(ranges.start, ranges.end)])
+    return found[np.argsort(found.start, kind="stable")]
+
+
 class HostThread:
     def __init__(self, trace: Trace, thread: int) -> None:
         self._trace, self._thread, ranges = trace, thread, trace.ranges
         self._stack = trace.stacks.get(thread, slice(0, 0))
-        rows = np.flatnonzero(np.isin(trace.calls.thread, [thread, *unique(trace.work.thread[trace.work.computes])]))
+        self._threads = {thread, *unique(trace.work.thread[trace.work.computes]).tolist()}
+        rows = np.flatnonzero(np.isin(trace.calls.thread, list(self._threads)))
         rows = rows[np.argsort(trace.calls.start[rows], kind="stable")]
         self._calls = trace.calls[rows]
         self._costly_calls = self._calls.start[self._calls.role != Role.WAIT]
@@ -31,7 +52,7 @@ class HostThread:
         self._is_long |= trace.ranges_where(lambda style: style.key.is_input or style.key.kind == "compile")
         if not len(trace.work):  # the few ranges in a recording's gaps are all that it knows
             self._is_long |= trace.ranges_where(lambda style: style.key.kind not in (*KERNEL_KINDS, "mark"))
-        self.waits = self._find_waits()
+        self.waits, self.collectives = self._find_waits(), self._find_collectives()
 
     def _innermost(self, moments: Integers) -> Integers:
         return nesting.innermost(self._trace, np.full(len(moments), self._thread), moments)
@@ -52,14 +73,21 @@ class HostThread:
         trace, calls, launches = self._trace, self.calls_of(Role.WAIT), self.calls_of(Role.LAUNCH)
         around = self._innermost(calls.start)
         next_launch = np.append(launches.start, LATEST)[np.searchsorted(launches.start, calls.end)]
-        is_kokkos = np.array([path.key.kind in ("for", "reduce", "scan") for path in trace.paths], bool)
+        is_kokkos = np.array([path.key.kind in KOKKOS_KERNELS for path in trace.paths], bool)
         prepares = look_up(is_kokkos, trace.path_of(around), False) & (next_launch < look_up(trace.ranges.end, around))
         fences = trace.ranges[self._stack][
             trace.ranges_where(_waits_without_a_call, self._stack) & bool(len(trace.work))
         ]
         calls = calls[~prepares & ~inside_any(calls.start, calls.end, fences.start, fences.end)]
-        found = joined([Calls(calls.start, calls.end), Calls(fences.start, fences.end)])
-        return found[np.argsort(found.start, kind="stable")]
+        return _in_order(calls, fences)
+
+    def _find_collectives(self) -> Calls:
+        """MPI's calls, and the sections in which gloo works for the loop on a thread of its own."""
+        sections = self._trace.ranges[self._trace.ranges_where(_is_collective)]
+        return _in_order(self.calls_of(Role.COMMUNICATE), sections)
+
+    def makes_calls_at(self, moments: Integers) -> Flags:
+        return np.isin(moments, self._calls.start)
 
     def paths_of_waits(self, busy: Busy) -> Integers:
         """Outside all ranges, and in Kokkos' fence behind a kernel, a wait is known by the work before it."""
@@ -73,11 +101,13 @@ class HostThread:
         """The moments at which it may begin to do something else."""
         ranges, calls = self._trace.ranges[self._stack][self._is_long[self._stack]], self._calls
         calls = calls[(calls.end - calls.start >= _LONG_NS) | np.isin(calls.role, _BLOCKING)]
-        return np.concatenate([ranges.start, ranges.end, calls.start, calls.end, self._trace.stack_samples.start])
+        edges = [edge for some in (ranges, calls, self.collectives) for edge in (some.start, some.end)]
+        return np.concatenate([*edges, self._trace.stack_samples.start])
 
-    def profiler_ns(self, start: Integers, end: Integers) -> Integers:
-        """What the profiler added to each of these stretches."""
-        overhead, events = self._trace.overhead, (self._trace.ranges.start[self._stack], self._costly_calls)
-        ranges, calls = (np.maximum(np.searchsorted(times, end) - np.searchsorted(times, start), 0) for times in events)
-        found: Integers = overhead.range_ns * ranges + overhead.call_ns * calls
+    def profiler_ns_before(self, moments: Integers) -> Integers:
+        """What the profiler had added to the host's time by each of them."""
+        trace = self._trace
+        found = trace.overhead.call_ns * np.searchsorted(self._costly_calls, moments)
+        for thread in self._threads & trace.stacks.keys():
+            found += trace.overhead.range_ns * np.searchsorted(trace.ranges.start[trace.stacks[thread]], moments)
         return found

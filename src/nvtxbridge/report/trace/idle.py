@@ -7,15 +7,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge.report.model.keys import COPY_TO_DEVICE
+from nvtxbridge.report.model.steps import PAGEABLE
+from nvtxbridge.report.trace import profiler_cost
 from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, Table, first_known, last_before, look_up, sums, unique
-from nvtxbridge.report.trace.busy import PART, Busy, Gaps
+from nvtxbridge.report.trace.busy import PART, TRANSFERS, Busy, Gaps
 from nvtxbridge.report.trace.host_thread import HostThread
 from nvtxbridge.report.trace.intervals import covered_before, last_to_end
 from nvtxbridge.report.trace.tables import Calls, Role, Trace
 
 _BETWEEN_LAUNCHES_NS = 200_000  # a framework needs no longer from one operator to the next
 _HOST_WORK_NS = 1_000_000  # from here on it is the program's own work, even inside a launch or after a wait
-_MOST_HIDDEN_NS = 10_000_000  # longer host code is a cause of its own, even if only a wait exposes it
+# A longer gap is a cause of its own, even if only a wait exposes it. The second limit is for the time outside launches.
+_MOST_HIDDEN_NS, _MOST_HIDDEN_CODE_NS = 10_000_000, 2_500_000
 
 
 @dataclass
@@ -55,15 +59,27 @@ class _Causes:
         transfers = busy[busy.transfer > 0]
         self._transfers = transfers[np.argsort(transfers.launched, kind="stable")]
         self._transfer = _open_at(Calls(self._transfers.launched, self._transfers.ready), self._middle)
+        self._is_staging = self._find_staging()
         self._memory_calls = host.calls_of(Role.ALLOCATE, Role.FREE)
         # By gap: the waits between the launches around it, and the profiler's own time.
         self._first_wait = np.searchsorted(np.maximum.accumulate(host.waits.end), gaps.last_launch, side="right")
         self._last_wait = last_before(host.waits.start, gaps.next_launch)
-        self._profiler_ns = np.minimum(host.profiler_ns(gaps.last_launch, gaps.next_launch), gaps.ready - gaps.start)
+        self._own_profiler_ns, self._profiler_ns = profiler_cost.of_gaps(host, gaps, trace.cutoff)
 
     def _is_in(self, calls: Calls) -> Flags:
         is_in: Flags = _open_at(calls, self._middle) != NONE
         return is_in
+
+    def _find_staging(self) -> Flags:
+        """JAX moves pageable data into a pinned buffer on a thread of its own, while the loop's next call waits."""
+        busy, paths = self._busy, self._trace.paths
+        is_staged = busy.transfer > 0
+        is_staged[is_staged] = ~self._host.makes_calls_at(busy.launched[is_staged])
+        is_upload = np.array([path.key == COPY_TO_DEVICE for path in paths], bool)
+        is_staged &= look_up(is_upload, busy.path, False)
+        is_held_up = paths.are_within(self._path, ["kernel", "copy", "fence"])
+        found: Flags = is_held_up & look_up(is_staged, self._gaps.following[self._gap], False)
+        return found
 
     def _in_its_gap(self, chosen: Flags) -> Integers:
         """The time of the chosen pieces in each piece's gap."""
@@ -77,8 +93,8 @@ class _Causes:
             "compile": paths.are_within(self._path, ["compile"]),
             "input": paths.are_inside(self._path, lambda key: key.is_input),
             "allocation": self._is_in(self._memory_calls),
-            "communication": self._is_in(self._host.calls_of(Role.COMMUNICATE)),
-            "sync": is_waiting | (self._transfer != NONE),
+            "communication": self._is_in(self._host.collectives),
+            "sync": is_waiting | (self._transfer != NONE) | self._is_staging,
         }
         return np.select(list(causes.values()), [PART[name] for name in causes], NONE)
 
@@ -91,7 +107,7 @@ class _Causes:
         has_work[busy.path[busy.path != NONE]] = True
         in_launch = paths.are_within(self._path, KERNEL_KINDS) & look_up(has_work, self._path, False)
         in_launch |= self._is_in(self._host.calls_of(Role.LAUNCH, Role.LAUNCH_GRAPH))
-        between_ns = self._in_its_gap(is_own & ~in_launch) - self._profiler_ns[self._gap]
+        between_ns = self._in_its_gap(is_own & ~in_launch) - self._own_profiler_ns[self._gap]
         found: Flags = is_own & np.where(in_launch, self._ns < _HOST_WORK_NS, between_ns <= _BETWEEN_LAUNCHES_NS)
         return found
 
@@ -106,6 +122,8 @@ class _Causes:
         )
         most_ns = np.clip(1.1 * (waited_before[last + 1] - waited_before[first]), _HOST_WORK_NS, _MOST_HIDDEN_NS)
         right_after = is_own & (last >= first) & (self._in_its_gap(is_own) < most_ns)
+        in_kernel = self._trace.paths.are_within(self._path, KERNEL_KINDS)
+        right_after &= self._in_its_gap(is_own & ~in_kernel) < _MOST_HIDDEN_CODE_NS
         wait, launching_ns = last_before(waits.start, self._middle), np.cumsum(self._ns * is_launching)
         since_wait = launching_ns - look_up(launching_ns, np.searchsorted(wait, wait) - 1, 0)
         found: Flags = right_after | (is_launching & (since_wait <= look_up(waited, wait)))
@@ -125,7 +143,8 @@ class _Causes:
     def pieces(self) -> Pieces:
         part, gaps, gap, waits = self._parts(), self._gaps, self._gap, self._host.waits
         is_transfer = (part == PART["sync"]) & (self._transfer != NONE)
-        is_wait = (part == PART["sync"]) & ~is_transfer & (len(waits) > 0)
+        is_staging = (part == PART["sync"]) & ~is_transfer & self._is_staging
+        is_wait = (part == PART["sync"]) & ~is_transfer & ~is_staging & (len(waits) > 0)
         own_wait = np.where(self._last_wait >= self._first_wait, self._last_wait, NONE)[gap]
         wait = np.maximum(last_before(waits.start, self._middle), own_wait)
         next_path = look_up(self._busy.path, gaps.following[gap])
@@ -140,7 +159,7 @@ class _Causes:
             self._ns,
             part,
             np.select([chosen for chosen, _ in places], [place for _, place in places], self._path),
-            look_up(self._transfers.transfer, self._transfer, 0) * is_transfer,
+            look_up(self._transfers.transfer, self._transfer, 0) * is_transfer + TRANSFERS.index(PAGEABLE) * is_staging,
             (self._profiler_ns[gap] * (self._ns / (gaps.ready - gaps.start)[gap])).astype(np.int64),
             np.where(is_wait, len(gaps) + wait, gap),
             self._around,

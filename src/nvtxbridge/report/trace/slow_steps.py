@@ -76,7 +76,7 @@ def describe(
     return SlowSteps(
         len(numbers),
         numbers[:_MOST_LISTED].tolist(),
-        every if every and np.mean(apart == every) >= 0.6 else None,
+        every if every and every > 1 and np.mean(apart == every) >= 0.6 else None,
         int(lengths[is_slow].mean()),
         extra_ns,
         sorted(contents.items(), key=lambda entry: -entry[1])[:_MOST_LISTED],

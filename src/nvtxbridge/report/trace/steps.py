@@ -34,7 +34,7 @@ class _Finder:
         process = self._trace.process
         name = choice.marker or process.source.marker
         if name and (named := self._repetitions.named(name)):
-            return [Loop(named, named.span_ns)]
+            return [Loop(dataclasses.replace(named, is_given=True), named.span_ns)]
         return [] if choice.marker else self._repetitions.loops(process.source.wall_ns, process.frameworks)
 
     def _window(self, cutoff: int, until: int, low: int, high: int) -> Trace:

@@ -17,7 +17,7 @@ _WIDTH, _HEIGHT = 100, 38  # a launcher adds two lines
 _FEWEST_KERNELS, _MOST_KERNELS = 3, 15
 _MOST_FINDINGS, _MOST_REGIONS, _UNEVEN_ROWS = 3, 8, 3
 _WIDEST_SURROUNDINGS, _NARROWEST_NAME, _NARROWEST_REGION = 18, 24, 45
-_LEAST_SHARE = 0.02
+_LEAST_SHARE, _WHOLE = 0.02, 1.05
 
 
 def _write_parts(screen: Screen, lines: list[steps.Line]) -> None:
@@ -91,7 +91,7 @@ def _write_regions(screen: Screen, report: Report, chosen: list[Row], title: str
 
     def column(heading: str, values: list[int | None]) -> list[Column]:
         cells = [duration(None if ns is None else ns / counted) for ns in values]
-        return [Column(heading, cells, is_optional=heading == "host")] * any(values)
+        return [Column(heading, cells, is_optional=heading in ("host", "self"))] * any(values)
 
     others = [*_times(report, chosen)[:2]]
     if any(row.backward_ns for row in chosen):
@@ -137,6 +137,8 @@ class _Contents:
         ranks = summary.on_ranks(report) if self._uneven or not self.kernels else ()
         closing = [*ranks, *map(summary.on_memory, report.memory), *summary.on_counters(report)]
         closing += summary.on_sites(chosen)
+        if not report.has_gpu_times and any((row.share or 0) > _WHOLE for row in self.regions[:regions]):
+            closing.append("Threads or tasks overlap, so a share can be more than 100%.")
         screen.paragraph([*closing, *report.notes, *notes, *summary.on_dropped(self._dropped)], "dim")
 
 

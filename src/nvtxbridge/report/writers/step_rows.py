@@ -35,12 +35,18 @@ class StepRows:
         self._regions = [row for row in self._rows if row.kind in _GROUPING]
         self._layers = modules.folded_layers({row.name: row.cost_ns for row in self._regions})
         self._modules = modules.of_paths(report.paths, report.names.frameworks)
+        markers = (path for path in report.paths if report.loop and path.key.name == report.loop.marker)
+        self._around_marker = {outer.key for path in markers for outer in report.chain(path)}
 
     def kernels(self) -> list[Row]:
         """Each piece of work counts once. Without GPU times, waits are among them."""
         kinds = (*KERNEL_KINDS, *UNNAMED, "copy", "compile", *["fence"] * (not self._report.has_gpu_times))
         own = (row.without_inner_kernels() for row in self._rows if row.kind in kinds)
         return sorted(housekeeping.grouped([row for row in own if row.cost_ns]), key=by_cost)
+
+    def _holds_steps(self, row: Row) -> bool:
+        loop = self._report.loop
+        return loop is not None and row.key in self._around_marker and row.count < loop.counted / 2
 
     def regions(self) -> list[Row]:
         """Without those whose time is nearly all that of one name inside them."""
@@ -50,7 +56,7 @@ class StepRows:
             if path.parent != ROOT:
                 outer, own = (self._layers.get(key.name, key.name) for key in (paths[path.parent].key, path.key))
                 inner[outer][own] += path.totals.cost_ns * (own != outer)
-        regions = _with_layers_folded(self._regions, self._layers)
+        regions = _with_layers_folded([row for row in self._regions if not self._holds_steps(row)], self._layers)
         return [row for row in regions if max(inner[row.name].values(), default=0) < _NEARLY_ALL * row.cost_ns]
 
     def modules(self, is_folded: bool) -> list[Row]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from nvtxbridge.report.model.keys import place_of
-from nvtxbridge.report.model.steps import PARTS, Cost, Place, Steps, grouped, total
+from nvtxbridge.report.model.steps import PARTS, Cost, Costs, Place, Steps, grouped, total
 from nvtxbridge.report.model.units import duration, percent
 
 _ON_GPU = {
@@ -88,22 +88,30 @@ def where(place: Place, shown: Mapping[str, str]) -> str:
     return f"{name} ({line})" if name and line else name or line
 
 
+def _titled(steps: Steps) -> Iterator[tuple[str, str, Costs]]:
+    for part in PARTS:
+        costs = steps.of(part)
+        if in_copies := {place: costs.pop(place) for place in list(costs) if part == "sync" and place.transfer}:
+            yield part, "it waits for the host's copy", in_copies
+        yield part, title_of(part, steps.on_gpu), costs
+
+
 def lines(steps: Steps, shown: Mapping[str, str]) -> Iterator[Line]:
     """A part names its costliest place if that has much of it. Host code has a line for each large place."""
 
-    def line(part: str, ns: int, text: str) -> Line:
-        return Line(title_of(part, steps.on_gpu), ns / steps.counted, ns / steps.total_ns, text)
+    def line(title: str, ns: int, text: str) -> Line:
+        return Line(title, ns / steps.counted, ns / steps.total_ns, text)
 
-    for part in PARTS:
-        places, ns = grouped(steps.of(part)), total(steps.of(part).values()).ns
+    for part, title, costs in _titled(steps):
+        places, ns = grouped(costs), total(costs.values()).ns
         large = [(place, cost) for place, cost in places if cost.ns >= _LEAST_OWN_LINE * steps.total_ns][:3]
         if part == "host" and large:
-            yield from (line(part, cost.ns, where(place, shown)) for place, cost in large)
+            yield from (line(title, cost.ns, where(place, shown)) for place, cost in large)
             places, ns = places[len(large) :], ns - sum(cost.ns for _, cost in large)
         if ns >= _LEAST_SHOWN * steps.total_ns > 0:
             place, cost = places[0]
             text = where(place, shown) if cost.ns >= 0.5 * ns else ""
-            yield line(part, ns, f"mostly {text}" if text and cost.ns < 0.9 * ns else text)
+            yield line(title, ns, f"mostly {text}" if text and cost.ns < 0.9 * ns else text)
 
 
 def on_profiler(steps: Steps) -> Iterator[str]:

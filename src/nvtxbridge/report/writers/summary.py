@@ -7,6 +7,7 @@ from nvtxbridge.report.model import gpus
 from nvtxbridge.report.model.notes import spell_ranks
 from nvtxbridge.report.model.process import Allocations, Memory
 from nvtxbridge.report.model.report import Report, Row
+from nvtxbridge.report.model.steps import grouped
 from nvtxbridge.report.model.units import duration, percent, size
 from nvtxbridge.report.writers import steps
 
@@ -80,6 +81,9 @@ def opening(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[
         after, before = (names.get(key.name, key.name) for key in (gap.after, gap.before))
         gaps_take = f"{gap.times:,} gaps take" if gap.times > 1 else "A gap takes"
         yield f'  {gaps_take} {percent(gap.total_ns / wall)}, between "{after}" and "{before}".'
+    for place, cost in grouped(report.steps.of("host"))[:_MOST_LISTED] if report.steps else ():
+        if place.sample and cost.ns >= _LEAST_GAP_SHARE * report.whole_ns:
+            yield f"  Host code takes {percent(cost.ns / report.whole_ns)} in {steps.where(place, names)}."
 
 
 def found(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[str]:

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 
 from nvtxbridge.report.analysis.findings.evidence import Evidence, Run
 from nvtxbridge.report.model import modules
-from nvtxbridge.report.model.keys import COPY_TO_HOST, Site
+from nvtxbridge.report.model.keys import COPY_TO_HOST, Site, place_of
 from nvtxbridge.report.model.steps import PAGEABLE, PINNED, ROUND_TRIP, Cost, Costs, Place, grouped, total
 from nvtxbridge.report.model.units import duration, percent
 
 _LARGE_SHARE = 0.1
+_EMPTY_KERNEL_NS = 1500  # fusing also saves what even an empty kernel takes on the GPU
 _HOST_CODE = "host code"
 _COPY_TO_DEVICE = re.compile(r"deep_copy .* \[(?!Host\])\w+\]")
 _TRANSFERS = {
@@ -53,8 +54,9 @@ def input_bound(run: Run) -> Iterator[Evidence]:
             remedy = "It has no workers. Set num_workers, and pin_memory=True."
         else:
             remedy = "Its workers cannot keep up. Raise num_workers, or do less for each sample."
-            if cost.slow_ns >= cost.ns / 2:  # in a few steps
-                remedy += " If the waits come with each epoch, set persistent_workers=True."
+            if cost.slow_ns >= cost.ns / 2:
+                remedy = "A few steps wait long. If those begin an epoch, set persistent_workers=True, and if not, "
+                remedy += "raise num_workers."
         yield Evidence("DataLoader", f"{_waits(run)} {run.time(ns)} for it. {remedy}", ns, place.site, rank)
 
 
@@ -64,7 +66,7 @@ def _host_time(run: Run, cost: Cost) -> tuple[float, int | None]:
     steps, (ns, rank) = run.steps, _on_worst_rank(run, cost)
     if rank is not None:
         waiting_ns = total(steps.of("communication").values()).ns / (steps.processes - 1)
-        if steps.on_gpu and waiting_ns >= ns / 2:
+        if waiting_ns >= ns / 2:
             return ns, rank
         ns = (cost.ns - ns) / (steps.processes - 1)
     balance = run.report.kernel_balance
@@ -148,12 +150,17 @@ def launch_bound(run: Run) -> Iterator[Evidence]:
         text += "That is the host's work between the replays of a CUDA graph. Capture it too, or fuse its kernels."
     else:
         text += "Fuse the kernels, give each more work, or replay them as a CUDA graph."
-    yield Evidence(name, text, ns, site)
+    yield Evidence(name, text, ns + times * _EMPTY_KERNEL_NS, site)
 
 
 def _is_small_read(place: Place) -> bool:
     """Such a copy is a part of the wait around it."""
     return not place.transfer and bool(place.chain) and place.chain[-1].key == COPY_TO_HOST
+
+
+def _call_in_function(place: Place) -> tuple[str | None, Site | None]:
+    """One change usually removes such waits together."""
+    return place.name, place.site._replace(line=0) if place.site and place.site.function else place.site
 
 
 def sync_in_loop(run: Run) -> Iterator[Evidence]:
@@ -162,14 +169,27 @@ def sync_in_loop(run: Run) -> Iterator[Evidence]:
     waits = {place: cost for place, cost in run.usual("sync").items() if not place.transfer and place.name}
     reads = {place.chain[:-1]: cost.ns for place, cost in run.usual("copy").items() if _is_small_read(place)}
     waits = {place: cost._replace(ns=cost.ns + reads.get(place.chain, 0)) for place, cost in waits.items()}
-    for place, cost in grouped(waits):
+    lines = collections.Counter(_call_in_function(place) for place, _ in grouped(waits))
+    for place, cost in grouped(waits, _call_in_function):
         ns, times, name = run.each(cost.ns), run.each(cost.times), place.name or ""
         if run.matters(ns) and run.recurs(times):
             remedy = "Keep the value on the GPU, read it less often, or launch the next step before waiting."
             if _COPY_TO_DEVICE.fullmatch(name):
                 remedy = "Give deep_copy an execution space as its first argument, so that it does not wait."
-            text = f"The host waits for the GPU {run.times(times)}, which leaves the GPU idle for {run.time(ns)}."
+            where = f" in {count} lines" if (count := lines[_call_in_function(place)]) > 1 else ""
+            text = (
+                f"The host waits for the GPU {run.times(times)}{where}, which leaves the GPU idle for {run.time(ns)}."
+            )
             yield Evidence(name, f"{text} {remedy}", ns, place.site)
+
+
+def _as_content(place: Place) -> str:
+    """Other steps may have the same region, or call the same name from another line."""
+    if place.function:
+        return place.function
+    if place.part == "host":
+        return f"that much {_HOST_CODE}" + f' in "{place.name}"' * bool(place.name) + place.between
+    return f"{place.name}" + (f" at {place_of(place.site)}" if place.site and place.site.line else "")
 
 
 def slow_steps(run: Run) -> Iterator[Evidence]:
@@ -182,7 +202,7 @@ def slow_steps(run: Run) -> Iterator[Evidence]:
     numbers = ", ".join(map(str, slow.numbers)) + ", ..." * (slow.times > len(slow.numbers) > 0)
     which = f"One step in {slow.every}" if slow.every else f"{slow.times} steps" if slow.times > 1 else "One step"
     takes = "take" if slow.times > 1 and not slow.every else "takes"
-    names = " and ".join(dict.fromkeys(place.name or _HOST_CODE + place.between for place in contents[:2]))
+    names = " and ".join(dict.fromkeys(map(_as_content, contents[:2])))
     remedy = "Do that less often, or in the background."
     if contents[0].function == "garbage collection":
         remedy = "Call gc.freeze() after the set-up, or collect less often."

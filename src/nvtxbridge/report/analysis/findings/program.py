@@ -103,11 +103,9 @@ def recompilation(run: Run) -> Iterator[Evidence]:
             p.totals.max_ns or 0 for p in paths
         )
         steady_ns = steady_times.get(function, 0) * scale
-        if (
-            function.name in launched
-            and times >= 5
-            and (cost >= 0.05 * (whole.wall_ns or 0) > 0 or run.matters(steady_ns))
-        ):
+        goes_on = run.each(sum(path.totals.count for path in in_steps.get(function, ()))) >= 2
+        is_costly = times >= 5 and cost >= 0.05 * (whole.wall_ns or 0) > 0
+        if function.name in launched and (is_costly or ((times >= 5 or goes_on) and run.matters(steady_ns))):
             site = next((step.site for step in whole.chain(paths[0]) if step.site), None)
             text = (
                 f"It was compiled {times:,} times, which took {duration(cost)} more than once would. "
