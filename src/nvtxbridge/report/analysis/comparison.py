@@ -156,13 +156,13 @@ def _change(
     )
 
 
-def compare(old: Report, new: Report) -> list[Change]:
+def compare(old: Report, new: Report, whole_loops: bool = False) -> list[Change]:
     """The change of the wall time, if both runs have one, and then that of each name, the greatest first."""
     both_gpu = old.has_gpu_times and new.has_gpu_times
     both_host = old.has_host_times and new.has_host_times
     if old.rows and new.rows and not both_gpu and not both_host:
         raise Error("one run has only host times and the other only GPU times, so nothing can be compared")
-    before, after = Timings(old), Timings(new)
+    before, after = Timings(old, whole_loops), Timings(new, whole_loops)
     by_rank = max(len(old.ranks), len(new.ranks)) > 1
     old_wall, new_wall = before.wall(), after.wall()
     wall_growth = new_wall.mean.ns - old_wall.mean.ns if old_wall and new_wall else math.inf

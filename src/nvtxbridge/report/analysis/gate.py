@@ -52,26 +52,34 @@ def judge(
 ) -> Verdict:
     """What `nvtxbridge diff` says with --fail-over, --small and --kind. Its notes call the runs by the `titles`."""
     whole = Run(titles[0], old), Run(titles[1], new)
-    if comparability.has_like_steps(old, new):
+    if bool(old.shown.loop) == bool(new.shown.loop):
         old, new = old.shown, new.shown
     runs = Run(titles[0], old), Run(titles[1], new)
-    steps = (old.loop, new.loop) if old.loop and new.loop else None
-    changes = everything = compare(old, new)
+    loops = (old.loop, new.loop) if old.loop and new.loop else None
+    steps = loops if comparability.has_like_steps(old, new) else None
+    unit = "step" if steps else "loop" if loops else "wall time"
+    changes = everything = compare(old, new, whole_loops=not steps)
     if kinds and not (changes := [change for change in everything if change.kind in kinds]):
         raise Error("neither run has a range of those kinds")
     losses, settings = list(comparability.losses(*whole)), list(comparability.different_settings(*runs))
     obstacles = [*settings, *losses, *comparability.unmeasured_work(*runs, changes)]
-    obstacles += () if steps else comparability.fewer_steps(*runs, everything)
-    # Compilation depends on caches, so it counts only where it is asked for.
+    if steps:
+        doubts = list(comparability.uneven_extras(*whole, everything))
+    else:
+        doubts = list(comparability.other_work(*loops)) if loops else []
+        obstacles += () if loops else comparability.fewer_steps(*runs, everything)
+    obstacles += doubts
+    # Outside the steady steps, compilation depends on caches, so it counts only where it is asked for.
     changes = [
-        replace(change, judged=False) if obstacles or (change.kind == "compile" and not kinds) else change
+        replace(change, judged=False) if obstacles or (change.kind == "compile" and not (kinds or loops)) else change
         for change in changes
     ]
     notes = [*losses, *(f"The settings differ: {difference}" for difference in settings)]
     notes += [
         *old.notes,
         *new.notes,
-        *comparability.on_steps(*whole, steps is not None),
+        *comparability.on_steps(*whole, unit),
+        *(doubt[0].upper() + doubt[1:] for doubt in doubts),
         *comparability.remarks(*runs, changes),
     ]
     regressions, within_noise = [], []
@@ -81,7 +89,7 @@ def judge(
                 regressions.append(change)
             elif change.judged and change.grew(over_percent, small_percent, beyond_noise=False):
                 within_noise.append(change)
-        notes.append(_summary(changes, regressions, over_percent, "step" if steps else "wall time"))
+        notes.append(_summary(changes, regressions, over_percent, unit))
     verdict = Verdict(changes, regressions, obstacles, within_noise, list(dict.fromkeys(notes)), losses)
     if steps:
         verdict = verdict._replace(steps=steps, parts=explanation.of_parts(*steps))

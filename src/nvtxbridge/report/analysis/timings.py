@@ -1,4 +1,4 @@
-"""What one run spent on each name, in all or per step, without compilation, as medians over its repeats."""
+"""What one run spent on each name, in all or per step, as medians over its repeats."""
 
 import collections
 import statistics
@@ -116,10 +116,12 @@ class _Repeat:
         return max((source.elapsed.compiling_ns for source in helpers if source.elapsed), default=0)
 
     def wall_ns(self) -> float | None:
-        """Without compilation. Ranks wait for the one that compiles longest."""
+        """Without compilation, unless that is in the steady steps. Ranks wait for the one that compiles longest."""
         times = [source.elapsed for source in self._report.main_sources if source.elapsed]
         if not times:
             return None
+        if self._report.loop:
+            return max(time.wall_ns for time in times)
         if self.ranks > 1:
             return max(time.wall_ns for time in times) - max(time.compiling_ns for time in times)
         return max(time.wall_ns - time.compiling_ns for time in times)
@@ -128,13 +130,15 @@ class _Repeat:
 class Timings:
     """A repeat that lacks a name counts as 0 for it."""
 
-    def __init__(self, report: Report) -> None:
+    def __init__(self, report: Report, whole_loop: bool = False) -> None:
+        self._scale = report.loop.count if whole_loop and report.loop else 1
         self._repeats = [_Repeat(repeat) for repeat in report.repeats or [report]]
         self._whole = {clock: self._median(lambda repeat: repeat.whole[clock]) for clock in ("gpu", "host")}  # noqa: B023
 
     def _each(self, figure: Callable[[_Repeat], float | None]) -> list[float]:
-        """Per step, in a report of steps. It lacks the repeats that do not know the figure."""
-        return [value / repeat.steps for repeat in self._repeats if (value := figure(repeat)) is not None]
+        """Per step or per loop, in a report of steps. It lacks the repeats that do not know the figure."""
+        values = ((figure(repeat), repeat.steps) for repeat in self._repeats)
+        return [value * self._scale / steps for value, steps in values if value is not None]
 
     def _median(self, figure: Callable[[_Repeat], float]) -> float:
         return statistics.median(self._each(figure))
