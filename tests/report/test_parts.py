@@ -114,12 +114,12 @@ def test_launch_bound_names_the_layers_and_leaves_out_the_profilers_own_time():
     document = as_json(loop(launches).write())
     (finding,), steps = document["findings"], document["steps"]
     assert (finding["code"], finding["name"]) == ("launch-bound", "Net.layers.*")
-    assert steps["profiler_ns"] == pytest.approx(400 * 4 * US, rel=0.1)  # for a range and a call in each of 400 gaps
+    assert steps["profiler_ns"] == pytest.approx(400 * 4 * US, rel=0.02)  # for a range and a call in each of 400 gaps
     idle_ns = 8 * MS - 400 * 2 * US + 400 * 1.5 * US  # and an empty kernel's time
     assert finding["saving"] == pytest.approx(
         (idle_ns - steps["profiler_ns"]) / (10 * MS - steps["profiler_ns"]), abs=0.01
     )
-    assert "About 1.7" in cli("report", "made.sqlite").stdout
+    assert "About 1.6" in cli("report", "made.sqlite").stdout
 
 
 @pytest.mark.parametrize("waits", [False, True])

@@ -150,7 +150,8 @@ def launch_bound(run: Run) -> Iterator[Evidence]:
         text += "That is the host's work between the replays of a CUDA graph. Capture it too, or fuse its kernels."
     else:
         text += "Fuse the kernels, give each more work, or replay them as a CUDA graph."
-    yield Evidence(name, text, ns + times * _EMPTY_KERNEL_NS, site)
+    busy_ns = run.each(total(run.steps.of("compute", "other").values()).ns)
+    yield Evidence(name, text, ns + min(times * _EMPTY_KERNEL_NS, busy_ns / 2), site)
 
 
 def _is_small_read(place: Place) -> bool:
