@@ -42,6 +42,25 @@ def compiling_in(steps):
     return export.load()
 
 
+def test_a_first_compilation_late_in_the_loop_is_a_cold_cache():
+    assert not judge(compiling_in([]), compiling_in([15]), 5).regressions
+
+
+def test_one_disturbed_repeat_changes_neither_the_first_line_nor_the_first_row():
+    for folder, times in (("old", (10, 10, 10)), ("new", (10, 90, 10))):
+        for number, ms in enumerate(times, 1):
+            Host().play(
+                *region("step", pause(ms)) * 20,
+                env={
+                    "NVTXBRIDGE_OUTPUT": folder,
+                    "NVTXBRIDGE_RUN": f"run.rep{number}",
+                    **scripted_clock(),
+                },
+                nvtx=False,
+            )
+    assert cli("diff", "old", "new").stdout.startswith("A step takes 10.0ms instead of 10.0ms")
+
+
 def test_compilation_in_steady_steps_counts_and_fails():
     verdict = judge(compiling_in([0]), compiling_in(range(20)), 10)
     assert [change.name for change in verdict.regressions] == ["(wall time)", "compile f"]

@@ -5,10 +5,11 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from nvtxbridge._messages import Error
-from nvtxbridge.report.analysis import comparability, explanation
+from nvtxbridge.report.analysis import comparability, explanation, like_steps
 from nvtxbridge.report.analysis.comparability import Run
 from nvtxbridge.report.analysis.comparison import Change, compare
 from nvtxbridge.report.analysis.explanation import PartChange
+from nvtxbridge.report.analysis.timings import keeps_compiling
 from nvtxbridge.report.model.keys import WALL
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.steps import Steps
@@ -56,7 +57,7 @@ def judge(
         old, new = old.shown, new.shown
     runs = Run(titles[0], old), Run(titles[1], new)
     loops = (old.loop, new.loop) if old.loop and new.loop else None
-    steps = loops if comparability.has_like_steps(old, new) else None
+    steps = loops if like_steps.has_like_steps(old, new) else None
     unit = "step" if steps else "loop" if loops else "wall time"
     changes = everything = compare(old, new, whole_loops=not steps)
     if kinds and not (changes := [change for change in everything if change.kind in kinds]):
@@ -64,21 +65,22 @@ def judge(
     losses, settings = list(comparability.losses(*whole)), list(comparability.different_settings(*runs))
     obstacles = [*settings, *losses, *comparability.unmeasured_work(*runs, changes)]
     if steps:
-        doubts = list(comparability.uneven_extras(*whole, everything))
+        doubts = list(like_steps.uneven_extras(*whole, everything))
     else:
-        doubts = list(comparability.other_work(*loops)) if loops else []
+        doubts = list(like_steps.other_work(*loops)) if loops else []
         obstacles += () if loops else comparability.fewer_steps(*runs, everything)
     obstacles += doubts
-    # Outside the steady steps, compilation depends on caches, so it counts only where it is asked for.
+    # Compilation depends on caches, so it counts only where it goes on or is asked for.
+    compilation_counts = kinds or keeps_compiling(new)
     changes = [
-        replace(change, judged=False) if obstacles or (change.kind == "compile" and not (kinds or loops)) else change
+        replace(change, judged=False) if obstacles or (change.kind == "compile" and not compilation_counts) else change
         for change in changes
     ]
     notes = [*losses, *(f"The settings differ: {difference}" for difference in settings)]
     notes += [
         *old.notes,
         *new.notes,
-        *comparability.on_steps(*whole, unit),
+        *like_steps.on_steps(*whole, unit),
         *(doubt[0].upper() + doubt[1:] for doubt in doubts),
         *comparability.remarks(*runs, changes),
     ]

@@ -11,6 +11,7 @@ from nvtxbridge.report.model.report import Report, Row
 from nvtxbridge.report.model.summary import without_helpers
 
 _MAD_TO_DEVIATION = 1.4826  # for a normal distribution
+_OFTEN = 3
 
 
 class Estimate(NamedTuple):
@@ -46,6 +47,12 @@ def estimate(samples: list[float]) -> Estimate:
 def _time(totals: Row | MergedPath, clock: str) -> int:
     figures = totals.totals if isinstance(totals, MergedPath) else totals
     return figures.device_ns if clock == "gpu" else figures.total_ns or 0
+
+
+def keeps_compiling(report: Report) -> bool:
+    """A function that is first needed late in a loop is compiled there once, and only if its cache is cold."""
+    often = _OFTEN * len(report.main_sources)
+    return report.loop is not None and any(row.kind == "compile" and row.count >= often for row in report.all_rows)
 
 
 class _Repeat:
@@ -116,11 +123,11 @@ class _Repeat:
         return max((source.elapsed.compiling_ns for source in helpers if source.elapsed), default=0)
 
     def wall_ns(self) -> float | None:
-        """Without compilation, unless that is in the steady steps. Ranks wait for the one that compiles longest."""
+        """Without compilation, unless the steady steps keep compiling. Ranks wait for the one that compiles longest."""
         times = [source.elapsed for source in self._report.main_sources if source.elapsed]
         if not times:
             return None
-        if self._report.loop:
+        if keeps_compiling(self._report):
             return max(time.wall_ns for time in times)
         if self.ranks > 1:
             return max(time.wall_ns for time in times) - max(time.compiling_ns for time in times)

@@ -46,8 +46,11 @@ def _spread(ns: float | None, spread_ns: float | None) -> str:
 def _write_parts(screen: Screen, verdict: Verdict) -> None:
     assert verdict.steps
     old, new = verdict.steps
-    percent = _signed(100 * (new.mean_ns / old.mean_ns - 1))
-    screen.sentences([f"A step takes {duration(new.mean_ns)} instead of {duration(old.mean_ns)} ({percent})."])
+    step = next((change for change in verdict.changes if change.kind == WALL.kind), None)
+    old_ns, new_ns = (step.old_ns, step.new_ns) if step and step.old_ns and step.new_ns else (old.mean_ns, new.mean_ns)
+    screen.sentences(
+        [f"A step takes {duration(new_ns)} instead of {duration(old_ns)} ({_signed(100 * (new_ns / old_ns - 1))})."]
+    )
     parts = [part for part in verdict.parts if abs(part.new_ns - part.old_ns) >= _LEAST_CHANGE * old.mean_ns]
     if parts and old.on_gpu == new.on_gpu:
         titles = [f"  {steps.title_of(part.part, new.on_gpu)}" for part in parts]
