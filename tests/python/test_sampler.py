@@ -1,5 +1,7 @@
 """The look at the stack that names the host code in a long gap. The program must not notice it."""
 
+import ast
+import collections
 import sys
 
 import pytest
@@ -57,6 +59,115 @@ def test_the_totals_name_the_function_past_the_timelines_limit():
     work = "    def work():\n        for _ in range(500): nvtxbridge.mark('tick')\n    kept ="
     cli("record", "--limit", "16K", "-o", "out", sys.executable, script(program.replace("    kept =", work)))
     assert load("out").steady.steps.is_estimated and longest_part("out")["name"] == "nap"
+
+
+SEVERAL = """
+    import time, nvtxbridge
+
+    def short():
+        end = time.perf_counter() + 0.004
+        while time.perf_counter() < end: pass
+
+    def nap():
+        time.sleep(0.008)
+
+    def parse():
+        sum(range(600_000))
+
+    spent = dict.fromkeys([short, nap, parse], 0)
+    for _ in range(200):
+        with nvtxbridge.region("step"):
+            for _ in range(20): nvtxbridge.mark("tick")
+        for function in spent:
+            began = time.perf_counter()
+            function()
+            spent[function] += time.perf_counter() - began
+    print({function.__name__: seconds / sum(spent.values()) for function, seconds in spent.items()})
+"""
+
+
+def shares_of_host_code(path):
+    steps, found = as_json(path)["steps"], collections.Counter()
+    for part in steps["parts"]:
+        found[part["name"]] += (part["part"] == "host") * part["ns"] / steps["mean_ns"]
+    return found
+
+
+@pytest.mark.parametrize("limit", ["16M", "16K"], ids=["timeline", "totals"])
+def test_each_function_in_a_gap_gets_its_share(limit):
+    true = ast.literal_eval(cli("record", "--limit", limit, "-o", "out", sys.executable, script(SEVERAL)).stdout)
+    found = shares_of_host_code("out")
+    assert all(found[name] > 0 and found[name] == pytest.approx(true[name], abs=0.2) for name in true)
+
+
+def test_the_totals_give_a_function_no_more_than_its_samples_support():
+    program = """
+        import time, nvtxbridge
+
+        def rare():
+            time.sleep(0.06)
+
+        for step in range(6000):
+            with nvtxbridge.region("step"):
+                end = time.perf_counter() + 0.0001
+                while time.perf_counter() < end: pass
+            if step % 5000 == 500:
+                rare()
+    """
+    cli("record", "--limit", "16K", "-o", "out", sys.executable, script(program))
+    assert shares_of_host_code("out")["rare"] < 0.5
+
+
+def test_a_long_call_that_holds_the_gil_counts_in_full():
+    program = LOOP.replace("CALL", "parse").replace("COUNT", "0").replace("6_000_000", "15_000_000")
+    program = program.replace("            pass", "            for _ in range(500): nvtxbridge.mark('tick')")
+    cli("record", "--limit", "16K", "-o", "out", sys.executable, script(program))
+    assert shares_of_host_code("out")["parse"] > 0.6
+
+
+HOOKS = """
+    import os, pathlib, threading, time, warnings
+
+    def samplers():
+        return sum(task.read_text().strip() == "nvtxbridge" for task in pathlib.Path("/proc/self/task").glob("*/comm"))
+
+    def step():
+        with nvtxbridge.region("step"):
+            time.sleep(0.02)
+
+    def fork():
+        if not os.fork():
+            os._exit(0)
+        os.wait()
+
+    def has_restarted():
+        step()
+        return any(samplers() == 1 or time.sleep(0.01) for _ in range(1000))
+
+    seen = []
+    os.register_at_fork(before=lambda: (step(), seen.append(len(os.listdir("/proc/self/task")))))
+    import nvtxbridge
+    os.register_at_fork(after_in_parent=step)
+    for _ in range(3):
+        assert has_restarted()
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            fork()
+        assert not caught, caught[0]
+    assert seen == [1] * 3
+
+    warnings.simplefilter("ignore")
+    forkers = [threading.Thread(target=lambda: [fork() for _ in range(5)]) for _ in range(3)]
+    for thread in forkers: thread.start()
+    while any(thread.is_alive() for thread in forkers): step()
+    time.sleep(0.1)
+    assert has_restarted()
+    print("done")
+"""
+
+
+def test_a_range_in_a_fork_hook_does_not_bring_the_thread_back():
+    assert cli("record", "-o", "out", sys.executable, script(HOOKS), timeout=120).stdout == "done\n"
 
 
 UNNOTICED = """

@@ -1,10 +1,10 @@
 /* Notes which line the main thread runs while no range begins, so that a report can name the host code in a
  * long gap.
  *
- * A thread with all signals blocked watches the count of ranges. It reads frames only with the GIL, so they
+ * A thread with all signals blocked wakes at random moments. It reads frames only with the GIL, so they
  * cannot change meanwhile, and it runs no Python code. It ends before a fork, since Python warns of threads
- * there, and the next range starts it again. */
-#define _GNU_SOURCE 1 // NOLINT(bugprone-reserved-identifier)
+ * there, and the first range after the fork starts it again. */
+#define _GNU_SOURCE 1 // NOLINT(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp)
 #define Py_BUILD_CORE_MODULE
 #include "calls.h"
 
@@ -26,9 +26,14 @@ bool nb_prepare_sampler(void) {
 #include <semaphore.h>
 #include <signal.h>
 #include <sys/syscall.h>
+#if PY_VERSION_HEX >= 0x030D0000
+#include <internal/pycore_ceval.h>
+#endif
 
-/* A sample may take the GIL from the program for 0.2 ms, so the pauses keep that under 1%. */
-enum { SHORTEST_TICK_MS = 4, LONGEST_TICK_MS = 100, SHORTEST_PAUSE_MS = 15, PAUSE_SPREAD_MS = 30 };
+/* A sample may take the GIL from the program for 0.2 ms, so the pauses keep that under 1%. Their mean is
+ * SAMPLE_NS in the report. */
+enum { SHORTEST_PAUSE_US = 15000, PAUSE_SPREAD_US = 30000 };
+enum { QUIET_US = 250 }; /* a loop that only launches begins its next range sooner */
 enum { STACK_BYTES = 1 << 20 };
 
 bool nb_sampler_is_due;
@@ -38,18 +43,30 @@ static pthread_t sampler;
 static bool is_joinable;
 static pid_t sampler_id;
 static sem_t stop;
+static int forks; /* that are under way */
+static int64_t next_moment;
 
-static int64_t now_ms(void) {
+static int64_t now_us(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
-    return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    return now.tv_sec * 1000000 + now.tv_nsec / 1000;
+}
+
+/* Returns how many moments have come. They depend on nothing that the program does, or some of its code would
+ * be sampled more often than the rest. */
+static int pass_moments(void) {
+    static unsigned seed = 1;
+    int count = 0;
+    for (int64_t now = now_us(); next_moment <= now; count++)
+        next_moment += SHORTEST_PAUSE_US + rand_r(&seed) % PAUSE_SPREAD_US;
+    return count;
 }
 
 /* False once the sampler must stop. */
-static bool sleep_ms(int64_t duration) {
+static bool sleep_us(int64_t duration) {
     struct timespec until;
     clock_gettime(CLOCK_REALTIME, &until);
-    int64_t nanoseconds = until.tv_nsec + duration * 1000000;
+    int64_t nanoseconds = until.tv_nsec + Py_MAX(duration, 0) * 1000;
     until = (struct timespec){until.tv_sec + nanoseconds / 1000000000, nanoseconds % 1000000000};
     return sem_timedwait(&stop, &until) != 0;
 }
@@ -62,39 +79,57 @@ static uint32_t site_of_watched(PyInterpreterState *interpreter) {
     return thread ? nb_site_in(thread) : 0;
 }
 
+/* Python makes this same request for a waiting thread, but only after 5 ms, when short functions are over.
+ * The caller must take the GIL next, since its holder waits for that. */
+static void ask_for_gil(PyInterpreterState *interpreter) {
+#if PY_VERSION_HEX >= 0x030D0000
+    struct _gil_runtime_state *gil = interpreter->ceval.gil;
+    pthread_mutex_lock(&gil->mutex);
+    if (gil->locked)
+        _Py_set_eval_breaker_bit(gil->last_holder, _PY_GIL_DROP_REQUEST_BIT);
+    pthread_mutex_unlock(&gil->mutex);
+#else
+    _Py_atomic_store_relaxed(&interpreter->ceval.gil_drop_request, 1);
+    _Py_atomic_store_relaxed(&interpreter->ceval.eval_breaker, 1);
+#endif
+}
+
+/* A long call of C may keep the GIL for many moments, and each of them counts. */
+static void note(const char *label, uint32_t site) {
+    for (int count = pass_moments(); count > 0; count--)
+        nvtxbridge_sample(label, site);
+}
+
 static void take_sample(uint64_t ranges) {
     if (!Py_IsInitialized() || !nb_is_listening() || !nvtxbridge_shows(NVTXBRIDGE_SAMPLE))
         return;
     PyInterpreterState *interpreter = PyInterpreterState_Main();
     if (__atomic_load_n(&interpreter->gc.collecting, __ATOMIC_RELAXED)) {
-        nvtxbridge_sample("garbage collection", 0);
+        note("garbage collection", 0);
         return;
     }
-    PyGILState_STATE state = PyGILState_Ensure();
+    PyThreadState *own =
+        PyThreadState_New(interpreter); /* for no longer than needed, since Python lists it */
+    if (!own)
+        return;
+    ask_for_gil(interpreter);
+    PyEval_RestoreThread(own);
     uint32_t site = nvtxbridge_ranges_begun() == ranges ? site_of_watched(interpreter) : 0;
-    PyGILState_Release(state);
     if (site)
-        nvtxbridge_sample("host code", site);
+        note("host code", site); /* before the program goes on, so that its time lies in this gap */
+    PyThreadState_Clear(own);
+    PyThreadState_DeleteCurrent();
 }
 
 static void *watch(void *unused) {
     sampler_id = (pid_t)syscall(SYS_gettid);
     pthread_setname_np(pthread_self(), "nvtxbridge");
-    uint64_t seen = 0;
-    int64_t quiet_since = 0;
-    int64_t next_sample = 0;
-    unsigned seed = 1; /* pauses vary, so that they do not fall into step with the program's loop */
-    for (int64_t tick = SHORTEST_TICK_MS; sleep_ms(tick);) {
+    for (pass_moments(); sleep_us(next_moment - now_us()); pass_moments()) {
         uint64_t ranges = nvtxbridge_ranges_begun();
-        int64_t now = now_ms();
-        if (ranges != seen) {
-            seen = ranges;
-            quiet_since = now;
-        } else if (now >= next_sample) {
+        if (!sleep_us(QUIET_US))
+            break;
+        if (nvtxbridge_ranges_begun() == ranges)
             take_sample(ranges);
-            next_sample = now_ms() + SHORTEST_PAUSE_MS + rand_r(&seed) % PAUSE_SPREAD_MS;
-        }
-        tick = Py_MIN(Py_MAX((now - quiet_since) / 8, SHORTEST_TICK_MS), LONGEST_TICK_MS);
     }
     return NULL;
 }
@@ -102,7 +137,7 @@ static void *watch(void *unused) {
 void nb_start_sampler(void) {
     static _Thread_local bool is_other_thread;
     is_other_thread = is_other_thread || syscall(SYS_gettid) != getpid();
-    if (is_other_thread)
+    if (is_other_thread || NB_LOAD(forks) > 0) /* other hooks of a fork may begin ranges */
         return;
     NB_STORE(nb_sampler_is_due, false);
     if (NB_LOAD(is_over) || !nvtxbridge_shows(NVTXBRIDGE_SAMPLE))
@@ -122,7 +157,7 @@ void nb_start_sampler(void) {
     errno = host_errno;
 }
 
-static PyObject *pause_sampler(PyObject *module, PyObject *unused) {
+static void stop_sampler(void) {
     if (__atomic_exchange_n(&is_joinable, false, __ATOMIC_ACQ_REL)) {
         PyThreadState *caller = PyEval_SaveThread();
         sem_post(&stop);
@@ -132,18 +167,31 @@ static PyObject *pause_sampler(PyObject *module, PyObject *unused) {
         PyEval_RestoreThread(caller);
         NB_STORE(nb_sampler_is_due, true);
     }
+}
+
+static PyObject *pause_sampler(PyObject *module, PyObject *unused) {
+    NB_STORE(forks, forks + 1);
+    stop_sampler();
+    Py_RETURN_NONE;
+}
+
+/* Python calls it after a failed fork too, and after one whose hooks imported this module. */
+static PyObject *resume_sampler(PyObject *module, PyObject *unused) {
+    NB_STORE(forks, Py_MAX(forks - 1, 0));
     Py_RETURN_NONE;
 }
 
 static PyObject *end_sampler(PyObject *module, PyObject *unused) {
     NB_STORE(is_over, true);
-    return pause_sampler(module, unused);
+    stop_sampler();
+    Py_RETURN_NONE;
 }
 
 /* A forked child is most often a worker, whose gaps no report explains. */
 static void after_fork_in_child(void) {
     is_over = true;
     is_joinable = false;
+    forks = 0;
 }
 
 static bool register_hook(const char *module, const char *registrar, PyObject *arguments,
@@ -159,11 +207,14 @@ static bool register_hook(const char *module, const char *registrar, PyObject *a
 
 bool nb_prepare_sampler(void) {
     static PyMethodDef pause = {"pause_sampler", pause_sampler, METH_NOARGS, NULL};
+    static PyMethodDef resume = {"resume_sampler", resume_sampler, METH_NOARGS, NULL};
     static PyMethodDef end = {"end_sampler", end_sampler, METH_NOARGS, NULL};
-    PyObject *before_fork = Py_BuildValue("{sN}", "before", PyCFunction_New(&pause, NULL));
-    if (!before_fork || !register_hook("os", "register_at_fork", PyTuple_New(0), before_fork) ||
+    PyObject *hooks = Py_BuildValue("{sNsN}", "before", PyCFunction_New(&pause, NULL), "after_in_parent",
+                                    PyCFunction_New(&resume, NULL));
+    if (!hooks || !register_hook("os", "register_at_fork", PyTuple_New(0), hooks) ||
         !register_hook("atexit", "register", Py_BuildValue("(N)", PyCFunction_New(&end, NULL)), NULL))
         return false;
+    next_moment = now_us();
     nb_sampler_is_due = sem_init(&stop, 0, 0) == 0 && pthread_atfork(NULL, NULL, after_fork_in_child) == 0;
     return true;
 }

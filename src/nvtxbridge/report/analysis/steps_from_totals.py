@@ -3,7 +3,9 @@
 The tree knows each path's first call, its last end and its totals. That is enough to leave out the start-up, the first
 step, early compilations and the end. The loop is long here, so any further warm-up hardly counts."""
 
+import collections
 import dataclasses
+import statistics
 
 from nvtxbridge.report.model import families, modules, totals_by_part
 from nvtxbridge.report.model.keys import Frame
@@ -12,10 +14,11 @@ from nvtxbridge.report.model.measures import Totals
 from nvtxbridge.report.model.paths import MergedPath
 from nvtxbridge.report.model.process import ROOT, Elapsed
 from nvtxbridge.report.model.report import Report
-from nvtxbridge.report.model.steps import SLOW, Place, SlowSteps, Steps
+from nvtxbridge.report.model.steps import SLOW, Cost, Place, SlowSteps, Steps, add_to
 from nvtxbridge.report.model.summary import AnyReport, summarized
 
 _MOST_STEPS_OF_A_RARE_RANGE = 1 / 3
+_LEAST_EVEN_SHARE = 0.85  # of a step, for its mean to pass for its median
 
 
 def _steps_of(marker: Series, report: Report) -> int:
@@ -69,8 +72,23 @@ def _steady_paths(report: Report, repetitions: Repetitions, marker: Series, coun
     return [path.with_totals(own) for (path, _), own in zip(pairs, totals, strict=True)], compiling_ns
 
 
+def _even_ns(report: Report, repetitions: Repetitions, count: int) -> float:
+    """What a usual step is known to hold: the ranges that occur once in each, at their medians.
+
+    The totals cannot tell how other calls, or the time between ranges, spread over the steps."""
+
+    def is_even(series: Series | None) -> bool:
+        return bool(series and abs(series.count - count) <= 1)
+
+    def is_inside(series: Series) -> bool:
+        return bool(series.parent and (is_even(series.parent) or is_inside(series.parent)))
+
+    outermost = (series for series in repetitions.series if is_even(series) and not is_inside(series))
+    return sum(statistics.median(report.paths[path].totals.p50_ns or 0 for path in each.paths) for each in outermost)
+
+
 def _add_spread(steps: Steps, report: Report, paths: list[MergedPath], repetitions: Repetitions) -> None:
-    """The usual step has each regular range at its median, and none of the rare ones."""
+    """The usual step has none of the rare ranges."""
     usual_ns, rare, known = steps.total_ns, list[tuple[Place, Totals]](), {ROOT: ""}
     for index, (path, series) in enumerate(zip(paths, repetitions.of_path, strict=True)):
         totals, around = path.totals, known[path.parent]
@@ -95,20 +113,39 @@ def _add_spread(steps: Steps, report: Report, paths: list[MergedPath], repetitio
             else cost
             for place, cost in steps.parts.items()
         }
+    elif _even_ns(report, repetitions, steps.count) < _LEAST_EVEN_SHARE * steps.medians[0]:
+        steps.medians = []
+
+
+def _sampled_ns(sample: Totals, marker: Series) -> int:
+    """The time that one line's samples prove in the steps. It may have run all the while before and after them."""
+    if not (sample.first and (calls := sample.recurrence)):
+        return 0
+    first, last = sample.first[0], sample.first[0] + calls.span_ns // calls.threads
+    outside_ns = max(marker.first_end - first, 0) + max(last - marker.last_end, 0)
+    return sample.count * totals_by_part.SAMPLE_NS - (outside_ns + totals_by_part.SAMPLE_NS) * calls.threads
 
 
 def _name_host_code(steps: Steps, report: Report, marker: Series) -> None:
-    """The longest stretch of host code gets the line that the samples in the loop found most often."""
-    launching = {path.site for path in report.paths if path.key.kind != "region"}
-    samples = [
-        path
-        for path in report.samples
-        if path.site not in launching - {None} and (began := path.totals.first) and (calls := path.totals.recurrence)
-        if began[0] < marker.last_end and calls.span_ns / calls.threads >= marker.span_ns / 2
-    ]
-    if samples and (host := steps.of("host")):
-        place, sample = max(host, key=lambda place: host[place].ns), max(samples, key=lambda path: path.totals.count)
-        steps.parts[place._replace(sample=Frame(sample.key, sample.site))] = steps.parts.pop(place)
+    """Samples know no region here, so the line with the most goes to the place with the most time left, and so on."""
+    launching = {path.site for path in report.paths if path.key.kind != "region"} - {None}
+    claims = collections.Counter[Frame]()
+    for path in report.samples:
+        if path.site not in launching:
+            claims[Frame(path.key, path.site)] += max(_sampled_ns(path.totals, marker), 0)
+    # The program's own functions also run inside a loader or a compilation, which keep their time.
+    left = {place: cost.ns for place, cost in steps.of("host", "input", "compile").items()}
+    scale = min(sum(left.values()) / max(claims.total(), 1), 1)
+    for frame, claimed_ns in claims.most_common() if left else ():
+        place = max(left, key=left.__getitem__)
+        ns = min(int(claimed_ns * scale), left[place])
+        left[place] -= ns
+        if ns and place.part == "host":
+            cost = steps.parts.pop(place)
+            named = Cost(ns, cost.times, slow_ns=cost.slow_ns * ns // cost.ns)
+            add_to(steps.parts, [(place._replace(sample=frame), named)])
+            if left[place]:
+                steps.parts[place] = cost._replace(ns=left[place], slow_ns=cost.slow_ns - named.slow_ns)
 
 
 def _may_have_a_loop(report: Report) -> bool:

@@ -7,6 +7,8 @@ from nvtxbridge.report.model.loops import Path
 from nvtxbridge.report.model.process import ROOT
 from nvtxbridge.report.model.steps import Cost, Costs, Place, Steps, add_to, host_part
 
+SAMPLE_NS = 30_000_000
+"""The mean time from one look at the stack to the next."""
 _BETWEEN_LAUNCHES_NS = 50_000  # on average
 
 

@@ -62,8 +62,18 @@ class Places:
             return ()
         return (*self.chain(self._trace.paths[path].parent), frame)
 
+    def _loader_among(self, after: int, before: int, sample: Frame | None) -> int:
+        """Host code that never leaves the line of a loader starts or ends that loader's workers."""
+        frames = {path: frame for path in (after, before) if (frame := self._frame(path))}
+        sites = {frame.site for frame in ([sample] if sample else frames.values())}
+        if not self._trace.sampled or NONE in (after, before) or None in sites:
+            return NONE
+        return next((path for path, frame in frames.items() if frame.key.is_input and sites == {frame.site}), NONE)
+
     def of(self, part: int, path: int, transfer: int, after: int, before: int, sample: int) -> Place:
         chain, found = self.chain(path), self._trace.sampled.get(sample)
+        if (loader := self._loader_among(after, before, found)) != NONE:
+            return Place("input", self.chain(loader))
         if PARTS[part] == "input":  # what the loader does meanwhile is no cause of its own
             chain = chain[: 1 + [frame.key.is_input for frame in chain].index(True)]
         if PARTS[part] != "copy" and not transfer and chain and chain[-1].key.kind == TRANSFER:
@@ -93,13 +103,21 @@ def _by_step(edges: Integers, part: str, start: Integers, ns: Integers, profiler
 
 
 def _of_gaps(trace: Trace, thread: int, pieces: idle.Pieces) -> _Slices:
-    after, before, sample = np.full((3, len(pieces)), NONE)
-    rows = np.flatnonzero(pieces.part == PART["host"])
-    start, end = pieces.start[rows], (pieces.start + pieces.ns)[rows]
-    after[rows], before[rows] = host_code.neighbours(trace, thread, start, end, pieces.around[rows])
-    sample[rows] = host_code.samples(trace, thread, start, end, after[rows], before[rows])
+    after, before, unknown = np.full((3, len(pieces)), NONE)
+    is_host = pieces.part == PART["host"]
+    start, ns = pieces.start[is_host], pieces.ns[is_host]
+    after[is_host], before[is_host] = host_code.neighbours(trace, thread, start, start + ns, pieces.around[is_host])
     figures = (pieces.start, pieces.ns, pieces.profiler_ns, pieces.event)
-    return _Slices(*figures, pieces.part, pieces.path, pieces.transfer, after, before, sample)
+    slices = _Slices(*figures, pieces.part, pieces.path, pieces.transfer, after, before, unknown)
+    if not len(trace.stack_samples):
+        return slices
+    host = slices[is_host]
+    place = distinct_pairs(host.path, distinct_pairs(host.after, host.before)[2])[2]
+    rows, share_ns, sample = host_code.shares(trace, thread, start, ns, place)
+    host = host[rows]
+    host.profiler_ns = (host.profiler_ns * (share_ns / np.maximum(host.ns, 1))).astype(np.int64)
+    host.ns, host.sample = share_ns, sample
+    return joined([slices[~is_host], host])
 
 
 def _slices(trace: Trace, thread: int, edges: Integers, launches: frozenset[Key]) -> _Slices:
