@@ -212,3 +212,18 @@ def test_forks_threads_and_signals_are_as_without_it(state):
 def test_the_program_may_end_in_any_way_while_it_is_sampled(ending):
     program = f"import ctypes, os, sys, nvtxbridge\nwith nvtxbridge.region('a'): sum(range(5_000_000)); {ending}"
     cli("record", "--repeat", 1, "-o", "out", sys.executable, script(program), status=3, timeout=60)
+
+
+def test_it_lets_no_thread_run_that_the_switch_interval_holds_back():
+    program = """
+        import sys, threading, time, nvtxbridge
+        sys.setswitchinterval(100)
+        go, ran = threading.Event(), []
+        threading.Thread(target=lambda: (go.wait(), ran.append(True))).start()
+        with nvtxbridge.region("first"):
+            go.set()
+        before, end = list(ran), time.perf_counter() + 0.5
+        while time.perf_counter() < end: pass
+        print(ran == before)
+    """
+    assert cli("record", sys.executable, script(program)).stdout == "True\n"

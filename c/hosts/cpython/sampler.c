@@ -25,19 +25,23 @@ bool nb_prepare_sampler(void) {
 #include <sched.h>
 #include <semaphore.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/syscall.h>
 #if PY_VERSION_HEX >= 0x030D0000
 #include <internal/pycore_ceval.h>
+#elif PY_VERSION_HEX < 0x030C0000
+#include <internal/pycore_runtime.h>
 #endif
 
 /* A sample may take the GIL from the program for 0.2 ms, so the pauses keep that under 1%. Their mean is
  * SAMPLE_NS in the report. */
 enum { SHORTEST_PAUSE_US = 15000, PAUSE_SPREAD_US = 30000 };
 enum { QUIET_US = 250 }; /* a loop that only launches begins its next range sooner */
-enum { STACK_BYTES = 1 << 20 };
+enum { USUAL_SWITCH_INTERVAL_US = 5000, STACK_BYTES = 1 << 20 };
 
 bool nb_sampler_is_due;
 static bool is_over;
+static bool knows_layout; /* of the interpreter's state, which even a patch release may change */
 static unsigned long watched;
 static pthread_t sampler;
 static bool is_joinable;
@@ -82,8 +86,14 @@ static uint32_t site_of_watched(PyInterpreterState *interpreter) {
 /* Python makes this same request for a waiting thread, but only after 5 ms, when short functions are over.
  * The caller must take the GIL next, since its holder waits for that. */
 static void ask_for_gil(PyInterpreterState *interpreter) {
-#if PY_VERSION_HEX >= 0x030D0000
+#if PY_VERSION_HEX >= 0x030C0000
     struct _gil_runtime_state *gil = interpreter->ceval.gil;
+#else
+    struct _gil_runtime_state *gil = &interpreter->runtime->ceval.gil;
+#endif
+    if (gil->interval > USUAL_SWITCH_INTERVAL_US) /* the program relies on its threads not switching */
+        return;
+#if PY_VERSION_HEX >= 0x030D0000
     pthread_mutex_lock(&gil->mutex);
     if (gil->locked)
         _Py_set_eval_breaker_bit(gil->last_holder, _PY_GIL_DROP_REQUEST_BIT);
@@ -104,15 +114,16 @@ static void take_sample(uint64_t ranges) {
     if (!Py_IsInitialized() || !nb_is_listening() || !nvtxbridge_shows(NVTXBRIDGE_SAMPLE))
         return;
     PyInterpreterState *interpreter = PyInterpreterState_Main();
-    if (__atomic_load_n(&interpreter->gc.collecting, __ATOMIC_RELAXED)) {
+    if (knows_layout && __atomic_load_n(&interpreter->gc.collecting, __ATOMIC_RELAXED)) {
         note("garbage collection", 0);
         return;
     }
-    PyThreadState *own =
-        PyThreadState_New(interpreter); /* for no longer than needed, since Python lists it */
+    /* Python lists this state, so it lives no longer than needed. */
+    PyThreadState *own = PyThreadState_New(interpreter);
     if (!own)
         return;
-    ask_for_gil(interpreter);
+    if (knows_layout)
+        ask_for_gil(interpreter);
     PyEval_RestoreThread(own);
     uint32_t site = nvtxbridge_ranges_begun() == ranges ? site_of_watched(interpreter) : 0;
     if (site)
@@ -214,6 +225,7 @@ bool nb_prepare_sampler(void) {
     if (!hooks || !register_hook("os", "register_at_fork", PyTuple_New(0), hooks) ||
         !register_hook("atexit", "register", Py_BuildValue("(N)", PyCFunction_New(&end, NULL)), NULL))
         return false;
+    knows_layout = strncmp(Py_GetVersion(), PY_VERSION " ", sizeof PY_VERSION) == 0;
     next_moment = now_us();
     nb_sampler_is_due = sem_init(&stop, 0, 0) == 0 && pthread_atfork(NULL, NULL, after_fork_in_child) == 0;
     return true;

@@ -58,7 +58,7 @@ def _times(report: Report, chosen: list[Row]) -> list[Column]:
     return [
         Column("per step" if report.loop else "total", [duration(row.cost_ns / counted) for row in chosen]),
         Column("share", [percent(row.share) for row in chosen]),
-        Column("calls", [_calls(row, counted) for row in chosen]),
+        Column("calls", [_calls(row, counted) for row in chosen], is_optional=True),
     ]
 
 
@@ -79,7 +79,7 @@ def _write_kernels(screen: Screen, report: Report, chosen: list[Row], around: li
         others.insert(0, Column("kind", kinds))
     copied = [size(row.bytes / row.steps) if row.bytes and row.is_mostly_copies else "" for row in chosen]
     if any(copied):
-        others.append(Column("copied", copied))
+        others.append(Column("copied", copied, is_optional=True))
     if width := max(map(len, tails := list(map(_tail, around)))):
         others.append(Column("in".ljust(width), [printable(tail).ljust(width) for tail in tails], is_optional=True))
     titles = [names[row.name] for row in chosen]
