@@ -5,7 +5,6 @@ step, early compilations and the end. The loop is long here, so any further warm
 
 import collections
 import dataclasses
-import statistics
 
 from nvtxbridge.report.model import families, modules, totals_by_part
 from nvtxbridge.report.model.keys import Frame
@@ -84,7 +83,8 @@ def _even_ns(report: Report, repetitions: Repetitions, count: int) -> float:
         return bool(series.parent and (is_even(series.parent) or is_inside(series.parent)))
 
     outermost = (series for series in repetitions.series if is_even(series) and not is_inside(series))
-    return sum(statistics.median(report.paths[path].totals.p50_ns or 0 for path in each.paths) for each in outermost)
+    medians = (sorted(report.paths[path].totals.p50_ns or 0 for path in each.paths) for each in outermost)
+    return sum(some[len(some) // 2] for some in medians)
 
 
 def _add_spread(steps: Steps, report: Report, paths: list[MergedPath], repetitions: Repetitions) -> None:

@@ -18,7 +18,8 @@ def _count_runs(trace: Trace, scope: Integers, start: Integers, kernel_ns: Integ
         np.add.at(time, scope, kernel_ns)
         np.minimum.at(first, scope, start)
         scope = scopes.parent[scope]
-        scope, start, kernel_ns = (values[scope != NONE] for values in (scope, start, kernel_ns))
+        if not (has_parent := scope != NONE).all():
+            scope, start, kernel_ns = (values[has_parent] for values in (scope, start, kernel_ns))
     for path, runs in zip(paths, np.bincount(scopes.path[first < LATEST], minlength=len(paths)).tolist(), strict=True):
         path.totals.gpu_count = runs
         if path.key == OUTSIDE or path.key.kind in UNNAMED:

@@ -1,5 +1,7 @@
 """What a loop's thread does: its ranges, and its calls with those of the threads that launch kernels for it."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from nvtxbridge._kinds import KERNEL_KINDS
@@ -45,7 +47,7 @@ class HostThread:
         self._threads = {thread, *unique(trace.work.thread[trace.work.computes]).tolist()}
         rows = np.flatnonzero(np.isin(trace.calls.thread, list(self._threads)))
         rows = rows[np.argsort(trace.calls.start[rows], kind="stable")]
-        self._calls = trace.calls[rows]
+        self._calls = Calls(trace.calls.start, trace.calls.end, role=trace.calls.role)[rows]
         self._costly_calls = self._calls.start[self._calls.role != Role.WAIT]
         self._calls.role[trace.is_call_waiting[rows]] = Role.WAIT
         self._is_long = ranges.end - ranges.start >= _LONG_NS
@@ -66,7 +68,11 @@ class HostThread:
         return found
 
     def calls_of(self, *roles: Role) -> Calls:
-        return self._calls[np.isin(self._calls.role, roles)]
+        return self._calls[self._have(roles)]
+
+    def _have(self, roles: Iterable[Role]) -> Flags:
+        found: Flags = np.logical_or.reduce([self._calls.role == role for role in roles])
+        return found
 
     def _find_waits(self) -> Calls:
         """Without those that prepare a launch, as when Kokkos waits for its constant memory."""
@@ -87,7 +93,8 @@ class HostThread:
         return _in_order(self.calls_of(Role.COMMUNICATE), sections)
 
     def makes_calls_at(self, moments: Integers) -> Flags:
-        return np.isin(moments, self._calls.start)
+        found: Flags = look_up(self._calls.start, last_before(self._calls.start, moments)) == moments
+        return found
 
     def paths_of_waits(self, busy: Busy) -> Integers:
         """Outside all ranges, and in Kokkos' fence behind a kernel, a wait is known by the work before it."""
@@ -100,7 +107,7 @@ class HostThread:
     def changes(self) -> Integers:
         """The moments at which it may begin to do something else."""
         ranges, calls = self._trace.ranges[self._stack][self._is_long[self._stack]], self._calls
-        calls = calls[(calls.end - calls.start >= _LONG_NS) | np.isin(calls.role, _BLOCKING)]
+        calls = calls[(calls.end - calls.start >= _LONG_NS) | self._have(_BLOCKING)]
         edges = [edge for some in (ranges, calls, self.collectives) for edge in (some.start, some.end)]
         return np.concatenate([*edges, self._trace.stack_samples.start])
 
