@@ -163,3 +163,19 @@ def test_a_long_gap_has_its_function_without_a_loop():
             pass
     """
     assert re.search(r"Host code takes .* in parse \(app.py", cli("record", sys.executable, script(program)).stderr)
+
+
+def test_each_costly_function_in_one_gap_is_a_finding():
+    need_module("torch")
+    program = """
+        import time, torch
+        def tokenize(): time.sleep(0.14)
+        def post(): time.sleep(0.06)
+        net = torch.nn.Linear(8, 8)
+        for _ in range(20):
+            tokenize()
+            net(torch.ones(8))
+            post()
+    """
+    cli("record", "-o", "out", sys.executable, script(program))
+    assert [finding["name"] for finding in as_json("out")["findings"]] == ["tokenize", "post"]

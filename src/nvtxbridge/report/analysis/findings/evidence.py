@@ -7,7 +7,7 @@ from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.steps import Cost, Costs, Steps
 from nvtxbridge.report.model.units import duration
 
-_FEWEST = 3
+FEWEST = 3
 _OFTEN = 20  # without a loop, fewer repetitions may as well be set-up
 
 
@@ -46,7 +46,7 @@ class Run:
 
     def recurs(self, times: float) -> bool:
         """Takes those of one process."""
-        in_most_steps = self.steps.marker is not None and times >= max(self.each(self.steps.counted) / 2, _FEWEST)
+        in_most_steps = self.steps.marker is not None and times >= max(self.each(self.steps.counted) / 2, FEWEST)
         return times >= _OFTEN or in_most_steps
 
     def each(self, figure: float) -> float:

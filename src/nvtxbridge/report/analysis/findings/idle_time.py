@@ -4,7 +4,7 @@ import collections
 import re
 from collections.abc import Iterator
 
-from nvtxbridge.report.analysis.findings.evidence import Evidence, Run
+from nvtxbridge.report.analysis.findings.evidence import FEWEST, Evidence, Run
 from nvtxbridge.report.model import modules
 from nvtxbridge.report.model.keys import COPY_TO_HOST, Site, place_of
 from nvtxbridge.report.model.steps import PAGEABLE, PINNED, ROUND_TRIP, Cost, Costs, Place, grouped, total
@@ -79,7 +79,9 @@ def host_bound(run: Run) -> Iterator[Evidence]:
         return
     for place, cost in grouped(run.usual("host")):
         ns, rank = _host_time(run, cost)
-        if not (run.matters(ns - _may_be_hidden_ns(run), _LARGE_SHARE) and run.recurs(run.each(cost.times))):
+        # The samples give a function only as many gaps as its time would fill, though it may run in all of them.
+        recurs = run.recurs(times := run.each(cost.times)) or (place.sample and run.steps.marker and times >= FEWEST)
+        if not (run.matters(ns - _may_be_hidden_ns(run), _LARGE_SHARE) and recurs):
             continue
         who = "" if rank is None else f" on rank {rank}, which the other ranks wait for"
         around = place.owner.key.name if place.function and place.owner else None
