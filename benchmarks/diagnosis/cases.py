@@ -11,8 +11,6 @@ class Case(NamedTuple):
     finding: str
     cause: str
     fix: str
-    removes_cause: bool = True
-    """False if the twin still pays a part of the cost, so that the gain is no measure of `saving`."""
 
 
 CASES = [

@@ -10,7 +10,7 @@ import pytest
 from nvtxbridge.report import diff, judge, load
 from support import CLI, DATA, cli, need_module, script
 from support.exports import Export
-from support.native import Host, busy, scripted_clock
+from support.native import Host, busy, region, scripted_clock
 
 
 def record(folder, *steps, **env):
@@ -28,10 +28,6 @@ def verdict(old, new, steps=None):
     assert judge(*reports, 10, titles=("old", "new")).obstacles == document["obstacles"]
     assert (done.returncode == 2) == bool(document["obstacles"]) == ("ended early" in done.stderr)
     return done.returncode, failed
-
-
-def region(name, *inside):
-    return [("push", name), *(step for steps in inside for step in steps), ("pop",)]
 
 
 def step(ms=10):

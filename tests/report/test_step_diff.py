@@ -7,21 +7,13 @@ import pytest
 from nvtxbridge.report import judge, load
 from support import ROOT, cli
 from support.exports import Export
-from support.native import Host, busy, scripted_clock
+from support.native import Host, busy, pause, region, scripted_clock
 
 sys.path.insert(0, str(ROOT / "benchmarks/diagnosis"))
 import score
 from cases import CASES
 
 MS = 1_000_000
-
-
-def region(name, inside):
-    return [("push", name), *inside, ("pop",)]
-
-
-def pause(ms):
-    return [("sleep_ms", ms)]
 
 
 def gate(old, new, *options, status):

@@ -7,21 +7,13 @@ import pytest
 from nvtxbridge.report import load
 from support import CLI, as_json, assert_one_line, cli, run
 from support.exports import Export
-from support.native import Host, as_script, busy, scripted_clock
+from support.native import Host, as_script, busy, pause, region, scripted_clock
 
 MS = 1_000_000
 
 
 def record(*commands, folder="out", **env):
     Host().play(*commands, env={"NVTXBRIDGE_OUTPUT": folder, **scripted_clock(), **env}, nvtx=False)
-
-
-def region(name, *inside):
-    return [("push", name), *(command for commands in inside for command in commands), ("pop",)]
-
-
-def pause(ms):
-    return [("sleep_ms", ms)]
 
 
 def found(*options):

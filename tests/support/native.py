@@ -119,6 +119,14 @@ def busy(label, ms, kind="for"):
     return [(kind, label, 0), ("sleep_ms", ms), (f"end_{kind}", 0)]
 
 
+def pause(ms):
+    return [("sleep_ms", ms)]
+
+
+def region(name, *inside):
+    return [("push", name), *(command for commands in inside for command in commands), ("pop",)]
+
+
 def unfolding_label(number):
     """In letters, since numbered labels would fold."""
     return f"kernel {number}".translate(str.maketrans("0123456789", "abcdefghij"))

@@ -64,11 +64,13 @@ def judge(
         raise Error("neither run has a range of those kinds")
     losses, settings = list(comparability.losses(*whole)), list(comparability.different_settings(*runs))
     obstacles = [*settings, *losses, *comparability.unmeasured_work(*runs, changes)]
+    doubts: list[str] = []
     if steps:
-        doubts = list(like_steps.uneven_extras(*whole, everything))
+        doubts += like_steps.uneven_extras(*whole, everything)
+    elif loops:
+        doubts += like_steps.other_work(*loops)
     else:
-        doubts = list(like_steps.other_work(*loops)) if loops else []
-        obstacles += () if loops else comparability.fewer_steps(*runs, everything)
+        obstacles += comparability.fewer_steps(*runs, everything)
     obstacles += doubts
     # Compilation depends on caches, so it counts only where it goes on or is asked for.
     compilation_counts = kinds or keeps_compiling(new)

@@ -25,8 +25,9 @@ def _count_runs(trace: Trace, scope: Integers, start: Integers, kernel_ns: Integ
         if path.key == OUTSIDE or path.key.kind in UNNAMED:
             path.totals.count = runs
     last = np.full(len(paths), EARLIEST)
-    np.maximum.at(last, scopes.path[time > 0], first[time > 0])
-    for spread in spreads(scopes.path[time > 0], first[time > 0], time[time > 0]):
+    path_of_run, first, time = (values[time > 0] for values in (scopes.path, first, time))
+    np.maximum.at(last, path_of_run, first)
+    for spread in spreads(path_of_run, first, time):
         totals = paths[spread.path].totals
         totals.gpu_first = (trace.process.source.origin_ns + spread.first_start, spread.first_ns)
         totals.gpu_durations = spread.histogram

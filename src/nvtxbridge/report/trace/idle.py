@@ -55,6 +55,7 @@ class _Causes:
         self._ns, self._middle = end - self._start, (self._start + end) // 2
         self._around = host.long_range_at(self._middle)
         self._path = trace.path_of(self._around)
+        self._in_kernel = trace.paths.are_within(self._path, KERNEL_KINDS)
 
         transfers = busy[busy.transfer > 0]
         self._transfers = transfers[np.argsort(transfers.launched, kind="stable")]
@@ -105,7 +106,7 @@ class _Causes:
             return np.zeros(len(is_own), bool)
         has_work = np.zeros(len(paths), bool)
         has_work[busy.path[busy.path != NONE]] = True
-        in_launch = paths.are_within(self._path, KERNEL_KINDS) & look_up(has_work, self._path, False)
+        in_launch = self._in_kernel & look_up(has_work, self._path, False)
         in_launch |= self._is_in(self._host.calls_of(Role.LAUNCH, Role.LAUNCH_GRAPH))
         between_ns = self._in_its_gap(is_own & ~in_launch) - self._own_profiler_ns[self._gap]
         found: Flags = is_own & np.where(in_launch, self._ns < _HOST_WORK_NS, between_ns <= _BETWEEN_LAUNCHES_NS)
@@ -122,8 +123,7 @@ class _Causes:
         )
         most_ns = np.clip(1.1 * (waited_before[last + 1] - waited_before[first]), _HOST_WORK_NS, _MOST_HIDDEN_NS)
         right_after = is_own & (last >= first) & (self._in_its_gap(is_own) < most_ns)
-        in_kernel = self._trace.paths.are_within(self._path, KERNEL_KINDS)
-        right_after &= self._in_its_gap(is_own & ~in_kernel) < _MOST_HIDDEN_CODE_NS
+        right_after &= self._in_its_gap(is_own & ~self._in_kernel) < _MOST_HIDDEN_CODE_NS
         wait, launching_ns = last_before(waits.start, self._middle), np.cumsum(self._ns * is_launching)
         since_wait = launching_ns - look_up(launching_ns, np.searchsorted(wait, wait) - 1, 0)
         found: Flags = right_after | (is_launching & (since_wait <= look_up(waited, wait)))
