@@ -104,7 +104,7 @@ void nvtxbridge_end(uint64_t handle);
 
 /* Call sites. Site 0 is none, which is also the answer past the limit. A range gets the site that the finder
  * gives on the calling thread, unless it is begun at another. The finder may be NULL. */
-uint32_t nvtxbridge_site(const char *file, uint32_t line, const char *function);
+uint32_t nvtxbridge_site(const char *text); /* as docs/recording.md spells it */
 void nvtxbridge_set_site_finder(uint32_t (*find)(void));
 uint32_t nvtxbridge_current_site(void);
 uint64_t nvtxbridge_begin_at(nvtxbridge_label *label, uint32_t site, nvtxbridge_wait wait, void *context);

@@ -22,6 +22,7 @@ enum {
     NB_FRAMEWORKS = 64,
     NB_NOTES = 64,
     NB_SITES = 16384,
+    NB_SITE_BYTES = 8192,
     NB_OWNERS = 16384,
     NB_DEVICE_REGIONS = 4096,
 };

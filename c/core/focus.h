@@ -10,14 +10,19 @@ static inline const char *nb_focus(void) {
     return nb_getenv("NVTXBRIDGE_FOCUS");
 }
 
-/* FILE may be any end of the path. */
-static inline bool nb_is_focused_line(const char *file, uint32_t line) {
+/* Whether any of a site's frames is that line. FILE may be any end of the path. */
+static inline bool nb_has_focused_line(const char *site) {
     const char *focus = nb_focus();
     const char *colon = focus ? strrchr(focus, ':') : NULL;
-    if (!colon || strtoul(colon + 1, NULL, 10) != line || (size_t)(colon - focus) > strlen(file))
+    if (!colon)
         return false;
-    const char *end = file + strlen(file) - (colon - focus);
-    return (end == file || end[-1] == '/') && strncmp(end, focus, (size_t)(colon - focus)) == 0;
+    size_t length = (size_t)(colon - focus);
+    unsigned long line = strtoul(colon + 1, NULL, 10);
+    for (const char *at = site; (at = strpbrk(at, "/\x1f")); at++)
+        if (strncmp(at + 1, focus, length) == 0 && at[1 + length] == '\x1f' &&
+            strtoul(at + 2 + length, NULL, 10) == line)
+            return true;
+    return false;
 }
 
 static inline bool nb_is_focused_offset(uintptr_t offset) {

@@ -63,11 +63,10 @@ uint32_t nb_intern_site(const char *text, bool is_focused) {
     return site_count;
 }
 
-uint32_t nvtxbridge_site(const char *file, uint32_t line, const char *function) {
-    static char text[NB_SITE_BYTES];
+uint32_t nvtxbridge_site(const char *text) {
+    bool is_focused = nb_has_focused_line(text);
     nb_lock();
-    (void)snprintf(text, sizeof text, "source\x1f%.4096s\x1f%u\x1f%.1024s", file, line, function);
-    uint32_t site = nb_intern_site(text, nb_is_focused_line(file, line));
+    uint32_t site = nb_intern_site(text, is_focused);
     nb_unlock();
     return site;
 }

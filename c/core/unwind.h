@@ -4,7 +4,7 @@
 #define NB_UNWIND_H
 #include "core/chains.h"
 
-enum { NB_MOST_SLOTS = 96, NB_SITE_BYTES = 8192 };
+enum { NB_MOST_SLOTS = 96 };
 
 typedef struct {
     nb_stack_slot slots[NB_MOST_SLOTS]; /* where the return addresses are, lowest first */

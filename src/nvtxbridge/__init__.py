@@ -4,6 +4,7 @@ __all__ = [
     "Bridge",
     "Connector",
     "Error",
+    "Origin",
     "hookimpl",
     "install",
     "mark",
@@ -15,7 +16,19 @@ __all__ = [
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from nvtxbridge._api import Bridge, Connector, Error, hookimpl, install, mark, profile, region, register, uninstall
+    from nvtxbridge._api import (
+        Bridge,
+        Connector,
+        Error,
+        Origin,
+        hookimpl,
+        install,
+        mark,
+        profile,
+        region,
+        register,
+        uninstall,
+    )
 else:
     # Every Python under a launcher imports this package, so the public names are loaded at their first use.
     def __getattr__(name: str) -> object:

@@ -8,6 +8,7 @@ from nvtxbridge._install import install as install
 from nvtxbridge._install import register as register
 from nvtxbridge._install import uninstall as uninstall
 from nvtxbridge._messages import Error as Error
+from nvtxbridge._origins import Origin as Origin
 from nvtxbridge._profile import profile as profile
 from nvtxbridge._region import mark as mark
 from nvtxbridge._region import region as region

@@ -5,11 +5,11 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator
-from types import ModuleType
+from collections.abc import Callable, Iterator, Mapping
+from types import CodeType, ModuleType
 from typing import Any, Literal, ParamSpec, TypeVar
 
-from nvtxbridge import _function_names, _hosts, _imports, _wrapping
+from nvtxbridge import _function_names, _hosts, _imports, _origins, _wrapping
 from nvtxbridge._device_tables import DeviceTables
 from nvtxbridge._guard import Guard
 from nvtxbridge._kinds import KINDS
@@ -228,6 +228,11 @@ class Bridge:
             calls.skip_folder(f"-packages/{package.replace('.', '/')}/")
             for folder in getattr(sys.modules.get(package), "__path__", ()):  # as in a source checkout
                 calls.skip_folder(f"{folder}/")
+
+    def map_lines(self, code: CodeType, origins: Mapping[int, _origins.Origin]) -> None:
+        """Tell what the lines of a function that a compiler generated stand for. A range that begins while such a
+        line runs has its origin as the call site. A later call for the same code replaces this one."""
+        calls.map_lines(code, tuple((line, _origins.spell(origins[line])) for line in sorted(origins)))
 
     def on_uninstall(self, undo: Callable[[], object]) -> None:
         """Have `uninstall()` call this, to remove hooks of the framework's own."""

@@ -106,13 +106,25 @@ nb_name nb_name_cache_get(const nb_annotation *annotation, const PyObject *objec
 void nb_name_cache_put(const nb_annotation *annotation, PyObject *object, nb_name name);
 void nb_name_cache_clear(const nb_annotation *annotation);
 
-/* Whose code a file holds. Generated code has no file, and belongs to whoever runs it. */
-typedef enum { NB_USER, NB_GENERATED, NB_INSTALLED, NB_SKIPPED } nb_origin;
+/* Whose code a file holds. Generated code has no file, and belongs to whoever runs it. Mapped code is a
+ * compiler's, whose lines stand for those of its source. */
+typedef enum { NB_USER, NB_GENERATED, NB_INSTALLED, NB_SKIPPED, NB_MAPPED } nb_origin;
 
 void nb_find_folders(void);
 /* skip_folder(text): a file with this text in its path is never a call site. */
 PyObject *nb_skip_folder(PyObject *module, PyObject *path);
 nb_origin nb_origin_of(const char *file);
+/* record_of(file): what a site's record for a frame in that file begins with, or None if it gets none. */
+PyObject *nb_record_of(PyObject *module, PyObject *path);
+
+/* map_lines(code, ((line, text), ...)): the site of each of that code's lines, in ascending order. */
+PyObject *nb_map_lines(PyObject *module, PyObject *arguments);
+bool nb_is_mapped(const PyCodeObject *code);
+/* NULL for a line that has no site. */
+const char *nb_mapped_site(const PyCodeObject *code, uint32_t line);
+/* It grows with each map, so that what was cached before does not count. */
+extern uint32_t nb_map_count;
+
 /* False with an exception. */
 bool nb_start_finding_sites(void);
 

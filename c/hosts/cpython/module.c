@@ -188,6 +188,8 @@ static PyMethodDef functions[] = {
     {"use_vectorcall", use_vectorcall, METH_VARARGS, NULL},
     {"wrap_slot", nb_wrap_slot, METH_VARARGS, NULL},
     {"skip_folder", nb_skip_folder, METH_O, NULL},
+    {"record_of", nb_record_of, METH_O, NULL},
+    {"map_lines", nb_map_lines, METH_VARARGS, NULL},
     {"set_tracing_hook", nb_set_tracing_hook, METH_O, NULL},
     {"set_rename", set_rename, METH_O, NULL},
     {"add_device_table", nb_add_device_table, METH_VARARGS, NULL},

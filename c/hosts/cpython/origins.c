@@ -76,3 +76,13 @@ nb_origin nb_origin_of(const char *file) {
     }
     return origin;
 }
+
+PyObject *nb_record_of(PyObject *module, PyObject *path) {
+    const char *file = PyBytes_AsString(path);
+    if (!file)
+        return NULL;
+    nb_origin origin = nb_origin_of(file);
+    if (origin == NB_USER || origin == NB_INSTALLED)
+        return PyBytes_FromString(origin == NB_USER ? "source" : "installed");
+    Py_RETURN_NONE;
+}

@@ -32,6 +32,7 @@ def add_parser(verbs: common.Verbs) -> None:
         help="one row per name, or per name and line, module, rank, process or thread",
     )
     selection.add_options(parser)
+    add("--skip-frames", metavar="REGEX", help="treat these files or functions as wrappers (default: they are found)")
     add("--full-names", action="store_const", const=True, help="show whole C++ names")
     add(
         "--no-source",
@@ -61,9 +62,8 @@ def run(options: argparse.Namespace) -> int:
         raise Error(f"{options.output} is the trace to merge, and is not overwritten; choose another -o")
     common.prepare_to_only_read()
     fold = chosen in ("table", "tree", "html") if options.fold is None else options.fold
-    report = common.read(
-        options.paths, options.run_id, by=options.by, fold=fold, written_as=chosen, **selection.window(options)
-    )
+    choices = {"by": options.by, "skip_frames": options.skip_frames, **selection.window(options)}
+    report = common.read(options.paths, options.run_id, fold=fold, written_as=chosen, **choices)
     with common.output_file(options.output) as out:
         if options.output:
             with common.progress_bar("Writing"):

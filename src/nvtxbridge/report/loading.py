@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -37,6 +38,14 @@ def parse_since(text: str) -> Since:
     return Since(name, int(number))
 
 
+def _parse_skip_frames(text: str | None) -> re.Pattern[str] | None:
+    """An empty text matches no frame, where an empty regular expression would match all."""
+    try:
+        return None if text is None else re.compile(text or "(?!)")
+    except re.error as error:
+        raise Error(f"--skip-frames takes a regular expression, and {text} is none: {error}") from error
+
+
 class _Reduced(NamedTuple):
     """All that stays of a process's events."""
 
@@ -58,7 +67,8 @@ def _summarize(found: "Trace | Process", choice: Choice) -> _Reduced:
 class _Loading:
     def __init__(self, inputs: Inputs, request: Request, keeps_events: bool, reads_timelines: bool) -> None:
         self._inputs, self._request, self._keeps_events = inputs, request, keeps_events
-        self._builder, self._recordings = Builder(request.by), recording.Reader(request.by, request.since)
+        self._builder = Builder(request.by)
+        self._recordings = recording.Reader(request.by, request.since, request.skip_frames)
         self._traces, self.steady = events.Traces(request), Steady(request.by, request.steps)
         self._reads_timelines = reads_timelines
         self._usages: tuple[Usage, Usage] | None = None
@@ -198,11 +208,12 @@ def load(
     written_as: str | None = None,
     steps: str | None = None,
     marker: str | None = None,
+    skip_frames: str | None = None,
 ) -> result.Report:
     """Read recordings, reports of Nsight, traces of PyTorch's profiler, and folders of them.
 
     Of a folder with several runs' recordings, the newest run is read, or the one that `run` names, or "all".
-    `by`, `since`, `fold`, `steps` and `marker` mean what --by, --from, --fold, --steps and --marker mean.
+    `by`, `fold`, `steps`, `marker` and `skip_frames` mean what the options of those names mean, and `since` is --from.
     `progress(done, total)` is called as files are read. With the name of a format in `written_as`, it reads just what
     that format shows. A file that cannot be read is named in `Report.losses`; if that leaves none, it raises
     nvtxbridge.Error.
@@ -214,7 +225,7 @@ def load(
     if by not in SPLITS:
         raise Error(f"cannot split the rows by {by}; use one of {', '.join(SPLITS)}")
     request = Request(by, None if since is None else parse_since(since), _shows_instructions(written_as, by))
-    request.steps = parse_choice(steps, marker)
+    request.steps, request.skip_frames = parse_choice(steps, marker), _parse_skip_frames(skip_frames)
     try:
         inputs = Inputs([Path(path) for path in paths], run)
         batches = inputs.batches()

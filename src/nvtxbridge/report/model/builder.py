@@ -120,7 +120,7 @@ class Builder:
             if by_thread:
                 part = (rank, source.host, source.pid, path.thread)
             # A range that never ended is kept apart, since what ran inside it does not count twice.
-            identity = (parent, key, site, part, settings, not totals.count)
+            identity = (parent, key, site, site and site.context, part, settings, not totals.count)
             if (place := places.get(identity)) is None:
                 place = places[identity] = len(paths)
                 paths.append(MergedPath(parent, key, site, part, source.is_helper))

@@ -73,12 +73,39 @@ NAMING_KINDS = frozenset((*KERNEL_KINDS, "compile"))
 """A kernel inside such a range needs no name of its own. A compiler's trial runs count as compilation."""
 
 
-class Site(NamedTuple):
-    """Where a range was begun. Without debug information the line is 0, and the file is the binary."""
+class Context(NamedTuple):
+    """What is known of a site beside its line."""
 
+    callers: tuple["Site", ...] = ()
+    """The frames outside it, innermost first."""
+    through: tuple["Site", ...] = ()
+    """The frames inside it, of wrappers or of an installed package, innermost first."""
+    own: "Site | None" = None
+    """For a line of an installed package: the user's own line that led there."""
+    modules: tuple[str, ...] = ()
+    """For a compiled kernel: the modules that it computes. A path that begins with a dot is relative."""
+    is_backward: bool = False
+    fused: tuple["Site", ...] = ()
+    """For a compiled kernel: the lines of its other operations."""
+
+
+class _Line(NamedTuple):
     file: str
     line: int
     function: str
+
+
+class Site(_Line):
+    """Where a range was begun. Without debug information the line is 0, and the file is the binary.
+
+    Two sites on one line are equal, whatever their contexts."""
+
+    context = Context()
+
+    def within(self, context: Context) -> "Site":
+        site = Site(*self)
+        site.context = context
+        return site
 
 
 def place_of(site: Site) -> str:

@@ -20,6 +20,11 @@ def is_named_as_one(key: Key, frameworks: Mapping[Key, str]) -> bool:
     return key.kind == "region" and frameworks.get(key) == "torch" and bool(_MODULE.fullmatch(key.name))
 
 
+def is_inner_path(key: Key) -> bool:
+    """Whether it looks like the path of a module inside another."""
+    return key.kind == "region" and "." in key.name and bool(_MODULE.fullmatch(key.name))
+
+
 def of_paths(paths: Sequence[MergedPath], frameworks: Mapping[Key, str]) -> list[str | None]:
     """For each path: the innermost module that it is, or lies inside."""
     found: list[str | None] = []

@@ -1,7 +1,4 @@
-"""From the return addresses of a native launch to the line in the user's code.
-
-The `symbolic` package reads the binaries. GNU addr2line would not do: version 2.40 names the wrong file for some code
-in headers.
+"""From the return addresses of a native launch to the lines in the user's code.
 
 The debug information is in the binary, which may be rebuilt or left behind. So a launcher saves what was found in a
 `.nvtxsym` file beside the profile, and later readers look there first.
@@ -10,6 +7,7 @@ The debug information is in the binary, which may be rebuilt or left behind. So 
 import contextlib
 import contextvars
 import functools
+import itertools
 import json
 import os
 import re
@@ -22,9 +20,11 @@ from nvtxbridge import _native
 from nvtxbridge._messages import decode
 from nvtxbridge.report.model.keys import Site
 from nvtxbridge.report.model.process import Source
+from nvtxbridge.report.symbols import debug_info
+from nvtxbridge.report.symbols.debug_info import SUFFIX, Unusable
 
-SUFFIX = ".nvtxsym"
 _VERSION = 1
+_MOST_FRAMES = 12
 
 # The frameworks and the standard library: by their binaries, by their sources, and by their mangled namespaces.
 _FRAMEWORK_MODULE = re.compile(
@@ -50,51 +50,19 @@ Chain = tuple[Address, ...]
 """Innermost first."""
 
 
+class Found(NamedTuple):
+    site: Site
+    depth: int
+    """Which of the chain's addresses gave it."""
+    takes_lambda: bool = False
+    """Its function is a template that was instantiated with a lambda."""
+
+
 class Resolved(NamedTuple):
-    site: Site | None
-    """None if the whole chain is inside the framework."""
+    frames: tuple[Found, ...] = ()
+    """Those outside the framework, innermost first."""
     note: str = ""
-    """Why the site has no line."""
-    depth: int = 0
-    """Which of the chain's addresses gave the site."""
-
-
-class _Unusable(Exception):
-    """Its text is the note."""
-
-
-def _open(module: str, build_id: str, started_ns: int) -> Any:
-    """Raises unless it is the binary that ran."""
-    if not (os.path.isabs(module) and os.path.isfile(module)):
-        raise _Unusable(
-            f"{module} is not here, so its launches have no source lines. "
-            f"A launcher saves them in a {SUFFIX} file; copy that with the profile."
-        )
-    try:  # late: most reports need no binary, and the package has no wheel for some machines
-        from symbolic.debuginfo import Archive
-        from symbolic.exceptions import SymbolicError
-    except ImportError as error:
-        raise _Unusable("C++ source lines need the package `symbolic`; install it.") from error
-    try:
-        binary = next(Archive.open(module).iter_objects())
-        if (binary.code_id or "") != build_id or (not build_id and os.stat(module).st_mtime_ns > started_ns):
-            raise _Unusable(f"{module} has changed since the run, so its launches have no source lines.")
-        return binary
-    except (SymbolicError, StopIteration, UnicodeError) as error:
-        raise _Unusable(f"{module} cannot be read, so its launches have no source lines: {error}") from error
-
-
-def _frames(module: str, binary: Any, offsets: list[int]) -> dict[int, list[Site]]:
-    """The inline chain of each call, innermost first, with mangled functions."""
-    from symbolic.exceptions import SymbolicError
-
-    try:
-        table = binary.make_symcache()
-        # A return address may be on the next line, so the byte before it counts.
-        found = {offset: table.lookup(max(offset - 1, 0)) for offset in offsets}
-    except (SymbolicError, UnicodeError) as error:
-        raise _Unusable(f"{module} has damaged debug information, so its launches have no source lines.") from error
-    return {offset: [Site(at.full_path or "", at.line, at.symbol) for at in chain] for offset, chain in found.items()}
+    """Why the first has no line."""
 
 
 def _is_framework_module(module: str) -> bool:
@@ -105,6 +73,7 @@ def _is_framework(frame: Site) -> bool:
     return bool(FRAMEWORK_SOURCE.search(frame.file) if frame.line else _FRAMEWORK_FUNCTION.match(frame.function))
 
 
+@functools.lru_cache(1 << 12)
 def _readable(function: str) -> str:
     if not function.startswith("_Z") or _native.missing:
         return function
@@ -115,18 +84,19 @@ def _readable(function: str) -> str:
     return decode(_native.name_of(whole[: end - 1 if end else None].encode())).partition(" ~")[0]
 
 
-def _users_frame(module: str, frames: list[Site]) -> Resolved | None:
-    """None if all the frames are the framework's."""
+def _takes_lambda(function: str) -> bool:
+    return False
+
+
+def _users_frames(module: str, frames: list[Site]) -> Resolved:
     if not frames:
-        return Resolved(Site(module, 0, ""), f"{module} is stripped, so its launches have no source lines.")
-    for frame in frames:
-        if _is_framework(frame):
-            continue
-        if frame.line:
-            return Resolved(Site(os.path.normpath(frame.file), frame.line, _readable(frame.function)))
-        hint = f"{module} lacks debug information, so functions stand in for lines. Compile it with -g."
-        return Resolved(Site(module, 0, _readable(frame.function)), hint)
-    return None
+        return Resolved((Found(Site(module, 0, ""), 0),), debug_info.note_on_missing_lines(module, has_symbols=False))
+    found = tuple(
+        Found(Site(os.path.normpath(file) if line else module, line, _readable(function)), 0, _takes_lambda(function))
+        for file, line, function in itertools.filterfalse(_is_framework, frames)
+    )
+    lacks_line = found and not found[0].site.line
+    return Resolved(found, debug_info.note_on_missing_lines(module, has_symbols=True) if lacks_line else "")
 
 
 def _look_up(chains: list[Chain], started_ns: int) -> dict[Chain, Resolved]:
@@ -135,29 +105,46 @@ def _look_up(chains: list[Chain], started_ns: int) -> dict[Chain, Resolved]:
     for module, build_id, offset in {address for chain in chains for address in chain}:
         offsets[module, build_id].add(offset)
 
-    @functools.cache  # a module further out than every chain's answer is never opened
-    def answers(module: str, build_id: str) -> dict[int, Resolved | None]:
+    @functools.cache
+    def answers(module: str, build_id: str) -> dict[int, Resolved]:
         wanted = sorted(offsets[module, build_id])
         if _is_framework_module(module):
-            return dict.fromkeys(wanted)
+            return dict.fromkeys(wanted, Resolved())
         try:
-            frames = _frames(module, _open(module, build_id, started_ns), wanted)
-        except _Unusable as error:
-            return dict.fromkeys(wanted, Resolved(Site(module, 0, ""), str(error)))
-        return {offset: _users_frame(module, frames[offset]) for offset in wanted}
+            frames = debug_info.look_up(module, build_id, wanted, started_ns)
+        except Unusable as error:
+            return dict.fromkeys(wanted, Resolved((Found(Site(module, 0, ""), 0),), str(error)))
+        return {offset: _users_frames(module, frames[offset]) for offset in wanted}
 
-    def innermost(chain: Chain) -> Resolved:
+    def follow(chain: Chain) -> Resolved:
+        """The callers end where they are known less well than the innermost frame."""
+        frames: list[Found] = []
+        note = ""
         for depth, (module, build_id, offset) in enumerate(chain):
-            if found := answers(module, build_id)[offset]:
-                return found._replace(depth=depth)
-        return Resolved(None)
+            answer = answers(module, build_id)[offset]
+            note = note if frames else answer.note
+            for frame in answer.frames:
+                is_known = frame.site.line or (frame.site.function and not (frames and frames[0].site.line))
+                if frames and (not is_known or len(frames) == _MOST_FRAMES):
+                    return Resolved(tuple(frames), note)
+                frames.append(frame._replace(depth=depth))
+        return Resolved(tuple(frames), note)
 
-    return {chain: innermost(chain) for chain in chains}
+    return {chain: follow(chain) for chain in chains}
 
 
 class _Saved(NamedTuple):
     run: str
     chains: dict[Chain, Resolved]
+
+
+def _read_frame(entry: dict[str, Any]) -> Found:
+    site = Site(str(entry["file"]), int(entry["line"]), str(entry["function"]))
+    return Found(site, int(entry["depth"]), "takes_lambda" in entry)
+
+
+def _spelled(frame: Found) -> dict[str, Any]:
+    return frame.site._asdict() | {"depth": frame.depth} | ({"takes_lambda": True} if frame.takes_lambda else {})
 
 
 def _read_saved(file: Path) -> _Saved:
@@ -167,8 +154,8 @@ def _read_saved(file: Path) -> _Saved:
         chains = {}
         for entry in content["sites"]:
             chain = tuple(Address(str(module), str(build), int(offset)) for module, build, offset in entry["chain"])
-            site = Site(str(entry["file"]), int(entry["line"]), str(entry["function"])) if "file" in entry else None
-            chains[chain] = Resolved(site, str(entry["note"]), int(entry["depth"]))
+            frames = [entry, *entry.get("callers", ())] if "file" in entry else []
+            chains[chain] = Resolved(tuple(map(_read_frame, frames)), str(entry["note"]))
         return _Saved(str(content["run"]), chains)
     return _Saved("", {})
 
@@ -178,9 +165,10 @@ def save(stem: Path, run: str, chains: dict[Chain, Resolved]) -> None:
     import hashlib
 
     sites = [
-        {"chain": chain, **(site._asdict() if site else {}), "note": note, "depth": depth}
-        for chain, (site, note, depth) in sorted(chains.items())
-        if not site or site.function  # a later reader may have better luck with the others
+        {"chain": chain, "note": note, **(_spelled(frames[0]) if frames else {"depth": 0})}
+        | {"callers": list(map(_spelled, frames[1:]))}
+        for chain, (frames, note) in sorted(chains.items())
+        if not frames or frames[0].site.function  # a later reader may have better luck with the others
     ]
     if not sites:
         return
@@ -196,14 +184,15 @@ def offsets_of(file: str, line: int, folders: Iterable[Path]) -> set[int]:
         (address, saved.stat().st_mtime_ns)
         for folder in folders
         for saved in folder.glob(f"*{SUFFIX}")
-        for chain, (site, _, depth) in _read_saved(saved).chains.items()
-        if site and site.line == line and f"/{site.file}".endswith(f"/{file}")
+        for chain, (frames, _) in _read_saved(saved).chains.items()
+        for site, depth, _ in frames
+        if site.line == line and f"/{site.file}".endswith(f"/{file}")
         for address in chain[depth : depth + 1]
     }
     offsets = set()
     for (module, build_id, offset), saved_ns in candidates:
-        with contextlib.suppress(_Unusable):
-            _open(module, build_id, saved_ns)
+        with contextlib.suppress(Unusable):
+            debug_info.open_binary(module, build_id, saved_ns)
             offsets.add(offset)
     return offsets
 

@@ -2,13 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from nvtxbridge.report.model.keys import Site
+from nvtxbridge.report.model.keys import Context, Key, Site
 from nvtxbridge.report.model.process import Source
-from nvtxbridge.report.symbols import binaries
+from nvtxbridge.report.symbols import binaries, wrappers
 from nvtxbridge.report.symbols.binaries import Address, Chain
+from nvtxbridge.report.symbols.wrappers import Stack
 
 
 class Sites(NamedTuple):
@@ -16,28 +18,47 @@ class Sites(NamedTuple):
     notes: list[str]
 
 
-def _parse(text: bytes) -> tuple[Chain, Site | None]:
+def _parse(text: bytes) -> tuple[Chain, Stack]:
     chain: list[Address] = []
-    line = None
+    frames, fused, modules, own, direction = list[Site](), list[Site](), list[str](), None, None
     for record in os.fsdecode(text).split("\x1e"):
-        with contextlib.suppress(ValueError):  # a record that is damaged, or of a newer sort, is no site
-            sort, file, first, *rest = record.split("\x1f")
-            if sort == "source":
-                line = Site(file, int(first), "".join(rest))
+        with contextlib.suppress(ValueError, IndexError):  # a record that is damaged, or of a newer sort, is no site
+            sort, first, *rest = record.split("\x1f")
+            if sort in ("source", "installed", "fused"):
+                (fused if sort == "fused" else frames).append(Site(first, int(rest[0]), "".join(rest[1:])))
+                own = len(frames) - 1 if own is None and sort == "source" else own
             elif sort == "native":
-                chain += [Address(file, first, int(offset, 16) % 2**64) for offset in rest]
-    return tuple(chain), line
+                chain += [Address(first, rest[0], int(offset, 16) % 2**64) for offset in rest[1:]]
+            elif sort == "module":
+                modules.append(first)
+            elif sort == "compiled":
+                direction = first
+    compiled = Context(modules=tuple(modules), is_backward=direction == "backward", fused=tuple(fused))
+    return tuple(chain), Stack(tuple(frames), own, compiled if direction else None)
 
 
-def resolve(texts: Mapping[int, bytes], source: Source) -> Sites:
+def _joined(native: binaries.Resolved, python: Stack) -> tuple[Stack, str]:
     """A C++ line comes first, then a Python line, and then a C++ function without its line."""
+    frames = tuple(frame.site for frame in native.frames)
+    if not frames or (python.frames and not frames[0].line):
+        return python, ""
+    with_lambda = frozenset(frame.site for frame in native.frames if frame.takes_lambda)
+    return Stack(frames + python.frames, own=0, take_lambdas=with_lambda), native.note
+
+
+def resolve(
+    texts: Mapping[int, bytes],
+    source: Source,
+    uses: Iterable[tuple[Key, int]] = (),
+    skip_frames: re.Pattern[str] | None = None,
+) -> Sites:
+    """`uses` tells which names were begun at which site."""
+    if not texts:
+        return Sites({}, [])
     parsed = {number: _parse(text) for number, text in texts.items()}
     native = binaries.resolve((chain for chain, _ in parsed.values() if chain), source)
-    found, notes = {}, []
-    for number, (chain, line) in parsed.items():
-        site, note, _ = native.get(chain, binaries.Resolved(None))
-        if line and not (site and site.line):
-            site, note = line, ""
-        found[number] = site
+    stacks, notes = {}, []
+    for number, (chain, python) in parsed.items():
+        stacks[number], note = _joined(native.get(chain, binaries.Resolved()), python)
         notes.append(note)
-    return Sites(found, list(filter(None, dict.fromkeys(notes))))
+    return Sites(wrappers.choose(stacks, uses, skip_frames), list(filter(None, dict.fromkeys(notes))))

@@ -10,14 +10,18 @@ from nvtxbridge.report.model.process import ROOT, CallPath
 from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, for_pairs, groups, look_up
 
 
+def _identity(parent: int, frame: Frame, thread: int | None) -> tuple[object, ...]:
+    return parent, frame, frame.site and frame.site.context, thread
+
+
 class PathTable(list[CallPath]):
     def __init__(self) -> None:
-        self._places: dict[tuple[int, Frame, int | None], int] = {}
+        self._places: dict[tuple[object, ...], int] = {}
 
     def place(self, parent: int, frame: Frame, thread: int) -> int:
         """The path's index. It is added if it is new."""
         own_thread = self[parent].thread if parent != ROOT else None if thread == NONE else thread
-        index = self._places.setdefault((parent, frame, own_thread), len(self))
+        index = self._places.setdefault(_identity(parent, frame, own_thread), len(self))
         if index == len(self):
             self.append(CallPath(parent, frame.key, Totals(), frame.site, own_thread))
         return index
@@ -47,7 +51,9 @@ class PathTable(list[CallPath]):
     def rename(self, keys: dict[Key, Key]) -> None:
         for path in self:
             path.key = keys.get(path.key, path.key)
-        self._places = {(path.parent, self.frame(index), path.thread): index for index, path in enumerate(self)}
+        self._places = {
+            _identity(path.parent, self.frame(index), path.thread): index for index, path in enumerate(self)
+        }
 
     def are_inside(self, paths: Integers, test: Callable[[Key], bool]) -> Flags:
         """Whether each path is, or lies inside, a range that passes the test."""

@@ -53,6 +53,12 @@ def _style(profile: Profile, number: int, sort: Sort, site_of: Mapping[int, Site
     )
 
 
+def _uses(sorts: Iterable[Sort]) -> Iterator[tuple[Key, int]]:
+    for sort in sorts:
+        if category := categories.decode(sort.category):
+            yield Key(decode(sort.text), category.kind), category.site
+
+
 def _overhead(styles: Iterable[Style]) -> Overhead:
     """docs/steps.md says how these were measured. PyTorch also reports operators that get no range."""
     frameworks = {style.framework for style in styles if style.domain is None}
@@ -88,9 +94,11 @@ def _process(profile: Profile, number: int, source: Source, found: sites.Sites) 
 
 def _trace(profile: Profile, number: int, file: Path, request: Request) -> Trace:
     source = _source(profile, number, file)
-    found = sites.resolve(categories.site_texts(profile.events.categories.get(number, {})), source)
     ranges, work = profile.events.take_ranges(number), profile.work.where(profile.process_of_work == number)
-    styles = {code: _style(profile, number, profile.events.sorts[code], found.by_id) for code in present(ranges.style)}
+    sorts = {code: profile.events.sorts[code] for code in present(ranges.style)}
+    texts = categories.site_texts(profile.events.categories.get(number, {}))
+    found = sites.resolve(texts, source, _uses(sorts.values()), request.skip_frames)
+    styles = {code: _style(profile, number, sort, found.by_id) for code, sort in sorts.items()}
     threads = profile.thread_names.items()
     trace = Trace(
         _process(profile, number, source, found),

@@ -1,6 +1,7 @@
 """A recording as a process. Its totals come from the call tree that the library keeps, where that can tell them."""
 
 import itertools
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -65,8 +66,10 @@ class Reader:
     """Unless the rows are split by process, it adds up ranks that have the same tree. That is many times quicker
     than handing each one's paths over. Such a process has no paths; they come from `take_sums`."""
 
-    def __init__(self, by: str = "name", since: Since | None = None) -> None:
-        self._by, self._since = by, since
+    def __init__(
+        self, by: str = "name", since: Since | None = None, skip_frames: re.Pattern[str] | None = None
+    ) -> None:
+        self._by, self._since, self._skip_frames = by, since, skip_frames
         self._trees: dict[object, Tree] = {}
         self._waiting: list[_Totals] = []
         self._sums: dict[object, Sum] = {}
@@ -78,7 +81,7 @@ class Reader:
             source, stored = records.source_of(file), file.table(c.NODE_CHUNK, layout.NODE)
             identity = (outline := Outline.of(file, stored), path.parent, source.run, file.has(c.FINISHED))
             known = self._trees.get(identity)
-            tree = known or Tree(file, outline, source)
+            tree = known or Tree(file, outline, source, self._skip_frames)
             source.marker, source.has_short_timeline = tree.marker, _is_short(file, tree)
             nodes = layout.Columns(layout.NODE, stored[: len(tree.keys) * layout.NODE.size])
             process = Process(source, counters=records.counters_of(tree, stored), metadata=tree.metadata)

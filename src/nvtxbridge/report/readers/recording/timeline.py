@@ -67,11 +67,11 @@ def of(file: layout.File, tree: Tree, process: Process) -> Trace:
     return Trace(process, ranges, styles, samples=samples, device_passes=passes)
 
 
-def read(path: Path, _: Request) -> Iterator[Trace]:
+def read(path: Path, request: Request) -> Iterator[Trace]:
     """The events alone. For a report's figures, `Reader` decides whether they are needed."""
     with layout.opened(path) as file:
         source = records.source_of(file)
-        tree = Tree(file, Outline.of(file, file.table(c.NODE_CHUNK, layout.NODE)), source)
+        tree = Tree(file, Outline.of(file, file.table(c.NODE_CHUNK, layout.NODE)), source, request.skip_frames)
         source.marker = tree.marker
         trace = of(file, tree, Process(source))
     yield trace

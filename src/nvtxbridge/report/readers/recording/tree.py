@@ -1,5 +1,6 @@
 """A recording's nodes with their names, which both the totals and the timeline refer to."""
 
+import re
 from typing import NamedTuple
 
 from nvtxbridge import _constants as c
@@ -34,7 +35,9 @@ class Outline(NamedTuple):
 class Tree:
     """Its lists run in step, in the order of the nodes' ids."""
 
-    def __init__(self, file: layout.File, outline: Outline, source: Source) -> None:
+    def __init__(
+        self, file: layout.File, outline: Outline, source: Source, skip_frames: re.Pattern[str] | None
+    ) -> None:
         self.keys: list[Key] = []
         self.parents: list[int] = []
         """An index, or ROOT."""
@@ -55,7 +58,8 @@ class Tree:
                 raise file.damaged("its call tree makes no sense")
             self.keys.append(names[name])
             self.parents.append(parent - c.FIRST_NODE if parent else ROOT)
-        self.all_sites = sites.resolve({number: text for number, _, text, *_ in file.texts(outline.sites)}, source)
+        texts = {number: text for number, _, text, *_ in file.texts(outline.sites)}
+        self.all_sites = sites.resolve(texts, source, zip(self.keys, site_ids, strict=False), skip_frames)
         self.sites = list(map(self.all_sites.by_id.get, site_ids[: len(self.keys)]))
         self.counters = [index for index, key in enumerate(self.keys) if key.kind in _COUNTER_KINDS]
         self.ranges = [index for index, key in enumerate(self.keys) if key.kind not in _NO_DURATION]
