@@ -150,6 +150,13 @@ void nvtxbridge_set_rank(int32_t rank, int32_t size) {
     nb_unlock();
 }
 
+void nvtxbridge_store_schedule(const char *key, const char *part) {
+    nvtxbridge_start();
+    nb_lock();
+    nb_sinks_schedule(key, part);
+    nb_unlock();
+}
+
 void nvtxbridge_note_loss(const char *text, bool block_only) {
     nvtxbridge_start();
     nb_lock();

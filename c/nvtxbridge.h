@@ -128,6 +128,9 @@ void nvtxbridge_sample(const char *label, uint32_t site);
 /* For a framework that starts workers by itself. A launcher's rank stays if its job is at least as large. */
 void nvtxbridge_set_rank(int32_t rank, int32_t size);
 
+/* Leaves a part of a compiled program's schedule in the profiler's report. It may be as long as a label. */
+void nvtxbridge_store_schedule(const char *key, const char *part);
+
 /* States in the report that something was dropped or merged. The text is a sentence, and counts once. */
 void nvtxbridge_note_loss(const char *text, bool block_only);
 /* For a pool's worker, which is ended by _exit or a signal: that is no fault unless a range is open. */

@@ -109,6 +109,8 @@ typedef struct {
     /* The bridge waits for kernels, though `sync` may be off. */                                            \
     void nb_##S##_note_waiting(void);                                                                        \
     void nb_##S##_metadata(const char *key, const char *value);                                              \
+    /* A part of a compiled program's schedule, for a sink that sees the GPU's kernels. */                   \
+    void nb_##S##_schedule(const char *key, const char *part);                                               \
     void nb_##S##_change_rank(int32_t rank, int32_t size);                                                   \
     /* The process is a pool's or a loader's worker, which may end abruptly. */                              \
     void nb_##S##_become_worker(void);                                                                       \

@@ -135,6 +135,12 @@ static inline void nb_sinks_metadata(const char *key, const char *value) {
 #undef CALL
 }
 
+static inline void nb_sinks_schedule(const char *key, const char *part) {
+#define CALL(S) nb_##S##_schedule(key, part);
+    NB_SINKS(CALL)
+#undef CALL
+}
+
 static inline void nb_sinks_change_rank(int32_t rank, int32_t size) {
 #define CALL(S) nb_##S##_change_rank(rank, size);
     NB_SINKS(CALL)

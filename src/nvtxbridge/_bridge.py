@@ -5,11 +5,11 @@ import itertools
 import os
 import sys
 import threading
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, ModuleType
 from typing import Any, Literal, ParamSpec, TypeVar
 
-from nvtxbridge import _function_names, _hosts, _imports, _origins, _wrapping
+from nvtxbridge import _function_names, _hosts, _imports, _origins, _schedules, _wrapping
 from nvtxbridge._device_tables import DeviceTables
 from nvtxbridge._guard import Guard
 from nvtxbridge._kinds import KINDS
@@ -176,7 +176,9 @@ class Bridge:
 
     def wants(self, what: str) -> bool:
         """Whether the settings ask for a kind of event, such as "memory", or for "sync". Under `ncu --inside` it
-        wants "lines": the framework is to compile its kernels with line tables."""
+        wants "lines": the framework is to compile its kernels with line tables. Under nsys it wants "schedules"."""
+        if what == "schedules":
+            return _schedules.are_wanted()
         if what == "lines":
             return bool(os.environ.get("NVTXBRIDGE_LINE_TABLES"))
         return bool(lib.nvtxbridge_syncs() if what == "sync" else lib.nvtxbridge_shows(_kind_number(what)))
@@ -233,6 +235,11 @@ class Bridge:
         """Tell what the lines of a function that a compiler generated stand for. A range that begins while such a
         line runs has its origin as the call site. A later call for the same code replaces this one."""
         calls.map_lines(code, tuple((line, _origins.spell(origins[line])) for line in sorted(origins)))
+
+    def store_schedule(self, names: Sequence[str], steps: Sequence[object], origins: Sequence[_origins.Origin]) -> None:
+        """Tell in which order a program that XLA compiled launches its kernels (docs/connectors.md). The report
+        matches that to the kernels in the calls that have one of these names."""
+        _schedules.store(names, steps, origins)
 
     def on_uninstall(self, undo: Callable[[], object]) -> None:
         """Have `uninstall()` call this, to remove hooks of the framework's own."""

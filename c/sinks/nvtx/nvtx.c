@@ -269,6 +269,10 @@ void nb_nvtx_metadata(const char *key, const char *value) {
     nb_leave_fact("metadata", key, value);
 }
 
+void nb_nvtx_schedule(const char *key, const char *part) {
+    nb_leave_fact("schedule", key, part);
+}
+
 /* Not by naming the rank's category again, which would leave two names with no order. */
 void nb_nvtx_change_rank(int32_t rank, int32_t size) {
     char pid[16];

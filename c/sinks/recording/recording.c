@@ -139,6 +139,10 @@ void nb_recording_metadata(const char *key, const char *value) {
         nb_write_text(recording, NB_TEXT_CHUNK, 0, 0, (const char *const[]){key, value, ""});
 }
 
+void nb_recording_schedule(const char *key, const char *part) {
+    (void)key, (void)part;
+}
+
 void nb_recording_change_rank(int32_t rank, int32_t size) {
     for (int i = 0; i < NB_RECORDINGS; i++) {
         const nb_recording *recording = NB_PEEK(nb_recordings[i]);
