@@ -7,6 +7,8 @@ import re
 from collections.abc import Callable, Collection, Iterable
 from typing import NamedTuple
 
+from nvtxbridge import _instances
+
 CUT = ".."
 _LONG = 40  # shorter names are read at a glance as they are
 _FEWEST_SHARING = 3
@@ -86,7 +88,7 @@ def _cut(name: str, forks: set[int], width: int) -> str:
     hashed = _HASH.search(name)
     end = hashed.start() if hashed else len(name)
     words = [word.span() for word in _WORD.finditer(name)]
-    places = forks | {*range(_KEPT_ENDS), *range(end - _KEPT_ENDS, len(name))}
+    places = forks | _instances.kept_in(name) | {*range(_KEPT_ENDS), *range(end - _KEPT_ENDS, len(name))}
     kept = [word for word in words if not places.isdisjoint(range(*word))]
     gaps, reached = [], 0
     for start, stop in kept:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from nvtxbridge import _environment, _native
 from nvtxbridge._messages import Error, warn
-from nvtxbridge.cli import child, common, profiling, repeating, results, settings, sites
+from nvtxbridge.cli import child, common, focus, profiling, repeating, results, settings, sites
 from nvtxbridge.nsight import commands, discovery, macros
 from nvtxbridge.nsight.commands import NCU, NSYS, Profiler
 from nvtxbridge.report import runs
@@ -58,7 +58,12 @@ def add_parser(verbs: common.Verbs) -> None:
         )
         add("--region", metavar="NAME", type=_name, help="profile only this region")
         if profiler is NCU:
-            add("--kernel", metavar="NAME", type=_name, help="profile only this kernel, or the launches from FILE:LINE")
+            add(
+                "--kernel",
+                metavar="NAME",
+                type=_name,
+                help="profile only this kernel or instance, or the launches from FILE:LINE",
+            )
             add("--skip", metavar="N", type=common.at_least(0), help="leave out the first N matching launches")
             add("--count", metavar="N", type=common.at_least(1), help="profile at most N launches")
             add("--inside", action="store_true", help="also show each kernel's costliest source lines and its regions")
@@ -147,7 +152,7 @@ def _request(options: argparse.Namespace) -> commands.Request:
     request = commands.Request(
         options.profiler_options, region=options.region, kernel=options.kernel, skip=options.skip, count=options.count
     )
-    request.line, request.inside = sites.as_line(options.kernel), options.inside
+    request.inside = options.inside
     # These two are the launcher's own, but nsys's command file may hold them too.
     options.output = options.output or request.value("-o", "--output")
     request.force = options.force_overwrite
@@ -191,10 +196,8 @@ def run(options: argparse.Namespace) -> int:
     changes = {} if _native.missing else _variables(options, request)
     if changes and request.inside:
         changes |= _environment.for_line_tables()
-    if changes and request.line:
-        if not sites.are_on(options):
-            raise Error(f"--kernel {options.kernel} needs the `sites` setting, which is off")
-        changes |= sites.focus_variables(request.line, whole.parent)
+    if changes:
+        changes |= focus.aim(request, sites.are_on(options), whole.parent)
     reports = [_report_path(options, job, run_id, repeat) for repeat in repeats]
     profilings = [
         profiling.Profiling(

@@ -140,10 +140,11 @@ class Profiling:
             return failures.NO_DRIVER  # ncu says so only on the program's own stderr
         if status != 0:
             return f"the program or {self._install.tool} {child.ending(status)} before anything was profiled"
-        if request.line:
-            return f"no GPU kernel was launched from {request.line}; `nvtxbridge report --by line` lists the lines"
+        if request.focus and (request.kernel is None or request.focus_narrows):
+            return f"no GPU kernel was launched from {request.focus}; `nvtxbridge report --by line` lists the lines"
         if wanted:
             which = f" after the {request.skip} skipped" if request.skip else ""
+            which += " with that instance's symbol" if request.symbol else ""
             did = "ran" if self._install.tool == "nsys" else f"had a GPU launch{which}"
             return f"no {' in a '.join(wanted)} {did}. Give the whole, exact name; `nvtxbridge record` lists the names"
         if self._install.tool == "ncu":

@@ -3,7 +3,7 @@
 import functools
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -77,7 +77,9 @@ class Request:
     domain: str = "nvtxbridge"
     region: str | None = None
     kernel: str | None = None
-    line: str | None = None  # if `kernel` is FILE:LINE, the region that the library puts around that line's launches
+    focus: str | None = None  # the region that the library puts around the launches of one line or function
+    focus_narrows: bool = False  # only the launches of `kernel` inside that region count, and not all of both
+    symbol: str | None = None  # a regular expression that the kernel's own symbol must match too
     skip: int | None = None
     count: int | None = None
     force: bool = False
@@ -178,17 +180,22 @@ def nsys_arguments(request: Request, output: str) -> list[str]:
     return arguments + ["--capture-range-end=stop"] * (not request.has("--capture-range-end"))
 
 
-def _ncu_filter(request: Request) -> str:
+def _ncu_filters(request: Request) -> Iterator[str]:
+    """ncu profiles what matches any of them."""
+
     def escaped(name: str) -> str:
         return re.sub(r"([@,\[\]/*+])", r"\\\1", name)
 
     domain = "" if request.domain == "default" else f"{escaped(request.domain)}@"
-    if request.kernel is None:
-        return f"{domain}{escaped(request.region or '')}/"
     outer = "" if request.region is None else f"{escaped(request.region)}/*/"
-    if request.line is not None:
-        return f"{domain}{outer}{escaped(request.line)}/"
-    return f"{domain}{outer}{escaped(request.kernel)}]"  # ] is the top of the stack
+    if request.focus is not None and not request.focus_narrows:
+        yield f"{domain}{outer}{escaped(request.focus)}/"
+    if request.kernel is not None:
+        focus = f"{escaped(request.focus or '')}/" if request.focus_narrows else ""
+        yield f"{domain}{outer}{focus}{escaped(request.kernel)}]"  # ] is the top of the stack
+        yield _ncu_filter_as_shown(request, request.kernel)
+    elif request.focus is None and request.region is not None:
+        yield f"{domain}{escaped(request.region)}/"
 
 
 def _ncu_filter_as_shown(request: Request, name: str) -> str:
@@ -197,6 +204,7 @@ def _ncu_filter_as_shown(request: Request, name: str) -> str:
     present = name if _native.missing else os.fsdecode(_native.name_of(os.fsencode(name)))
     domain = "" if request.domain == "default" else f"^{_display.literal(request.domain)}$@"
     outer = "" if request.region is None else f"^{_display.literal(request.region)}$/*/"
+    outer += f"^{_display.literal(request.focus or '')}$/" if request.focus_narrows else ""
     wanted = _display.pattern(present if " ~" in present and " ~" not in name else name)
     return f"regex:{domain}{outer}^{wanted}$]"  # ncu 2026.1 would also match a part of a name
 
@@ -212,15 +220,19 @@ def ncu_arguments(request: Request, output: str) -> list[str]:
     arguments = [] if request.has("--nvtx") else ["--nvtx"]
     if not request.has("--print-nvtx-rename"):
         arguments += ["--print-nvtx-rename", "kernel"]
-    if request.region is not None or request.kernel is not None:
+    if filters := list(_ncu_filters(request)):
         if request.has("--nvtx-include"):
             raise Error(
                 "--kernel and --region cannot go with --nvtx-include, since ncu would profile what matches either. "
                 "Narrow the choice with --region or --nvtx-exclude"
             )
-        arguments += ["--nvtx-include", _ncu_filter(request)]
-        if request.kernel is not None and request.line is None:
-            arguments += ["--nvtx-include", _ncu_filter_as_shown(request, request.kernel)]
+        arguments += [word for each in filters for word in ("--nvtx-include", each)]
+    if request.symbol is not None:
+        if request.has("-k", "--kernel-name", "--kernel-name-base", "--kernel-id"):
+            raise Error(
+                "an instance in --kernel sets ncu's --kernel-name, so it cannot go with that; give the label alone"
+            )
+        arguments += ["--kernel-name-base", "demangled", "--kernel-name", f"regex:{request.symbol}"]
     for own, short, number in (("skip", "-s", request.skip), ("count", "-c", request.count)):
         if number is not None:
             if request.has(short, f"--launch-{own}"):

@@ -82,11 +82,15 @@ class Context(NamedTuple):
     """The frames inside it, of wrappers or of an installed package, innermost first."""
     own: "Site | None" = None
     """For a line of an installed package: the user's own line that led there."""
+    is_compiled: bool = False
+    """A compiler made the kernel from this line."""
     modules: tuple[str, ...] = ()
     """For a compiled kernel: the modules that it computes. A path that begins with a dot is relative."""
     is_backward: bool = False
     fused: tuple["Site", ...] = ()
     """For a compiled kernel: the lines of its other operations."""
+    offsets: tuple[int, ...] = ()
+    """Its return addresses, which keep the instances of a C++ template apart even without debug information."""
 
 
 class _Line(NamedTuple):

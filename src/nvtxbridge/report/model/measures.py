@@ -68,6 +68,19 @@ class Recurrence(NamedTuple):
         return Recurrence(*map(sum, zip(*parts, strict=True)))
 
 
+class Runs(NamedTuple):
+    times: int
+    ns: int
+
+
+def _added_by_name(parts: list[dict[str, Runs]]) -> dict[str, Runs]:
+    found = dict(parts[0])
+    for name, runs in (entry for part in parts[1:] for entry in part.items()):
+        before = found.get(name, Runs(0, 0))
+        found[name] = Runs(before.times + runs.times, before.ns + runs.ns)
+    return found
+
+
 def _mean(total: int | None, count: int | None) -> float | None:
     return total / count if count and total is not None else None
 
@@ -163,6 +176,8 @@ class Totals:
     """The part of self_ns in which a call of CUDA waited for the GPU."""
     reallocations: int | None = stored(sum)
     """For the initialization of a View: how many of its calls followed a free."""
+    symbols: dict[str, Runs] | None = stored(_added_by_name)
+    """For a kernel range: the GPU's kernels that it launched itself, by their own names."""
 
     def add(self, other: "Totals") -> None:
         for name, merge, value in zip(_STORED, _MERGES, _stored_values(other), strict=True):
@@ -213,6 +228,10 @@ class Row(Totals):
     site: Site | None = None
     """The costliest of its call sites."""
     site_count: int = 0
+    modules: tuple[str, ...] = ()
+    """For a compiled kernel: all the modules that it computes."""
+    instance_of: str | None = None
+    """In a table: the label that this row is one kernel of."""
     part: dict[str, Any] = field(default_factory=dict)
     """Which line, rank, process or thread this row is for, in a report that was split by one."""
     sampled: bool = False
@@ -266,6 +285,11 @@ class Row(Totals):
     @property
     def key(self) -> Key:
         return Key(self.name, self.kind)
+
+    @property
+    def gpu_kernels(self) -> list[tuple[str, Runs]]:
+        """Costliest first."""
+        return sorted((self.symbols or {}).items(), key=lambda entry: (-entry[1].ns, entry[0]))
 
     def _less(self, total_ns: int = 0, gpu_ns: int = 0, gpu_copy_ns: int = 0) -> "Row":
         if not (total_ns or gpu_ns or gpu_copy_ns):

@@ -11,6 +11,7 @@ from nvtxbridge.report.model.process import ROOT
 # The outermost module has the name of its class. In PyTorch's own traces, all have that and a number.
 _MODULE = re.compile(r"(?!ProfilerStep#)_?[A-Z]\w*(?<!Backward)(#\d+)?(\.[\w-]+)*")
 _INNER = re.compile(r"\.|_\d+$")
+_SEPARATOR = re.compile(r"[./]")
 _INDEX = re.compile(r"(?<=\.)\d+(?=\.|$)|(?<=[a-z_])\d+(?=\.|$)")
 _FEWEST = 3
 _STANDS_OUT = 1.5
@@ -25,14 +26,43 @@ def is_inner_path(key: Key) -> bool:
     return key.kind == "region" and "." in key.name and bool(_MODULE.fullmatch(key.name))
 
 
-def of_paths(paths: Sequence[MergedPath], frameworks: Mapping[Key, str]) -> list[str | None]:
-    """For each path: the innermost module that it is, or lies inside."""
+def _of_regions(paths: Sequence[MergedPath], frameworks: Mapping[Key, str]) -> list[str | None]:
     found: list[str | None] = []
     for path in paths:
         key, around = path.key, None if path.parent == ROOT else found[path.parent]
         is_module = is_named_as_one(key, frameworks) and (not around or _INNER.search(key.name))
         found.append(key.name if is_module else around)
     return found
+
+
+def of_paths(paths: Sequence[MergedPath], frameworks: Mapping[Key, str]) -> list[tuple[str, ...]]:
+    """For each path: the innermost module that it is or lies inside, or those that a compiled kernel computes."""
+    found = []
+    for path, around in zip(paths, _of_regions(paths, frameworks), strict=True):
+        compiled = path.site.context.modules if path.site else ()
+        whole = (((around or "") + name).strip(".") if name.startswith(".") else name for name in compiled)
+        found.append(tuple(dict.fromkeys(filter(None, whole))) or ((around,) if around else ()))
+    return found
+
+
+def enclosing(name: str) -> list[str]:
+    """A module's path and those around it, outermost first."""
+    return [*(name[: separator.start()] for separator in _SEPARATOR.finditer(name) if separator.start()), name]
+
+
+def common(names: Sequence[str]) -> str | None:
+    """The innermost module that holds all of them."""
+    shared = [own[0] for own in zip(*map(enclosing, names), strict=False) if len(set(own)) == 1]
+    return shared[-1] if shared else None
+
+
+def title(names: Sequence[str]) -> str:
+    """Several modules, as in `net.block.(norm + linear)`."""
+    outer = common(names) if len(names) > 1 else None
+    if not outer:
+        return " + ".join(names)
+    inner = [name[len(outer) + 1 :] or "itself" for name in names]
+    return f"{max(names, key=len)[: len(outer) + 1]}({' + '.join(inner)})"
 
 
 def without_indices(name: str) -> str:
@@ -60,11 +90,11 @@ def folded_layers(times: Mapping[str, int]) -> dict[str, str]:
 
 def pattern_of(names: Iterable[str]) -> str:
     """One pattern for several modules, as in `net.layer*.*.bn*`. It ends where they differ in more than numbers."""
-    paths, shown = [name.split(".") for name in set(names)], []
+    paths, shown = [_SEPARATOR.sub(r"\0\g<0>", name).split("\0") for name in set(names)], []
     for parts in zip(*paths, strict=False):
         if len(set(parts)) > 1:
-            parts = tuple(_INDEX.sub("*", f".{part}")[1:] for part in parts)
+            parts = tuple(_INDEX.sub("*", part) for part in parts)
         if len(set(parts)) > 1:
             break
         shown.append(parts[0])
-    return ".".join(shown)
+    return "".join(shown)

@@ -47,6 +47,8 @@ class Names:
     """The name under which each member of a numbered family is shown. The paths have those names already."""
     domains: dict[Key, str] = field(default_factory=dict)
     """The NVTX domain of each range that the bridge did not make."""
+    instances: dict[Key, Key] = field(default_factory=dict)
+    """The label that each instance belongs to, in a report whose rows were split by them."""
 
     def add_metrics(self, key: Key, metrics: dict[str, tuple[float, int]]) -> None:
         sums = self.weighted_metrics.setdefault(key, {})

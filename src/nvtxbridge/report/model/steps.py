@@ -65,9 +65,10 @@ class Place(NamedTuple):
 
     @property
     def site(self) -> Site | None:
-        if self.sample:
-            return self.sample.site
-        return next((frame.site for frame in (self.owner, self.after, self.before) if frame and frame.site), None)
+        frames = (self.sample,) if self.sample else (self.owner, self.after, self.before)
+        site = next((frame.site for frame in frames if frame and frame.site), None)
+        # Where a package fetches its batches says nothing of the loader.
+        return (site.context.own or site) if site and self.part == "input" else site
 
     @property
     def between(self) -> str:

@@ -21,6 +21,11 @@ _OVER_ALL_PROCESSES = ("name", "line", "module")
 _WORK = ((*KERNEL_KINDS, SYMBOL), ("region",))
 
 
+def _line_of(site: Site | None) -> object:
+    """The instances of a template are on one line."""
+    return site[:2] if site and site.line else site
+
+
 class _Summary:
     def __init__(self, report: Report, split_unnamed: bool = True) -> None:
         self._report, self._paths, self._split_kinds = report, report.paths, UNNAMED if split_unnamed else ()
@@ -49,23 +54,26 @@ class _Summary:
         return found
 
     @functools.cached_property
-    def _modules(self) -> list[str | None]:
+    def _modules(self) -> list[tuple[str, ...]]:
         return modules.of_paths(self._paths, self._report.names.frameworks)
 
     def _part(self, index: int) -> Any:
         by, path = self._report.by, self._paths[index]
         if by == "module":
-            return self._modules[index]
-        return None if by == "name" else path.site if by == "line" else path.part
+            return tuple(sorted(self._modules[index]))
+        if by == "line":
+            return path.site if path.site and path.site.file else None
+        return None if by == "name" else path.part
 
     def _find_backward_ns(self) -> dict[int, int]:
         """For each path that has any: the time of the backward pass inside it."""
         found: dict[int, int] = collections.Counter()
-        if "torch" not in self._report.names.frameworks.values():
+        frameworks = self._report.names.frameworks
+        if {"torch", "jax"}.isdisjoint(frameworks.values()):
             return found
-        nodes = {key for key in self._report.names.frameworks if key.is_backward_node or key.name == "recomputation"}
-        for index, path in reversed(list(enumerate(self._paths))) if nodes else ():
-            if path.key in nodes:
+        nodes = {key for key in frameworks if key.is_backward_node or key.name == "recomputation"}
+        for index, path in reversed(list(enumerate(self._paths))):
+            if path.key in nodes or (path.site and path.site.context.is_backward):
                 found[index] = path.totals.cost_ns
             if index in found:
                 found[path.parent] += found[index]
@@ -137,19 +145,20 @@ class _Summary:
             row.inner_symbols_ns = sum(path.totals.device_ns for path in inner if path.key.kind == SYMBOL)
             row.inner_kernels = self._other_kernels(members, [path for path in inner if path.key.kind != SYMBOL])
         row.steps = self._steps[() if self._report.by in _OVER_ALL_PROCESSES else part[:3]]
-        if self._backward_ns and modules.is_named_as_one(key, names.frameworks):
-            row.in_backward_ns = sum(self._backward_ns[index] for index in members if index not in self._nested)
         row.launch_only = key in self._report.launches
-        sites: dict[Site, tuple[int, int]] = {}
+        if names.instances and key in names.instances:
+            row.instance_of = names.instances[key].name
+        is_compiled = False
         for index in members:
             path = self._paths[index]
             row.sampled |= path.sampled
             row.synced |= path.synced
-            if path.site:
-                gpu, host = sites.get(path.site, (0, 0))
-                sites[path.site] = (gpu + path.totals.device_ns, host + (path.totals.total_ns or 0))
-        if sites:
-            row.site, row.site_count = max(sites, key=sites.__getitem__), len(sites)
+            is_compiled |= path.site is not None and path.site.context.is_compiled
+        self._add_site(row, members)
+        if is_compiled:
+            row.modules = tuple(dict.fromkeys(name for index in members for name in self._modules[index]))
+        if self._backward_ns and (is_compiled or modules.is_named_as_one(key, names.frameworks)):
+            row.in_backward_ns = sum(self._backward_ns[index] for index in members if index not in self._nested)
         if key.kind in UNNAMED:
             row.count = row.gpu_count or row.count
         if metrics := names.weighted_metrics.get(key):
@@ -159,6 +168,21 @@ class _Summary:
             row.balance = self._balance([self._paths[index] for index in members if index not in self._nested])
             row.rank_counts = rank_totals([self._paths[index] for index in members], self._report.ranks, "count")
         return row
+
+    def _add_site(self, row: Row, members: list[int]) -> None:
+        """The costliest line, with the context of its costliest path."""
+        paths = [path for index in members if (path := self._paths[index]).site and path.site.file]
+        if len(paths) < 2:
+            row.site, row.site_count = paths[0].site if paths else None, len(paths)
+            return
+        lines = collections.defaultdict(list)
+        for path in paths:
+            lines[_line_of(path.site)].append(path)
+
+        def cost(some: list[MergedPath]) -> tuple[int, int]:
+            return sum(path.totals.device_ns for path in some), sum(path.totals.total_ns or 0 for path in some)
+
+        row.site, row.site_count = max(max(lines.values(), key=cost), key=lambda path: cost([path])).site, len(lines)
 
     def _other_kernels(self, members: list[int], inner: list[MergedPath]) -> Totals | None:
         """Each member has its own time less that of the kernels directly inside it, however the members nest."""
@@ -201,7 +225,7 @@ def _describe(by: str, part: Any) -> dict[str, Any]:
     if by == "name":
         return {}
     if by == "module":
-        return {"module": part}
+        return {"module": modules.common(part)}
     if by == "line":
         return part._asdict() if part else dict.fromkeys(Site._fields)
     return dict(zip(("rank", "host", "pid", "thread"), part, strict=False))
@@ -248,7 +272,7 @@ def add_steady_rows(report: Report) -> None:
     """Ties each row of the whole run to its row in the steady steps, or to an empty one."""
 
     def identity(row: Row) -> tuple[Any, ...]:
-        return row.key, row.inside, *row.part.values()
+        return row.key, row.inside, "module" in row.part and frozenset(row.modules), *row.part.values()
 
     if report.steady and report.steady.loop:
         steady, absent = {identity(row): row for row in report.steady.all_rows}, Row(name="", kind="", steps=1)

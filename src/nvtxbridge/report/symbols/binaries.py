@@ -12,7 +12,7 @@ import json
 import os
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,6 +36,9 @@ FRAMEWORK_SOURCE = re.compile(
     r"|/include/(c\+\+|sycl|CL|desul|oneapi)/|/tmpxft_[^/]*$|/nvcc_internal_\w+$"
 )
 _FRAMEWORK_FUNCTION = re.compile(r"_ZZ*(St|N[KVRO]*(St|6Kokkos|4sycl|2cl4sycl|9__gnu_cxx))|kokkosp_|_start$")
+_CLONE = re.compile(r"(\.(cold|part|isra|constprop|lto_priv|llvm|\d+))+$")
+# As GCC's debug information, the demangler, nvcc and Clang spell a lambda's type.
+_ARGUMENTS = re.compile(r"(?P<lambda>[<{(]lambda\b|'lambda\d*'|__nv_h?dl_wrapper_t|\$_\d)|[<>]")
 
 
 class Address(NamedTuple):
@@ -73,30 +76,43 @@ def _is_framework(frame: Site) -> bool:
     return bool(FRAMEWORK_SOURCE.search(frame.file) if frame.line else _FRAMEWORK_FUNCTION.match(frame.function))
 
 
-@functools.lru_cache(1 << 12)
-def _readable(function: str) -> str:
+def _without_parameters(function: str) -> str:
+    function = _CLONE.sub("", function)
     if not function.startswith("_Z") or _native.missing:
         return function
     whole = decode(_native.name_of(os.fsencode(function), "full"))
     depth, end = 0, whole.rfind(")") + 1
     while end and (depth := depth + {")": 1, "(": -1}.get(whole[end - 1], 0)):  # back to where the parameters begin
         end -= 1
-    return decode(_native.name_of(whole[: end - 1 if end else None].encode())).partition(" ~")[0]
+    return whole[: end - 1 if end else None].removeprefix("void ")
 
 
-def _takes_lambda(function: str) -> bool:
+def _takes_lambda(name: str) -> bool:
+    depth = 0
+    for token in _ARGUMENTS.finditer(name):
+        if token["lambda"] and depth > 0:
+            return True
+        depth += 1 if token[0].startswith("<") else -1 if token[0] == ">" else 0
     return False
+
+
+@functools.lru_cache(1 << 12)
+def _described(function: str) -> tuple[str, bool]:
+    """Its short name, and whether it takes a lambda."""
+    name = _without_parameters(function)
+    short = name if _native.missing else decode(_native.name_of(name.encode(errors="replace"))).partition(" ~")[0]
+    return short, _takes_lambda(name)
 
 
 def _users_frames(module: str, frames: list[Site]) -> Resolved:
     if not frames:
         return Resolved((Found(Site(module, 0, ""), 0),), debug_info.note_on_missing_lines(module, has_symbols=False))
-    found = tuple(
-        Found(Site(os.path.normpath(file) if line else module, line, _readable(function)), 0, _takes_lambda(function))
-        for file, line, function in itertools.filterfalse(_is_framework, frames)
-    )
+    found = []
+    for file, line, function in itertools.filterfalse(_is_framework, frames):
+        name, takes_lambda = _described(function)
+        found.append(Found(Site(os.path.normpath(file) if line else module, line, name), 0, takes_lambda))
     lacks_line = found and not found[0].site.line
-    return Resolved(found, debug_info.note_on_missing_lines(module, has_symbols=True) if lacks_line else "")
+    return Resolved(tuple(found), debug_info.note_on_missing_lines(module, has_symbols=True) if lacks_line else "")
 
 
 def _look_up(chains: list[Chain], started_ns: int) -> dict[Chain, Resolved]:
@@ -178,15 +194,15 @@ def save(stem: Path, run: str, chains: dict[Chain, Resolved]) -> None:
         opened.write(content)
 
 
-def offsets_of(file: str, line: int, folders: Iterable[Path]) -> set[int]:
-    """The return addresses that runs in these folders found on that line, in binaries that have not changed since."""
+def offsets_of(test: Callable[[Site], object], folders: Iterable[Path]) -> set[int]:
+    """The return addresses that runs in these folders found at such sites, in binaries that have not changed since."""
     candidates = {
         (address, saved.stat().st_mtime_ns)
         for folder in folders
         for saved in folder.glob(f"*{SUFFIX}")
         for chain, (frames, _) in _read_saved(saved).chains.items()
         for site, depth, _ in frames
-        if site.line == line and f"/{site.file}".endswith(f"/{file}")
+        if test(site)
         for address in chain[depth : depth + 1]
     }
     offsets = set()

@@ -33,7 +33,9 @@ def _parse(text: bytes) -> tuple[Chain, Stack]:
                 modules.append(first)
             elif sort == "compiled":
                 direction = first
-    compiled = Context(modules=tuple(modules), is_backward=direction == "backward", fused=tuple(fused))
+    compiled = Context(
+        is_compiled=True, modules=tuple(modules), is_backward=direction == "backward", fused=tuple(fused)
+    )
     return tuple(chain), Stack(tuple(frames), own, compiled if direction else None)
 
 
@@ -59,6 +61,7 @@ def resolve(
     native = binaries.resolve((chain for chain, _ in parsed.values() if chain), source)
     stacks, notes = {}, []
     for number, (chain, python) in parsed.items():
-        stacks[number], note = _joined(native.get(chain, binaries.Resolved()), python)
+        stack, note = _joined(native.get(chain, binaries.Resolved()), python)
+        stacks[number] = stack._replace(offsets=tuple(address.offset for address in chain))
         notes.append(note)
     return Sites(wrappers.choose(stacks, uses, skip_frames), list(filter(None, dict.fromkeys(notes))))

@@ -1,6 +1,7 @@
 """Chooses the line of a stack that its author would open: past wrappers, and in or before an installed package."""
 
 import collections
+import itertools
 import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import NamedTuple
@@ -25,6 +26,7 @@ class Stack(NamedTuple):
     compiled: Context | None = None
     """For code that a compiler made from these frames."""
     take_lambdas: frozenset[Site] = frozenset()
+    offsets: tuple[int, ...] = ()
 
 
 def _place(site: Site) -> _Place:
@@ -60,6 +62,18 @@ def _wrappers_among(uses: list[_Use]) -> set[_Place]:
         wrappers |= found
 
 
+def _passing_lambdas_on(stacks: list[Stack]) -> set[_Place]:
+    """A template that gets a lambda and launches from one line is a wrapper, however seldom it is used. One that
+    launches from several, such as a solver, has kernels of its own."""
+    lines = collections.defaultdict(set)
+    for stack in stacks:
+        for frame, caller in itertools.pairwise(stack.frames):
+            if frame not in stack.take_lambdas:
+                break
+            lines[frame.function, caller].add(_place(frame))
+    return {place for places in lines.values() if len(places) == 1 for place in places}
+
+
 def _group_of(key: Key) -> str | None:
     """None for a name that no caller can have passed."""
     if key.kind in (SAMPLE, "compile") or key.is_backward_node or modules.is_inner_path(key):
@@ -69,7 +83,7 @@ def _group_of(key: Key) -> str | None:
 
 def _recognise(stacks: Mapping[int, Stack], names: Mapping[int, list[Key]]) -> Callable[[Site], bool]:
     groups: dict[str | None, list[_Use]] = collections.defaultdict(list)
-    wrappers: set[_Place] = set()
+    with_kernels = []
     for number, stack in stacks.items():
         if len(stack.frames) < 2 or stack.compiled:
             continue
@@ -79,8 +93,9 @@ def _recognise(stacks: Mapping[int, Stack], names: Mapping[int, list[Key]]) -> C
         places = tuple(dict.fromkeys(map(_place, stack.frames)))  # the depth of a recursion passes no label
         for group, own in labels.items():
             groups[group].append((places, frozenset(own)))
-        if "kernel" in labels:
-            wrappers.update(map(_place, stack.take_lambdas))
+        if "kernel" in labels and stack.take_lambdas:
+            with_kernels.append(stack)
+    wrappers = _passing_lambdas_on(with_kernels)
     wrappers.update(*(_wrappers_among(uses) for group, uses in groups.items() if group))
     return lambda site: _place(site) in wrappers
 
@@ -119,7 +134,7 @@ def choose(
     entered = _lines_to_enter({(stacks[n].frames[innermost[n]], stacks[n].frames[own[n]]) for n in launching})
 
     def site_of(number: int, stack: Stack) -> Site | None:
-        frames, index, context = stack.frames, innermost[number], stack.compiled or Context()
+        frames, index, context = stack.frames, innermost[number], stack.compiled or Context(offsets=stack.offsets)
         if not frames:
             return _UNKNOWN.within(context) if context.modules or context.is_backward else None
         if own.get(number) and frames[own[number]] in entered:

@@ -2,12 +2,13 @@
 
 import numpy as np
 
+from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model.keys import COPY_TO_DEVICE, OUTSIDE, SYMBOL, TRANSFER, UNNAMED
-from nvtxbridge.report.model.measures import Recurrence
+from nvtxbridge.report.model.measures import Recurrence, Runs
 from nvtxbridge.report.model.process import roll_up_gpu_time
-from nvtxbridge.report.trace.arrays import EARLIEST, LATEST, NONE, Integers, sums
+from nvtxbridge.report.trace.arrays import EARLIEST, LATEST, NONE, Integers, distinct_pairs, sums
 from nvtxbridge.report.trace.durations import spreads
-from nvtxbridge.report.trace.tables import COPY, GRAPH, Trace
+from nvtxbridge.report.trace.tables import COPY, GRAPH, KERNEL, Trace
 
 
 def _count_runs(trace: Trace, scope: Integers, start: Integers, kernel_ns: Integers) -> None:
@@ -35,6 +36,20 @@ def _count_runs(trace: Trace, scope: Integers, start: Integers, kernel_ns: Integ
             totals.recurrence = Recurrence(1, 0, int(last[spread.path]) - spread.first_start)
 
 
+def _list_symbols(trace: Trace, path: Integers, name: Integers, duration: Integers) -> None:
+    """Takes the kernels alone."""
+    paths, names, pair = distinct_pairs(path, name)
+    columns = (paths, names, np.bincount(pair, minlength=len(paths)), sums(pair, duration, len(paths)))
+    for place, code, times, ns in zip(*(column.tolist() for column in columns), strict=True):
+        entry, (_, key, label, *_) = trace.paths[place], trace.work_names[code]
+        if entry.key.kind in KERNEL_KINDS:
+            symbols = entry.totals.symbols = entry.totals.symbols or {}
+            before = symbols.get(key.name, Runs(0, 0))
+            symbols[key.name] = Runs(before.times + times, before.ns + ns)
+            if label:
+                trace.process.labels[key] = label
+
+
 def add_up(trace: Trace) -> None:
     if not trace.has_gpu_times:
         return
@@ -51,6 +66,8 @@ def add_up(trace: Trace) -> None:
             entry.totals.bytes = moved
         elif entry.key.kind in ("kernel", "copy"):  # only Kokkos tells the size of a copy itself
             entry.totals.bytes = entry.totals.bytes or copied
+    is_kernel = sort == KERNEL
+    _list_symbols(trace, path[is_kernel], work.name[counted][is_kernel], duration[is_kernel])
     roll_up_gpu_time(paths)
     _count_runs(trace, scope, work.start[counted], kernel_ns)
     trace.process.source.untraced_graph_ns = int(duration[sort == GRAPH].sum())

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from nvtxbridge._kinds import KERNEL_KINDS
-from nvtxbridge.report.model import units
+from nvtxbridge.report.model import modules, units
 from nvtxbridge.report.model.keys import place_of
 from nvtxbridge.report.model.measures import MEASURES, Row
 
@@ -15,6 +15,7 @@ _SPELLINGS: dict[str | None, Callable[[Any], str]] = {
     "share": units.percent,
     "percent": "{:.1f}%".format,
 }
+_MOST_MODULES = 3
 
 
 class Column(NamedTuple):
@@ -77,10 +78,27 @@ def site(row: Row) -> str:
     return place_of(row.site) + f" +{row.site_count - 1}" * (row.site_count > 1) if row.site else ""
 
 
+def _several(names: tuple[str, ...]) -> str:
+    return modules.title(list(dict.fromkeys(map(modules.without_indices, names))))
+
+
+def direction(row: Row) -> str:
+    """Which pass of a training a compiled kernel belongs to."""
+    if row.backward_ns is None or row.kind == "region":
+        return ""
+    return "forward" if not row.backward_ns else "both" if row.forward_ns else "backward"
+
+
 def remark(row: Row) -> str:
     """What only some rows have, and would waste a column each."""
     parts = [site(row)] if row.site else []
-    if row.inside:
+    if own := row.site and row.site.context.own:
+        parts.append(f"from {place_of(own)}")
+    if row.backward_ns and direction(row) == "backward":
+        parts.append("backward")
+    if row.modules and row.kind != "region":
+        parts.append(f"in {modules.title(row.modules) if len(row.modules) <= _MOST_MODULES else _several(row.modules)}")
+    elif row.inside:
         parts.append(f"in {row.inside}")
     if row.helper_ns:
         parts.append("in helpers" if row.helper_ns >= row.cost_ns else f"{units.duration(row.helper_ns)} in helpers")

@@ -1,5 +1,6 @@
 """The first screen of a program with a loop: a step's parts, what to fix, and its costliest kernels and regions."""
 
+import re
 from collections.abc import Mapping
 
 from nvtxbridge import _display
@@ -50,7 +51,7 @@ def write_opening(screen: Screen, report: Report, names: Mapping[str, str], most
 
 def _calls(row: Row, steps: int) -> str:
     calls = max(row.count, row.gpu_count or 0) / steps
-    return f"{calls:.0f}" if calls >= 9.95 else f"{calls:.2g}"
+    return "-" if not calls else f"{calls:.0f}" if calls >= 9.95 else f"{calls:.2g}"
 
 
 def _times(report: Report, chosen: list[Row]) -> list[Column]:
@@ -64,8 +65,8 @@ def _times(report: Report, chosen: list[Row]) -> list[Column]:
 
 def _tail(path: str) -> str:
     """A module's path says the most at its end."""
-    while len(path) > _WIDEST_SURROUNDINGS and "." in path.lstrip("."):
-        path = _display.CUT + path.lstrip(".").partition(".")[2]
+    while len(path) > _WIDEST_SURROUNDINGS and len(parts := re.split(r"[./]", path.lstrip("."), maxsplit=1)) > 1:
+        path = _display.CUT + parts[1]
     return path if len(path) <= _WIDEST_SURROUNDINGS else path[: _WIDEST_SURROUNDINGS - 2] + _display.CUT
 
 
@@ -77,6 +78,8 @@ def _write_kernels(screen: Screen, report: Report, chosen: list[Row], around: li
     kinds, others = [report.shown_kind(row.key) for row in chosen], _times(report, chosen)
     if has_kinds := set(kinds) != {"kernel"}:
         others.insert(0, Column("kind", kinds))
+    if any(passes := list(map(columns.direction, chosen))):
+        others.append(Column("pass".ljust(len("backward")), [name.ljust(len("backward")) for name in passes]))
     copied = [size(row.bytes / row.steps) if row.bytes and row.is_mostly_copies else "" for row in chosen]
     if any(copied):
         others.append(Column("copied", copied, is_optional=True))
@@ -136,7 +139,7 @@ class _Contents:
         notes = inside.write(screen, report, names, None, None, None)
         ranks = summary.on_ranks(report) if self._uneven or not self.kernels else ()
         closing = [*ranks, *map(summary.on_memory, report.memory), *summary.on_counters(report)]
-        closing += summary.on_sites(chosen)
+        closing += summary.on_sites([*chosen, *self.regions[:regions]])
         if not report.has_gpu_times and any((row.share or 0) > _WHOLE for row in self.regions[:regions]):
             closing.append("Threads or tasks overlap, so a share can be more than 100%.")
         screen.paragraph([*closing, *report.notes, *notes, *summary.on_dropped(self._dropped)], "dim")
@@ -167,7 +170,7 @@ def write(screen: Screen, report: Report, top: int | None) -> None:
 def write_modules(screen: Screen, report: Report, top: int | None, filter: str | None) -> None:
     every = StepRows(report).modules(is_folded=not filter)
     if not every:
-        raise Error("--by module: the run has no modules of PyTorch")
+        raise Error("--by module: the run has no modules of PyTorch or scopes of JAX")
     write_opening(screen, report, {})
     if chosen := rows.select(every, top=top, filter=filter):
         _write_regions(screen, report, chosen, "module", {row.name: row.name for row in chosen})

@@ -1,17 +1,56 @@
+import collections
 import json
+from collections.abc import Iterable, Iterator
 from typing import Any, TextIO
 
-from nvtxbridge.report.model import gpus
+from nvtxbridge.report.model import gpus, instances
 from nvtxbridge.report.model.inside import DeviceRegion, KernelLine
+from nvtxbridge.report.model.keys import Context, Site
 from nvtxbridge.report.model.process import Allocations, Memory
 from nvtxbridge.report.model.report import Report, Row
+from nvtxbridge.report.model.summary import add_steady_rows
 from nvtxbridge.report.writers import inside, rows, steps
 
 VERSION = 1
 
 
+def _lines(sites: Iterable[Site]) -> list[dict[str, Any]]:
+    return [site._asdict() for site in sites]
+
+
+def _context(site: Site | None) -> dict[str, Any]:
+    context = site.context if site else Context()
+    optional = {"through": _lines(context.through), "fused": _lines(context.fused)}
+    return {"callers": _lines(context.callers)} | {field: value for field, value in optional.items() if value}
+
+
+def _row(row: Row) -> dict[str, Any]:
+    fields = rows.fields(row)
+    if "line" in row.part:
+        fields |= _context(row.site)
+    if row.modules:
+        fields["modules"] = list(row.modules)
+    if row.symbols:
+        fields["gpu_kernels"] = [{"name": name, "count": times, "gpu_ns": ns} for name, (times, ns) in row.gpu_kernels]
+    return fields
+
+
+def _ranges(report: Report, selection: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    of_labels = collections.defaultdict(list)
+    if (split := instances.split(report)) is not report:
+        split.steady = report.steady and instances.split(report.steady)
+        add_steady_rows(split)
+        for row in split.rows:
+            of_labels[row.instance_of, row.kind, tuple(row.part.values())].append(row)
+    for row in rows.select(report.rows, **selection):
+        fields = _row(row)
+        if of_labels and len(own := of_labels[row.name, row.kind, tuple(row.part.values())]) > 1:
+            fields["instances"] = [_row(each) | (each.site._asdict() if each.site else {}) for each in own]
+        yield fields
+
+
 def _unnamed(chosen: list[Row]) -> list[dict[str, Any]]:
-    return [rows.fields(row) | {"inside": row.inside} for row in chosen]
+    return [_row(row) | {"inside": row.inside} for row in chosen]
 
 
 def _largest(labels: list[Allocations], figure: str, field: str) -> list[dict[str, Any]]:
@@ -76,7 +115,7 @@ def document(report: Report, **selection: Any) -> dict[str, Any]:
     overall = report.kernel_balance
     return {
         "version": VERSION,
-        "ranges": [rows.fields(row) for row in rows.select(report.rows, **selection)],
+        "ranges": list(_ranges(report, selection)),
         "kernels": _unnamed(rows.select(report.kernels, **selection)),
         "transfers": _unnamed(rows.select(report.transfers, **selection)),
         "counters": [{"name": name, **counter._asdict()} for name, counter in report.counters.items()],

@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from nvtxbridge._messages import Error
@@ -47,6 +47,20 @@ def check_top(top: int | None) -> None:
         raise Error(f"top must be at least 1, not {top}")
 
 
+def _filtered(rows: list[Row], filter: str) -> list[Row]:
+    """An operator is also found by the GPU's kernels that it launches, and an instance by its label."""
+
+    def names_of(row: Row) -> Iterator[str]:
+        yield row.name
+        if row.instance_of:
+            yield row.instance_of
+        if row.symbols and row.kind == "kernel":
+            yield from row.symbols
+
+    names = matching((name for row in rows for name in names_of(row)), filter)
+    return [row for row in rows if not names.isdisjoint(names_of(row))]
+
+
 def select(
     rows: list[Row],
     sort: str | None = None,
@@ -55,8 +69,7 @@ def select(
     kinds: Collection[str] | None = None,
 ) -> list[Row]:
     if filter:
-        names = matching((row.name for row in rows), filter)
-        rows = [row for row in rows if row.name in names]
+        rows = _filtered(rows, filter)
     if kinds is not None:
         rows = [row for row in rows if row.kind in kinds]
     if sort and sort not in ORDERS:

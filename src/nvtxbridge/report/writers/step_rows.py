@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterable
 
 from nvtxbridge._kinds import KERNEL_KINDS
-from nvtxbridge.report.model import modules
+from nvtxbridge.report.model import compiled_modules, modules
 from nvtxbridge.report.model.keys import OUTSIDE, UNNAMED, Key
 from nvtxbridge.report.model.measures import Row, merged
 from nvtxbridge.report.model.process import ROOT
@@ -32,9 +32,13 @@ def _with_layers_folded(rows: list[Row], names: dict[str, str]) -> list[Row]:
 class StepRows:
     def __init__(self, report: Report) -> None:
         self._report, self._rows = report, regrouped(report, "name")
-        self._regions = [row for row in self._rows if row.kind in _GROUPING]
-        self._layers = modules.folded_layers({row.name: row.cost_ns for row in self._regions})
         self._modules = modules.of_paths(report.paths, report.names.frameworks)
+        self._compiled = compiled_modules.of(report, self._modules)
+        self._regions = [*(row for row in self._rows if row.kind in _GROUPING), *self._compiled.rows]
+        times = collections.Counter[str]()
+        for row in self._regions:
+            times[row.name] += row.cost_ns
+        self._layers = modules.folded_layers(times)
         markers = (path for path in report.paths if report.loop and path.key.name == report.loop.marker)
         self._around_marker = {outer.key for path in markers for outer in report.chain(path)}
 
@@ -52,27 +56,35 @@ class StepRows:
         """Without those whose time is nearly all that of one name inside them."""
         paths = self._report.paths
         inner: dict[str, dict[str, int]] = collections.defaultdict(collections.Counter)
-        for path in paths:
-            if path.parent != ROOT:
-                outer, own = (self._layers.get(key.name, key.name) for key in (paths[path.parent].key, path.key))
-                inner[outer][own] += path.totals.cost_ns * (own != outer)
+        nested = (
+            (paths[path.parent].key.name, path.key.name, path.totals.cost_ns) for path in paths if path.parent != ROOT
+        )
+        for *names, ns in (*nested, *self._compiled.nested):
+            outer, own = (self._layers.get(name, name) for name in names)
+            inner[outer][own] += ns * (own != outer)
         regions = _with_layers_folded([row for row in self._regions if not self._holds_steps(row)], self._layers)
         return [row for row in regions if max(inner[row.name].values(), default=0) < _NEARLY_ALL * row.cost_ns]
 
     def modules(self, is_folded: bool) -> list[Row]:
-        names = set(self._modules)
+        names = {name for own in self._modules for name in own} | {row.name for row in self._compiled.rows}
         return _with_layers_folded(
             [row for row in self._regions if row.name in names], self._layers if is_folded else {}
         )
 
     def surroundings(self, rows: Iterable[Row]) -> list[str]:
-        """For each row: the modules that have nearly all of its time, or else the range around it that has."""
+        """For each row: the modules that have nearly all of its time, or else the range around it that has. The
+        number of other modules that a fused kernel computes follows a plus sign."""
         times = {row.key: collections.Counter[str]() for row in rows}
-        for path, module in zip(self._report.paths, self._modules, strict=True):
+        others = dict.fromkeys(times, 0)
+        for path, own in zip(self._report.paths, self._modules, strict=True):
             if path.key in times:
                 around = OUTSIDE if path.parent == ROOT else self._report.paths[path.parent].key
-                times[path.key][module or self._title(around)] += path.totals.cost_ns
-        return [modules.pattern_of(_with_most(own)) for own in times.values()]
+                times[path.key][own[0] if own else self._title(around)] += path.totals.cost_ns
+                others[path.key] = max(others[path.key], len(own) - 1)
+        patterns = (modules.pattern_of(_with_most(own)) for own in times.values())
+        return [
+            f"{name} +{more}" if name and more else name for name, more in zip(patterns, others.values(), strict=True)
+        ]
 
     def _title(self, around: Key) -> str:
         loop = self._report.loop

@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 
 from nvtxbridge.report.model import gpus
+from nvtxbridge.report.model.keys import place_of
 from nvtxbridge.report.model.notes import spell_ranks
 from nvtxbridge.report.model.process import Allocations, Memory
 from nvtxbridge.report.model.report import Report, Row
@@ -159,6 +160,8 @@ def closing(report: Report) -> list[str]:
 def on_sites(rows: list[Row]) -> Iterator[str]:
     if any(row.site_count > 1 for row in rows):
         yield "+N counts a name's further call sites; --by line lists them."
+    if own := list(dict.fromkeys(place_of(row.site.context.own) for row in rows if row.site and row.site.context.own)):
+        yield f"The lines of installed packages are reached from {', '.join(own[:3])}{' and others' * bool(own[3:])}."
 
 
 def on_dropped(parts: list[str]) -> Iterator[str]:

@@ -4,6 +4,7 @@ from typing import TextIO
 
 from nvtxbridge import _display
 from nvtxbridge._messages import printable
+from nvtxbridge.report.model import instances
 from nvtxbridge.report.model.keys import OUTSIDE, UNNAMED
 from nvtxbridge.report.model.report import Report, Row
 from nvtxbridge.report.model.summary import by_cost
@@ -13,7 +14,7 @@ from nvtxbridge.report.writers.columns import Column
 from nvtxbridge.report.writers.fitting import BALANCE_ROWS, print_balance, print_table
 from nvtxbridge.report.writers.text import Screen
 
-_TERMINAL_ROWS = 25
+_TERMINAL_ROWS, _MOST_GPU_KERNELS = 25, 10
 
 
 def _figures(report: Report, chosen: list[Row], sort: str | None = None) -> list[Column]:
@@ -57,6 +58,21 @@ def _hints(report: Report, chosen: list[Row], dropped: list[str], is_grouped: bo
     yield from summary.on_sites(chosen)
 
 
+def _write_gpu_kernels(screen: Screen, chosen: list[Row], names: dict[str, str]) -> None:
+    found = sorted(((*entry, row) for row in chosen for entry in row.gpu_kernels), key=lambda entry: -entry[1].ns)
+    if shown := found[:_MOST_GPU_KERNELS]:
+        titles, runs, around = zip(*shown, strict=True)
+        figures = [
+            Column("runs", [f"{each.times:,}" for each in runs]),
+            Column("gpu", [duration(each.ns) for each in runs]),
+        ]
+        screen.blank_line()
+        ranges = Column("in", [names[row.name] for row in around])
+        print_table(screen, "GPU kernel", list(titles), figures, ranges, titles, has_kinds=False)
+    if hidden := found[_MOST_GPU_KERNELS:]:
+        screen.sentences([f"{len(hidden)} more GPU kernels are in the JSON and on the page."], "dim")
+
+
 def write(
     report: Report,
     out: TextIO,
@@ -66,7 +82,7 @@ def write(
     filter: str | None = None,
     kinds: Collection[str] | None = None,
 ) -> None:
-    screen = Screen(out)
+    screen, report = Screen(out), instances.split(report)
     if report.by == "module":
         return first_screen.write_modules(screen, report, top, filter)
     if report.loop and not (full_names or filter or kinds or sort or report.by != "name"):
@@ -90,6 +106,8 @@ def write(
         screen.sentences([nothing if report.all_rows else "No ranges."])
     if hidden := every[len(chosen) :]:
         screen.sentences([_rest(hidden, report)], "dim")
+    if filter:
+        _write_gpu_kernels(screen, chosen, names)
     print_balance(screen, every, names, len(chosen) if sort == "imbalance" else BALANCE_ROWS, everyone)
     notes = inside.write(screen, report, names, top, filter, kinds)
     screen.paragraph(

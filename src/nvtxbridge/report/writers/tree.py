@@ -2,6 +2,7 @@ from collections.abc import Collection
 from typing import TextIO
 
 from nvtxbridge import _display
+from nvtxbridge.report.model import instances
 from nvtxbridge.report.model.inside import DeviceRegion
 from nvtxbridge.report.model.measures import shared_ns
 from nvtxbridge.report.model.report import Node, Report
@@ -73,6 +74,7 @@ def write(
     filter: str | None = None,
     kinds: Collection[str] | None = None,
 ) -> None:
+    report = instances.split(report)
     screen, nodes = Screen(out), _pruned(list(report.walk()), filter, kinds)
     figures = _figures(report, [node for _, node in nodes])
     indents = ["  " * min(depth, _DEEPEST_INDENT) for depth, _ in nodes]

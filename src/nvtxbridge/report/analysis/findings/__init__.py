@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from nvtxbridge.report.analysis.findings import idle_time, program
 from nvtxbridge.report.analysis.findings.evidence import Evidence, Run
 from nvtxbridge.report.model.diagnosis import Finding
+from nvtxbridge.report.model.keys import place_of
 from nvtxbridge.report.model.report import Report
 
 MOST = 5
@@ -32,6 +33,8 @@ def find(steady: Report, whole: Report) -> list[Finding]:
     for code, detector in DETECTORS.items():
         for name, text, cost, site, rank, saving in detector(run):
             file, line = (site.file, site.line) if site and site.line else (None, None)
+            if site and site.context.own:
+                text += f" That line is in an installed package, and is reached from {place_of(site.context.own)}."
             if saving is None and cost is not None:
                 saving = run.share(cost)
             found.append(Finding(code, name, text, None if cost is None else round(cost), file, line, saving, rank))

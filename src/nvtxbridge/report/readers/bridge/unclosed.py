@@ -19,6 +19,14 @@ class _Suspect(NamedTuple):
         return f'"{self.name}"' + (f" ({os.path.basename(site.file)}:{site.line})" if site and site.line else "")
 
 
+def _popping(suspect: _Suspect) -> set[str]:
+    """A pop has no label by which its wrappers could be known. It may have as many as the push."""
+    if not (suspect.pushed and suspect.popped):
+        return set()
+    callers = suspect.popped.context.callers[: len(suspect.pushed.context.through)]
+    return {site.function for site in (suspect.popped, *callers)}
+
+
 def _narrowed(suspects: list[_Suspect]) -> list[_Suspect]:
     """Each suspect is the last region that was closed inside the one before. A region that the same function pushed
     and popped is sound, and one that another function popped got its parent's pop. That holds only if a third
@@ -28,7 +36,7 @@ def _narrowed(suspects: list[_Suspect]) -> list[_Suspect]:
         around, pushed, popped = (site and site.function for site in (parent.pushed, child.pushed, child.popped))
         if not (around and pushed and popped) or around == pushed:
             left.append(child)
-        elif popped == pushed:
+        elif pushed in _popping(child):
             break
         else:
             left = [child]

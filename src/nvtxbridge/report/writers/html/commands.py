@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Iterator
 
+from nvtxbridge import _instances
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model.inside import BY_FUNCTION
 from nvtxbridge.report.model.keys import SYMBOL, WHOLE_GRAPH
@@ -38,7 +39,8 @@ def ncu_options(report: Report, rows: list[Row]) -> Iterator[str]:
         elif row.kind in (SYMBOL, BY_FUNCTION):
             yield _by_symbol(row.name)
         elif row.kind in KERNEL_KINDS:
-            yield f"{domain}{_option('kernel', key.name)} --count 1 --inside"
+            name = key.name if row.instance_of else _instances.as_plain_label(key.name)
+            yield f"{domain}{_option('kernel', name)} --count 1 --inside"
         elif row.kind == "region":
             yield f"{domain}{_option('region', key.name)} --count {_LAUNCHES_OF_SEVERAL}"
         else:

@@ -18,7 +18,7 @@ from nvtxbridge.report.model.report import Node, Report
 from nvtxbridge.report.model.summary import by_cost, regrouped
 from nvtxbridge.report.trace.tables import Trace
 from nvtxbridge.report.writers import columns, housekeeping, summary
-from nvtxbridge.report.writers.html import commands, over_time, source_text
+from nvtxbridge.report.writers.html import commands, launches, over_time, source_text
 
 _COSTLIEST = 8
 _MOST_CHARTED = 2000
@@ -116,7 +116,9 @@ def _tree(nodes: list[tuple[int, Node]], places: dict[Key, int]) -> list[list[in
 def _details(report: Report, rows: list[Row], places: dict[Key, int], with_source: bool) -> dict[int, dict[str, Any]]:
     """What only some names have."""
     details: dict[int, dict[str, Any]] = collections.defaultdict(dict)
-    for place, row in enumerate(rows):
+    for place, (row, launched) in enumerate(zip(rows, launches.of(report, rows), strict=True)):
+        if launched:
+            details[place] |= launched
         if (full_name := row.full_name) != row.name:
             details[place]["full"] = printable(full_name)
         if row.balance and row.rank_max_ns:

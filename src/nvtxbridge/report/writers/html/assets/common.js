@@ -56,7 +56,8 @@ const names = data.names.map(([name, shown, kind, where, ncu], place) => {
   const family = families[kind] ?? kind;
   const full = details?.full ?? name;
   shown ??= name;
-  const searched = (full === name && shown === name ? name : `${name}\n${shown}\n${full}`).toLowerCase();
+  const inner = [...(details?.gpu_kernels ?? []).flatMap((kernel) => kernel.slice(0, 2)), ...(details?.instances ?? []).map(([text]) => text)];
+  const searched = [...new Set([name, shown, full, ...inner])].join("\n").toLowerCase();
   const hasFigures = place < data.with_figures;
   return { ...details, hasFigures, place, name, shown, full, kind: launches.has(place) ? `${kind} launch` : kind, family, where, ncu, searched, matches: true, nodes: [], sites: [] };
 });

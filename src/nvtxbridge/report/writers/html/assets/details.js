@@ -70,6 +70,26 @@ const isPanelBeside = () => getComputedStyle(byId("details")).position === "stic
     });
   }
 
+  // Each item has a function that fills its first cell, its time, and perhaps its count.
+  function drawCosts(title, items) {
+    const parent = part(title);
+    const headings = ["", ...(items[0].count === undefined ? [] : ["Count"]), mainTitle];
+    const cells = ({ first, ns, count }) => [first, ns / items[0].ns, ...(count === undefined ? [] : [numeral(count)]), duration(ns)];
+    drawSome(parent, items, (some) => drawList(parent, headings, some.map(cells)));
+  }
+
+  const withRemark = (text, remark) => (cell) => {
+    element("code", cell, text);
+    if (remark) element("p", cell, remark, "muted");
+  };
+
+  function drawLaunches({ stacks, instances, gpu_kernels: kernels }) {
+    const command = (options) => `nvtxbridge ncu ${options} -- PROGRAM`;
+    if (instances) drawCosts("Instances", instances.map(([name, count, ns, options]) => ({ first: withRemark(name, command(options)), count, ns })));
+    if (stacks) drawCosts("Called from", stacks.map(([lines, facts, ns]) => ({ first: withRemark(lines.join(" \u203a "), facts), ns })));
+    if (kernels) drawCosts("GPU kernels", kernels.map(([name, , count, ns]) => ({ first: name, count, ns })));
+  }
+
   const clockOf = (some) => (some.some((node) => node.gpu) ? "gpu" : "host");
 
   function drawNodes(title, all, drawFirst) {
@@ -175,6 +195,7 @@ const isPanelBeside = () => getComputedStyle(byId("details")).position === "stic
     if (entry.hasFigures) drawFigures(entry);
     else if (!entry.regions) element("p", panel, "It never ended, or began before what is counted, so it has no time of its own.");
     if (entry.sites.length) drawSites(entry);
+    drawLaunches(entry);
     if (entry.inside) drawKernelLines(entry);
     if (entry.regions) drawRegions(entry);
     if (entry.nodes.length) drawNodes("Callers", entry.nodes, drawCaller);

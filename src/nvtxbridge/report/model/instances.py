@@ -1,0 +1,66 @@
+"""Splits a label that stands for several kernels, such as the instances of a C++ template."""
+
+import collections
+import dataclasses
+from collections.abc import Iterator
+
+from nvtxbridge import _instances
+from nvtxbridge._messages import decode
+from nvtxbridge.report.model.keys import KOKKOS_KERNELS, SYMBOL, Key, Site, place_of
+from nvtxbridge.report.model.paths import MergedPath
+from nvtxbridge.report.model.report import Report
+from nvtxbridge.report.model.summary import AnyReport, summarized
+
+_MOST = 12  # more would crowd a table
+
+
+def _by_symbol(report: Report, paths: list[MergedPath]) -> Iterator[str | None]:
+    """A range that was only captured in a graph launched nothing, but a replay from the same addresses did."""
+    symbols, lines = {}, collections.defaultdict(set)
+    for path in paths:
+        if (runs := path.totals.symbols) and path.site:
+            name = max(runs, key=lambda name: runs[name].ns)
+            symbol = decode(report.names.labels.get(Key(name, SYMBOL), b"")) or name
+            symbols[path.site.context.offsets] = symbol
+            lines[symbol].add(place_of(path.site) if path.site.line else None)
+    names = _instances.tell_apart(lines)
+    places = [place for own in lines.values() for place in own]
+    if any("lambda#" in name for name in names.values()) and len(lines) == len(places) == len(set(places) - {None}):
+        names = {symbol: str(place) for symbol, (place,) in lines.items()}  # a line says more than a lambda's number
+    return (names.get(symbols.get(path.site.context.offsets, "")) if path.site else None for path in paths)
+
+
+def _by_function(paths: list[MergedPath]) -> Iterator[str | None]:
+    """Without symbols, only a template's instances can be seen. They share a line."""
+    sites = {path.site for path in paths if path.site and path.site.line}
+    is_template = len(sites) > len({site[:2] for site in sites})
+    names = _instances.tell_apart({site.function for site in sites} if is_template else ())
+    return (names.get((path.site or Site("", 0, "")).function) for path in paths)
+
+
+def _keys(report: Report) -> dict[MergedPath, Key]:
+    labels = collections.defaultdict(list)
+    for path in report.paths:
+        if path.key.kind in KOKKOS_KERNELS and (path.totals.count or path.totals.gpu_count):
+            labels[path.key].append(path)
+    keys: dict[MergedPath, Key] = {}
+    for key, paths in labels.items():
+        if len(paths) == 1 or key.name.startswith("Kokkos::"):
+            continue
+        has_symbols = any(path.totals.symbols for path in paths)
+        names = list(_by_symbol(report, paths) if has_symbols else _by_function(paths))
+        if 1 < len(set(names) - {None, ""}) <= _MOST:
+            named = ((path, name) for path, name in zip(paths, names, strict=True) if name)
+            keys |= {path: key._replace(name=_instances.name_of(key.name, name)) for path, name in named}
+    return keys
+
+
+def split(report: AnyReport) -> AnyReport:
+    """The report with a row for each instance. It is the same report if no label has several."""
+    if not (keys := _keys(report)):
+        return report
+    labels = {instance: path.key for path, instance in keys.items()}
+    frameworks = {instance: report.names.frameworks.get(label, "") for instance, label in labels.items()}
+    names = dataclasses.replace(report.names, frameworks=report.names.frameworks | frameworks, instances=labels)
+    paths = [path.moved(path.parent, keys[path]) if path in keys else path for path in report.paths]
+    return summarized(dataclasses.replace(report, paths=paths, names=names))

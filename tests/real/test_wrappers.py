@@ -1,0 +1,282 @@
+"""The line that an author would open: past the program's own wrappers, and inside installed packages."""
+
+import sys
+from pathlib import Path
+
+import pytest
+
+from nvtxbridge.report import load
+from support import PROGRAMS, as_json, by_line, cli, marked_lines, need_module, need_program, python, run, script
+
+SOURCE, HEADER = PROGRAMS / "wrapped_launches.cpp", PROGRAMS / "own_wrappers.h"
+LINES, WRAPPERS = marked_lines(SOURCE), marked_lines(HEADER)
+WRAPPED = ("flux", "scale", "edges", "norm", "fluxes", "update", "checks")
+
+
+def build(source, *flags, compiler="g++", to="app"):
+    options = ["-std=c++14", "-g", "-I/usr/include/trilinos", f"-I{PROGRAMS}", *flags]
+    run(need_program(compiler), *options, source, "-o", to, "-ltrilinos_kokkoscore")
+    return Path(to).absolute()
+
+
+def places(report, names):
+    return {name: (Path(report[name].site.file).name, report[name].site.line) for name in names}
+
+
+def assert_wrapped_lines(report):
+    assert places(report, WRAPPED) == {name: (SOURCE.name, LINES[name]) for name in WRAPPED}
+    kept = {"left 3": "numbered", "top 0": "numbered", "smooth 0": "smooth", "smooth 4": "smooth"}
+    assert places(report, kept) == {name: (SOURCE.name, LINES[mark]) for name, mark in kept.items()}
+
+
+@pytest.fixture(scope="module")
+def app(kokkos_34, tmp_path_factory):
+    return build(SOURCE, "-O2", to=tmp_path_factory.mktemp("wrapped") / "app")
+
+
+@pytest.fixture
+def recorded(app):
+    cli("record", "-o", "out", app)
+    return "out"
+
+
+class TestKokkos:
+    def test_kernels_and_regions_have_the_lines_of_the_wrappers_callers(self, recorded):
+        assert_wrapped_lines(load(recorded))
+
+    def test_under_nsys(self, app, nsys):
+        cli("nsys", "-s", "none", "--cpuctxsw=none", "-o", "out", app)
+        assert_wrapped_lines(load("out.nsys-rep"))
+
+    @pytest.mark.parametrize(("compiler", "level"), [("g++", "-O0"), ("clang++", "-O2")])
+    def test_other_builds_and_their_saved_lines(self, kokkos_34, compiler, level):
+        cli("record", "-o", "out", built := build(SOURCE, level, compiler=compiler))
+        built.unlink()
+        assert_wrapped_lines(load("out"))
+
+    def test_the_json_has_the_callers(self, recorded):
+        rows = as_json(recorded, "--by", "line")["ranges"]
+        (first,) = (row for row in rows if row["function"] == "Solver::flux<0>")
+        assert [(at["file"], at["line"]) for at in first["callers"]] == [
+            (str(SOURCE), LINES["first flux"]),
+            (str(SOURCE), LINES["step"]),
+        ]
+        assert [(at["file"], at["line"]) for at in first["through"]] == [(str(HEADER), WRAPPERS["par_for"])]
+
+    def test_skip_frames_replaces_what_is_recognised(self, recorded):
+        assert places(load(recorded, skip_frames=""), ["flux", "update"]) == {
+            "flux": (HEADER.name, WRAPPERS["par_for"]),
+            "update": (HEADER.name, WRAPPERS["push_region"]),
+        }
+        rows = as_json(recorded, "--by", "line", "--skip-frames", r"own_wrappers\.h|^Solver::")["ranges"]
+        assert {row["line"] for row in rows if row["name"] == "flux"} == {LINES["first flux"] + n for n in range(3)}
+        assert places(load(recorded, skip_frames="."), ["flux"]) == {"flux": (HEADER.name, WRAPPERS["par_for"])}
+        assert "regular expression" in cli("report", recorded, "--skip-frames", "(", status=2).stderr
+
+    def test_a_templates_instances_get_rows_in_the_table_and_a_list_in_the_json(self, recorded):
+        for options in ([], ["--filter", "^flux$"], ["--format", "tree"]):
+            table = cli("report", recorded, *options).stdout
+            assert table.index("flux {flux<2>}") < table.index("flux {flux<1>}") < table.index("flux {flux<0>}")
+        (flux,) = (row for row in as_json(recorded)["ranges"] if row["name"] == "flux")
+        assert [(each["count"], each["line"]) for each in flux["instances"]] == [(12, LINES["flux"])] * 3
+        for field in ("total_ns", "step_ns"):
+            assert sum(each[field] for each in flux["instances"]) == pytest.approx(flux[field])
+
+    @pytest.mark.parametrize(
+        ("choice", "region", "inside"),
+        [
+            (f"{SOURCE.name}:{LINES['edges']}", f"{SOURCE.name}:{LINES['edges']}", "edges"),
+            ("flux {flux<1>}", "flux<1>", "flux"),
+            ("flux<1>", "flux<1>", "flux"),
+        ],
+    )
+    def test_ncu_focuses_through_the_wrapper(self, app, recorded, ncu, choice, region, inside):
+        words = cli("ncu", "--dry-run", "-o", "out/study", "--kernel", choice, app).stdout.replace("'", "").split()
+        cli(
+            "record", "-o", "focused", app, env=dict(w.split("=", 1) for w in words if w.startswith("NVTXBRIDGE_FOCUS"))
+        )
+        (node,) = (node for _, node in load("focused").walk() if node.key.name == region)
+        assert {key.name: child.count for key, child in node.children.items()} == {inside: 12}
+        assert any(word.startswith(f"nvtxbridge@{region}/") for word in words)
+
+    def test_a_solver_that_takes_a_lambda_keeps_its_kernels_and_a_missing_pop_is_found(self, kokkos_34):
+        source = script(
+            """
+            #include "own_wrappers.h"
+            template <class Apply> void solve(Apply apply) {
+                apply();
+                Kokkos::parallel_for("axpy", 1, [](int) {}); // site: axpy
+                Kokkos::parallel_for("dot", 1, [](int) {}); // site: dot
+            }
+            void sound(const char *name) { push_region(name); pop_region(); Kokkos::fence(); }
+            void other() { push_region("other"); pop_region(); Kokkos::fence(); }
+            int main(int argc, char **argv) {
+                Kokkos::ScopeGuard kokkos(argc, argv);
+                solve([] { par_for("apply", 1, [](int) {}); }); // site: apply
+                push_region("outer"); sound("sound"); other();
+            }
+            """,
+            "solver.cpp",
+        )
+        cli("record", "-o", "out", build(source, "-O1"))
+        report, lines = load("out"), marked_lines(source)
+        assert {name: report[name].site.line for name in lines} == lines
+        (note,) = (note for note in report.notes if "popRegion" in note)
+        assert 'the region "outer" (solver.cpp:13) is not closed' in note
+
+
+def test_a_python_wrapper_and_a_context_manager():
+    app = script("""
+        import contextlib, nvtxbridge
+
+        @contextlib.contextmanager
+        def timed(name):
+            with nvtxbridge.region(name):
+                yield
+
+        def stage(name):
+            with timed(name):
+                pass
+
+        def numbered(stem):
+            for index in range(5):
+                with nvtxbridge.region(f"{stem} {index}"):  # site: a 3
+                    pass
+
+        stage("read")  # site: read
+        stage("solve")  # site: solve
+        stage("write")  # site: write
+        with timed("close"):  # site: close
+            numbered("a")
+            numbered("b")
+            numbered("c")
+    """)
+    cli("record", "-o", "out", sys.executable, app)
+    report, lines = load("out"), marked_lines(app)
+    assert {name: report[name].site.line for name in lines} == lines
+    assert [site.function for site in report["solve"].site.context.through] == ["timed", "stage"]
+    assert load("out", skip_frames="timed")["solve"].site.function == "stage"
+
+
+def test_a_python_wrappers_caller_is_the_focus_of_ncu():
+    need_module("numba")
+    app = script("""
+        import numba
+        def launch(kernel):
+            kernel()
+        work = numba.njit(lambda: 1)
+        launch(work)
+        launch(work), launch(work)  # site: focus
+    """)
+    place = f"app.py:{marked_lines(app)['focus']}"
+    cli("record", "-o", "out", sys.executable, app, env={"NVTXBRIDGE_FOCUS": place})
+    assert load("out")[place].count == 2
+
+
+def test_an_installed_package_has_the_line_that_tells_rows_apart():
+    Path("lib/site-packages").mkdir(parents=True)
+    package = script(
+        """
+        import nvtxbridge
+
+        def model(depth=6):
+            if depth:
+                return model(depth - 1)
+            with nvtxbridge.region("layer"):  # site: first
+                pass
+            with nvtxbridge.region("layer"):  # site: second
+                pass
+
+        def helper():
+            with nvtxbridge.region("helper"):  # site: helper
+                pass
+        """,
+        "lib/site-packages/package.py",
+    )
+    app = script("""
+        import package
+        package.model()  # site: model
+        package.helper()  # site: one
+        package.helper()  # site: other
+    """)
+    cli("record", "-o", "out", sys.executable, app, env={"PYTHONPATH": package.parent})
+    inner, own = marked_lines(package), marked_lines(app)
+    assert by_line("out", "layer") == {inner["first"]: 1, inner["second"]: 1}
+    assert by_line("out", "helper") == {own["one"]: 1, own["other"]: 1}
+    rows = {row["name"]: row for row in as_json("out", "--by", "line")["ranges"]}
+    assert rows["layer"]["callers"][-1] == {"file": str(app), "line": own["model"], "function": "<module>"}
+    assert rows["helper"]["through"] == [{"file": str(package), "line": inner["helper"], "function": "helper"}]
+    assert f"from app.py:{own['model']}" in cli("report", "out").stdout
+
+
+def test_a_transformers_model_has_the_lines_of_its_forward():
+    need_module("transformers")
+    app = script("""
+        import torch
+        from transformers import LlamaConfig, LlamaForCausalLM
+
+        sizes = dict(hidden_size=32, intermediate_size=64, num_hidden_layers=2, num_attention_heads=2, vocab_size=50)
+        model, tokens = LlamaForCausalLM(LlamaConfig(**sizes)), torch.ones(2, 8, dtype=torch.long)
+        for step in range(5):
+            model(tokens, labels=tokens).loss.backward()  # site: step
+    """)
+    cli("record", "-o", "out", sys.executable, app)
+    rows = load("out", by="line").rows
+
+    def texts(name):
+        sites = [row.site for row in rows if row.name == name]
+        assert {site.context.own.line for site in sites} == {marked_lines(app)["step"]}
+        return " ".join(Path(site.file).read_text().splitlines()[site.line - 1] for site in sites)
+
+    for layer in ("q_proj", "k_proj", "o_proj", "down_proj", "lm_head"):
+        assert f"self.{layer}(" in texts("aten::linear") and f"self.{layer}(" in texts("MmBackward0")
+    assert "rsqrt(" in texts("RsqrtBackward0")
+    assert f"are reached from app.py:{marked_lines(app)['step']}." in " ".join(cli("report", "out").stdout.split())
+
+
+def test_mapped_lines_stand_for_their_origins():
+    python("""
+        import nvtxbridge
+        from nvtxbridge import Origin
+
+        class Connector:
+            @nvtxbridge.hookimpl
+            def nvtxbridge_connectors(self):
+                return [nvtxbridge.Connector("mine", "os", attach)]
+
+        def attach(own):
+            global bridge
+            bridge = own
+
+        def generated():
+            bridge.end(bridge.begin("fused"))
+            bridge.end(bridge.begin("gradient"))
+            bridge.end(bridge.begin("unmapped"))
+
+        nvtxbridge.register(Connector())
+        nvtxbridge.install(output="out")
+        generated()
+        first = generated.__code__.co_firstlineno
+        frames = [(nvtxbridge.__file__, 1, "framework"), ("/m/model.py", 7, "forward"), ("/m/model.py", 20, "net")]
+        bridge.map_lines(generated.__code__, {
+            first + 1: Origin(frames, ["Net.block.norm", "Net.block.up"], fused=[("/m/model.py", 8, "forward")]),
+            first + 2: Origin(frames, ["Net.block.up"], is_backward=True),
+        })
+        generated(), generated()
+    """)
+    rows = {(row["name"], row["count"]): row for row in as_json("out", "--by", "line")["ranges"]}
+    fused = rows["fused", 2]
+    assert (fused["file"], fused["line"], fused["callers"][0]["line"], fused["fused"][0]["line"]) == (
+        "/m/model.py",
+        7,
+        20,
+        8,
+    )
+    assert rows["fused", 1]["function"] == "generated" and rows["unmapped", 2]["function"] == "<module>"
+    assert fused["modules"] == ["Net.block.norm", "Net.block.up"]
+    assert {row["module"] for row in as_json("out", "--by", "module")["ranges"] if row.get("modules")} == {
+        "Net.block",
+        "Net.block.up",
+    }
+    shown = [line.split("  ")[0] for line in cli("report", "out", "--by", "module").stdout.splitlines()]
+    assert {"Net", "Net.block", "Net.block.up", "Net.block.(norm + up)"} <= set(shown)
