@@ -109,7 +109,7 @@ class TestKokkos:
                 Kokkos::parallel_for("dot", 1, [](int) {}); // site: dot
             }
             void sound(const char *name) { push_region(name); pop_region(); Kokkos::fence(); }
-            void other() { push_region("other"); pop_region(); Kokkos::fence(); }
+            inline __attribute__((always_inline)) void other() { push_region("other"); pop_region(); Kokkos::fence(); }
             int main(int argc, char **argv) {
                 Kokkos::ScopeGuard kokkos(argc, argv);
                 solve([] { par_for("apply", 1, [](int) {}); }); // site: apply

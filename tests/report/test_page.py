@@ -9,7 +9,7 @@ import pytest
 
 from nvtxbridge._messages import printable
 from nvtxbridge.report import load
-from support import DATA, EXAMPLES, cli, need_module, need_program, run, script
+from support import DATA, EXAMPLES, PROGRAMS, cli, marked_lines, need_module, need_program, run, script
 from support.device import INCLUDE, ON, ncu_sample
 from support.native import Host, busy, scripted_clock, unfolding_label
 
@@ -361,3 +361,24 @@ def test_every_name_of_every_fixture_can_be_chosen(open_page, ncu, file):
     page = open_page(DATA / file)
     texts = page.evaluate("names.map((entry) => (announce('choose', entry), byId('details').innerHTML))")
     assert texts and not re.search(r"NaN|undefined|null|Infinity", "".join(texts) + page.inner_html("main"))
+
+
+def test_a_search_finds_a_range_by_its_gpu_kernels(open_page):
+    page = open_page(DATA / "cupy.sqlite")
+    page.fill("#search", "gemm")
+    page.locator("#table button.name", has_text="cupy.einsum").click()
+    assert "gemm" in page.locator("#details h3:text('GPU kernels') + div").inner_text()
+    assert page.locator("#table button.name", has_text="cupy_add").count() == 0
+
+
+def test_it_shows_callers_wrappers_and_instances(open_page, kokkos_34):
+    source = PROGRAMS / "wrapped_launches.cpp"
+    run(
+        need_program("g++"), "-std=c++14", "-g", "-I/usr/include/trilinos", source, "-o", "app", "-ltrilinos_kokkoscore"
+    )
+    cli("record", "-o", "out", "./app")
+    page, lines = open_page("out"), marked_lines(source)
+    called = page.locator("#details h3:text('Called from') + div").inner_text()
+    stack = " \u203a ".join(f"{source.name}:{lines[mark]}" for mark in ("step", "first flux", "flux"))
+    assert stack in called and "through own_wrappers.h:" in called
+    assert "--kernel 'flux {flux<2>}'" in page.locator("#details h3:text('Instances') + div").inner_text()
