@@ -280,3 +280,28 @@ def test_mapped_lines_stand_for_their_origins():
     }
     shown = [line.split("  ")[0] for line in cli("report", "out", "--by", "module").stdout.splitlines()]
     assert {"Net", "Net.block", "Net.block.up", "Net.block.(norm + up)"} <= set(shown)
+
+
+@pytest.mark.parametrize("own_lines", [0, 8])
+def test_a_steps_part_has_the_users_line_unless_that_stands_for_the_whole_program(own_lines):
+    Path("lib/site-packages").mkdir(parents=True)
+    package = script(
+        """
+        import time, nvtxbridge
+        work = nvtxbridge.region("work")
+
+        def run():
+            with work: pass
+            with work: pass
+            with work: pass
+            time.sleep(0.02)  # site: slow
+        """,
+        "lib/site-packages/package.py",
+    )
+    lines = ["import nvtxbridge, package", "for _ in range(12):", "  with nvtxbridge.region('step'):"]
+    app = script("\n".join([*lines, "    package.run()", *["    with package.work: pass"] * own_lines]))
+    cli("record", "-o", "out", sys.executable, app, env={"PYTHONPATH": package.parent})
+    part = as_json("out")["steps"]["parts"][0]
+    assert (part["file"], part["line"]) == (
+        (str(app), 4) if own_lines else (str(package), marked_lines(package)["slow"])
+    )

@@ -82,6 +82,8 @@ class Context(NamedTuple):
     """The frames inside it, of wrappers or of an installed package, innermost first."""
     own: "Site | None" = None
     """For a line of an installed package: the user's own line that led there."""
+    is_in_main_package: bool = False
+    """That own line leads to most of the program's lines, as a call of `generate()` does."""
     is_compiled: bool = False
     """A compiler made the kernel from this line."""
     modules: tuple[str, ...] = ()
@@ -110,6 +112,11 @@ class Site(_Line):
         site = Site(*self)
         site.context = context
         return site
+
+    @property
+    def to_change(self) -> "Site":
+        """Advice is for the user's own line, unless that stands for most of the program."""
+        return self if self.context.is_in_main_package else self.context.own or self
 
 
 def place_of(site: Site) -> str:

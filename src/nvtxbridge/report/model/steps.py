@@ -56,7 +56,7 @@ class Place(NamedTuple):
     def function(self) -> str | None:
         if not self.sample:
             return None
-        name = self.sample.site.function if self.sample.site else self.sample.key.name
+        name = self.sample.site.to_change.function if self.sample.site else self.sample.key.name
         return None if name == "<module>" else name
 
     @property
@@ -68,13 +68,13 @@ class Place(NamedTuple):
         frames = (self.sample,) if self.sample else (self.owner, self.after, self.before)
         site = next((frame.site for frame in frames if frame and frame.site), None)
         # Where a package fetches its batches says nothing of the loader.
-        return (site.context.own or site) if site and self.part == "input" else site
+        return site and ((site.context.own or site) if self.part == "input" else site.to_change)
 
     @property
     def between(self) -> str:
         """The lines or the ranges on either side, as in ` between a.py:3 and a.py:9`."""
         after, before = (
-            frame and (place_of(frame.site) if frame.site and frame.site.line else f'"{frame.key.name}"')
+            frame and (place_of(frame.site.to_change) if frame.site and frame.site.line else f'"{frame.key.name}"')
             for frame in (self.after, self.before)
         )
         if after and before:

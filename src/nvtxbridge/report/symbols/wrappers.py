@@ -100,14 +100,14 @@ def _recognise(stacks: Mapping[int, Stack], names: Mapping[int, list[Key]]) -> C
     return lambda site: _place(site) in wrappers
 
 
-def _lines_to_enter(pairs: set[tuple[Site, Site]]) -> set[Site]:
+def _lines_to_enter(pairs: set[tuple[Site, Site]]) -> dict[Site, int]:
     """Each pair is a line of a package and the user's line that led there. A package's lines tell more apart where one
-    of the user's leads to more of them than there are ways to any of those."""
+    of the user's leads to more of them than there are ways to any of those. It gives their number."""
     ways = collections.Counter(installed for installed, _ in pairs)
     reached = collections.defaultdict(list)
     for installed, own in pairs:
         reached[own].append(ways[installed])
-    return {own for own, counts in reached.items() if len(counts) > max(counts)}
+    return {own: len(counts) for own, counts in reached.items() if len(counts) > max(counts)}
 
 
 def choose(
@@ -130,15 +130,23 @@ def choose(
         for number, stack in stacks.items()
         if stack.own and innermost[number] < stack.own
     }
-    launching = (number for number in own if [key.kind for key in names[number]] != [SAMPLE] and own[number])
-    entered = _lines_to_enter({(stacks[n].frames[innermost[n]], stacks[n].frames[own[n]]) for n in launching})
+    launching = {
+        number: stack.frames
+        for number, stack in stacks.items()
+        if stack.frames and {key.kind for key in names[number]} != {SAMPLE}
+    }
+    pairs = {
+        (frames[innermost[number]], frames[own[number]]) for number, frames in launching.items() if own.get(number)
+    }
+    entered = _lines_to_enter(pairs)
+    lines = len({frames[innermost[number]] for number, frames in launching.items()}) if entered else 0
 
     def site_of(number: int, stack: Stack) -> Site | None:
         frames, index, context = stack.frames, innermost[number], stack.compiled or Context(offsets=stack.offsets)
         if not frames:
             return _UNKNOWN.within(context) if context.modules or context.is_backward else None
-        if own.get(number) and frames[own[number]] in entered:
-            context = context._replace(own=frames[own[number]])
+        if own.get(number) and (users := frames[own[number]]) in entered:
+            context = context._replace(own=users, is_in_main_package=2 * entered[users] > lines)
         elif own.get(number):
             index = own[number]
         return frames[index].within(context._replace(callers=frames[index + 1 :], through=frames[:index]))

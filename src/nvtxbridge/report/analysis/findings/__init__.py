@@ -32,6 +32,7 @@ def find(steady: Report, whole: Report) -> list[Finding]:
     run, found = Run(steady, whole), []
     for code, detector in DETECTORS.items():
         for name, text, cost, site, rank, saving in detector(run):
+            site = site and site.to_change
             file, line = (site.file, site.line) if site and site.line else (None, None)
             if site and site.context.own:
                 text += f" That line is in an installed package, and is reached from {place_of(site.context.own)}."
