@@ -5,18 +5,17 @@ Every wrapper is `outermost`: a launch belongs to the first of them that the pro
 
 import contextlib
 import functools
-import hashlib
-import json
-import os
 import re
 from collections.abc import Callable, Iterable
-from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import cupy
 
 import nvtxbridge
+
+if TYPE_CHECKING:
+    from nvtxbridge.connectors.cupy_sources import Sources
 
 # These reach CUB, Thrust or cuBLAS, or launch from compiled code, past the kernel types' __call__.
 ARRAY_METHODS = """all any argmax argmin argpartition argsort cumprod cumsum dot max mean min nonzero partition prod ptp
@@ -51,19 +50,29 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
             stream.synchronize()
 
     wrap = functools.partial(bridge.wrap, wait=wait, outermost=True)
-    _wrap_kernels(bridge, wrap)
+    sources = None
+    if bridge.wants("lines") and not cupy.cuda.runtime.is_hip:
+        from nvtxbridge.connectors.cupy_sources import Sources
+
+        sources = Sources()
+    _wrap_kernels(bridge, wrap, sources)
     _wrap_libraries(bridge, wrap)
     wrap(cupy.ndarray, "get", name="cupy copy to host", kind="copy")
     wrap(cupy.ndarray, "set", name="cupy copy to device", kind="copy")
     wrap(cupy._core, "array", name="cupy copy to device", kind="copy", unless=cupy.ndarray)
     _wrap_waits(bridge)
-    _look_inside(bridge, wait)
+    _look_inside(bridge, wait, sources)
     bridge.wrap(cupy.cuda.compiler, "_compile_module_with_cache", name="compile cupy kernel", kind="compile")
     if bridge.wants("memory"):
         _count_memory(bridge)
 
 
-def _wrap_kernels(bridge: nvtxbridge.Bridge, wrap: Any) -> None:
+def _wrap_kernels(bridge: nvtxbridge.Bridge, wrap: Any, sources: "Sources | None") -> None:
+    def name_of(kernel: Any) -> str:
+        if sources:
+            bridge.guard(sources.remember)(kernel)
+        return str(kernel.name)
+
     core = cupy._core
     for kernel_type in (
         cupy.ufunc,
@@ -74,7 +83,7 @@ def _wrap_kernels(bridge: nvtxbridge.Bridge, wrap: Any) -> None:
         core.fusion.Fusion,
         core.new_fusion.Fusion,
     ):
-        wrap(kernel_type, "__call__", name=lambda kernel: kernel.name)
+        wrap(kernel_type, "__call__", name=name_of)
     wrap(cupy.cuda.Function, "__call__", name="cupy.cuda.Function")  # it keeps no name
 
     def jit_name(kernel: Any) -> str:
@@ -141,17 +150,7 @@ def _wrap_libraries(bridge: nvtxbridge.Bridge, wrap: Any) -> None:
     bridge.when_imported("cupy.cuda.cufft", wrap_plans)
 
 
-def _saved(source: str) -> str:
-    """CuPy compiles from a file that it deletes at once, so the line tables are pointed at a lasting copy."""
-    folder = Path(os.environ.get("CUPY_CACHE_DIR", "~/.cupy/kernel_cache")).expanduser().absolute()
-    file = folder / f"{hashlib.sha256(source.encode()).hexdigest()[:8]}.cu"
-    folder.mkdir(parents=True, exist_ok=True)
-    if not file.exists():
-        file.write_text(source, encoding="utf-8")
-    return f"#line 1 {json.dumps(str(file), ensure_ascii=False)}\n{source}"
-
-
-def _look_inside(bridge: nvtxbridge.Bridge, wait: Callable[[], object]) -> None:
+def _look_inside(bridge: nvtxbridge.Bridge, wait: Callable[[], object], sources: "Sources | None") -> None:
     @bridge.guard
     def read_regions(module: Any) -> None:
         def address_of(variable: str) -> int:
@@ -162,8 +161,8 @@ def _look_inside(bridge: nvtxbridge.Bridge, wait: Callable[[], object]) -> None:
         bridge.read_device_regions(address_of, wait)
 
     def compile_module(original: Any, source: str, options: tuple[str, ...] = (), *args: Any, **kwargs: Any) -> Any:
-        if bridge.wants("lines") and not cupy.cuda.runtime.is_hip:
-            source = bridge.guard(_saved)(source) or source
+        if sources:
+            source = bridge.guard(sources.saved)(source) or source
             options = options if {"-lineinfo", "--generate-line-info"} & set(options) else (*options, "-lineinfo")
         module = original(source, options, *args, **kwargs)
         if hasattr(module, "get_global_var") and any("NVTXBRIDGE_DEVICE" in text for text in (source, *options)):

@@ -171,7 +171,7 @@ def test_cupy_compiles_it_with_lines_and_its_table_is_read(plain_host, monkeypat
         env={"CUPY_CACHE_DIR": "cache", "NVTXBRIDGE_LINE_TABLES": 1, "CUDA_VISIBLE_DEVICES": ""},
     )
     assert done.stdout.split() == ["compiles", "waits", "waits", "True"], done.stderr
-    (saved,) = Path("cache").absolute().glob("????????.cu")
+    (saved,) = Path("cache").absolute().glob("sources/*/f.cu")
     monkeypatch.setattr(toolkit, "find", lambda name: str(cuda_program(name)))
     (chains,) = inlining.disassemble(Path("module.cubin").read_bytes()).values()
     assert {chain[-1][:2] for chain in chains.values() if chain} == {(str(saved), 2)}
