@@ -33,7 +33,7 @@ static char *with_hash(nb_text stem, nb_text label) {
 static char *name_of(nb_text label, nvtxbridge_names names) {
     char stem_buffer[NB_NAME_BYTES - SUFFIX_BYTES + 1];
     nb_builder stem = NB_BUILDER(stem_buffer);
-    if (names == NVTXBRIDGE_SHORT && nb_numba_name(label, &stem))
+    if (names == NVTXBRIDGE_SHORT && (nb_numba_name(label, &stem) || nb_inductor_name(label, &stem)))
         return with_hash(nb_built(&stem), label);
 
     char demangled_buffer[DEMANGLED_BYTES];
@@ -58,8 +58,9 @@ static void run_naming(void *context) {
 
 /* Most labels are plainly a person's, and need neither the demangler nor the parser. */
 static bool is_plain(nb_text label) {
-    return label.length == 0 || (label.length <= NB_NAME_BYTES && !nb_is_digit(label.at[0]) &&
-                                 !strchr("_NZS", label.at[0]) && !strpbrk(label.at, "<({[$':"));
+    return label.length == 0 ||
+           (label.length <= NB_NAME_BYTES && !nb_is_digit(label.at[0]) && !strchr("_NZS", label.at[0]) &&
+            !strpbrk(label.at, "<({[$':") && !strstr(label.at, "_fused_"));
 }
 
 char *nvtxbridge_name(const char *label, nvtxbridge_names names) {

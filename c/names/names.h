@@ -18,6 +18,9 @@ void nb_salvage(nb_text mangled, nb_builder *out);
 /* Writes the Python name in a symbol that numba mangled; false for any other label. */
 bool nb_numba_name(nb_text label, nb_builder *out);
 
+/* Writes a short form of a long name that PyTorch's Inductor gave a kernel; false for any other label. */
+bool nb_inductor_name(nb_text label, nb_builder *out);
+
 /* Writes a short form of a C++ name; false if the text should stay as it is. A compiler wrote the text for
  * certain if it was demangled; otherwise its shape decides. */
 bool nb_shorten(nb_text name, nb_demangling origin, nb_builder *out);
