@@ -3,6 +3,7 @@ callbacks, with no Python frame of its own."""
 
 import functools
 import os
+from types import ModuleType
 
 import torch
 
@@ -18,12 +19,20 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
         raise nvtxbridge.Error(f"PyTorch {torch.__version__} is not supported: {fault}")
     bridge.on_uninstall(_callbacks.disconnect)
     views.define()
-    modules.attach(bridge)
+    paths = modules.Paths()
+    modules.attach(bridge, paths)
     compiled.attach(bridge)
     cuda.attach(bridge)
+    bridge.when_imported("torch._inductor.compile_fx", functools.partial(_attach_inductor, bridge, paths))
     bridge.when_imported("torch.utils.checkpoint", functools.partial(checkpoints.attach, bridge))
     bridge.when_imported("torch.distributed.distributed_c10d", functools.partial(distributed.attach, bridge))
     _callbacks.connect()
+
+
+def _attach_inductor(bridge: nvtxbridge.Bridge, paths: modules.Paths, compile_fx: ModuleType) -> None:
+    from . import inductor  # late: most programs compile nothing
+
+    inductor.attach(bridge, paths, compile_fx)
 
 
 def _probe() -> str | None:

@@ -44,7 +44,7 @@ def _wrapped(module: Any) -> Any:
     return next((child for key in keys if (child := _child(module, key)) is not None), None)
 
 
-def _unwrapped(module: Any) -> Any:
+def unwrapped(module: Any) -> Any:
     while (inner := _wrapped(module)) is not None:
         module = inner
     return module
@@ -59,13 +59,18 @@ def _is_made_by_torch(cls: type) -> bool:
 
 def title(module: Any) -> str:
     """The name of a module's class, as its author wrote it."""
-    module = _unwrapped(module)
+    module = unwrapped(module)
     if isinstance(module, torch.jit.ScriptModule):
         return str(getattr(module, "original_name", type(module).__name__))
     cls = type(module)
     while _is_made_by_torch(cls):
         cls = cls.__bases__[-1]
     return cls.__name__
+
+
+def _is_compiled_wrapper(module: Any) -> bool:
+    """Dynamo may trace into the module that this one stands in for, which is then never called."""
+    return _child(module, "_orig_mod") is not None or vars(module).get("_compiled_call_impl") is not None
 
 
 class _Collector:
@@ -134,7 +139,7 @@ class _Entry(NamedTuple):
     sizes: tuple[int, ...] = ()  # how many modules each of its children held then
 
 
-class _Paths:
+class Paths:
     def __init__(self) -> None:
         self.known: dict[int, _Entry] = {}
         self._numbers: dict[str, _Numbers] = collections.defaultdict(_Numbers)
@@ -148,7 +153,7 @@ class _Paths:
     def _entry(self, module: Any) -> _Entry:
         if entry := self.known.get(id(module)):
             return entry
-        inner = _unwrapped(module)
+        inner = unwrapped(module)
         if entry := self.known.get(id(inner)):
             return self._store(module, entry.model, entry.path)
         return self._store(module, _Model(inner), "")
@@ -194,19 +199,26 @@ class _Paths:
         if id(module) not in self.known:
             self._search_caller(module, caller_id)
         self.adopt(module)
-        entry, name = self.known[id(module)], 0
-        if _wrapped(module) is None:
-            name = _callbacks.module_name(encode(entry.model.name(self._numbers) + entry.path))
-        self.known[id(module)] = entry._replace(name=name)
+        name = _callbacks.module_name(encode(self.path(module))) if self.has_region(module) else 0
+        self.known[id(module)] = self.known[id(module)]._replace(name=name)
         return name
+
+    def path(self, module: Any) -> str:
+        if id(module) not in self.known:
+            self.adopt(module)
+        entry = self.known[id(module)]
+        return entry.model.name(self._numbers) + entry.path
+
+    @staticmethod
+    def has_region(module: Any) -> bool:
+        return _wrapped(module) is None or _is_compiled_wrapper(module)
 
 
 def encode(label: str) -> bytes:
     return label.encode("utf-8", "backslashreplace").replace(b"\0", b"\\0")
 
 
-def attach(bridge: nvtxbridge.Bridge) -> None:
-    paths = _Paths()
+def attach(bridge: nvtxbridge.Bridge, paths: Paths) -> None:
     bridge.on_uninstall(paths.known.clear)
     set_eval_frame = torch._C._dynamo.eval_frame.set_eval_frame
     name, adopt = bridge.guard(paths.name), bridge.guard(paths.adopt)

@@ -147,7 +147,7 @@ class TestCompiled:
     def test_functions_recompilation_and_graph_breaks(self, compiled):
         report = compiled.report("function_names")
         (resumed,) = (name for name in counts(report, "region") if name.startswith("broken from line "))
-        assert counts(report, "region") == {"wave": 3, "broken": 1, resumed: 1, "Tanh.forward": 1}
+        assert counts(report, "region") == {"wave": 3, "broken": 1, resumed: 1, "Tanh": 1, "Tanh.forward": 1}
         compilations = {"wave": 2, "broken": 1, resumed: 1, "Tanh.forward": 1}
         assert counts(report, "compile") == {f"compile {name}": count for name, count in compilations.items()}
 

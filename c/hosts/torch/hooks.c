@@ -15,7 +15,8 @@ static PyObject *module_type, *known_modules, *name_module, *adopt_children, *se
 static PyObject *forward_hooks; /* the attribute's name */
 static PyObject *sample_function;
 
-static _Thread_local void *running_module; /* only an id: it may be gone */
+static _Thread_local void *running_module;        /* only an id: it may be gone */
+static _Thread_local const nb_name *running_name; /* of the innermost module that has a region */
 static _Thread_local bool is_in_helper;
 
 /* Calls one of the connector's Python functions, and keeps Dynamo from compiling it. */
@@ -89,13 +90,18 @@ static PyObject *call_module(PyObject *function, PyObject *const *arguments, siz
     nb_module_call call = {number == Py_None ? NULL : PyLong_AsVoidPtr(number), nb_tasks->greenlet(), 0};
     Py_DECREF(number);
     void *caller = running_module;
+    const nb_name *outer_name = running_name;
+    if (call.name == outer_name && caller != arguments[0]) /* a compiled wrapper has opened its region */
+        call.name = NULL;
     running_module = arguments[0];
+    running_name = call.name ? call.name : outer_name;
     uint64_t first_node = nb_libtorch.next_sequence_number();
     nb_enter_module(&call);
     PyObject *result = call_hook.original(function, arguments, flags, keywords);
     bool has_made_nodes = result && nb_libtorch.next_sequence_number() != first_node;
     nb_leave_module(&call, has_made_nodes && has_forward_hooks(arguments[0]));
     running_module = caller;
+    running_name = outer_name;
     return result;
 }
 
