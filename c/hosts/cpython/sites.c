@@ -1,6 +1,7 @@
 /* Finds the call site of a range: the innermost frames outside the frameworks, and the user's own frame that
  * led to them. The report chooses among these. It runs no Python code, holds no reference and does not need
  * the GIL, so PyTorch's operators and Kokkos' kernels can ask too. */
+#define Py_BUILD_CORE_MODULE
 #include "base/base.h"
 #include "calls.h"
 #include "frames.h"
@@ -18,14 +19,18 @@ typedef struct {
 
 static _Thread_local cached cache[1U << CACHE_BITS];
 
-/* The frames that make a site, innermost first. The last place is kept for the user's own. */
+/* Which frames make a site. `text` is NULL where only their key is needed. */
 typedef struct {
-    nb_frame frames[DEPTH + 1];
-    nb_origin origins[DEPTH + 1];
-    int count;
-    bool has_own;
+    char *text;
     uint64_t key;
+    int count;
+    bool has_own, is_mapped;
 } stack;
+
+/* Callers multiply the sites. So once half of them are used, only the innermost frame and the user's are
+ * kept.
+ */
+static bool is_crowded;
 
 /* Finalization frees the state of daemon threads, which may be reading it without the GIL. */
 static int detached_readers;
@@ -48,9 +53,8 @@ static void encode(PyObject *text, char *out, size_t size) {
     *out = '\0';
 }
 
-static inline uint64_t mix(uint64_t key, uint64_t value) {
-    key = (key ^ value) * 0x9E3779B97F4A7C15U;
-    return key ^ key >> 32U;
+static inline uint64_t mix(uint64_t value) {
+    return value * 0x9E3779B97F4A7C15U;
 }
 
 /* Code without a stamp gets a new key each time. */
@@ -58,7 +62,7 @@ static inline uint64_t key_of(const PyCodeObject *code, uint32_t maps) {
     static uint32_t unstamped;
     uint64_t stamp = nb_code_stamp(code);
     stamp = stamp ? stamp + maps : (uint64_t)__atomic_add_fetch(&unstamped, 1, __ATOMIC_RELAXED) << 32U;
-    return mix((uintptr_t)code * 0xD6E8FEB86659FD93U, stamp);
+    return mix((uintptr_t)code + stamp * 0xD6E8FEB86659FD93U);
 }
 
 static __attribute__((noinline)) nb_origin find_origin(const PyCodeObject *code) {
@@ -84,23 +88,59 @@ static void put_frame(char *text, const nb_frame *frame, nb_origin origin) {
         text[length] = '\0';
 }
 
-/* Callers multiply the sites. So once half of them are used, only the innermost frame and the user's are
- * kept.
- */
-static __attribute__((noinline)) uint32_t find_site_of(const stack *found) {
-    static bool is_crowded;
+/* True if a compiler's map has given the site, which then needs only the user's own line. */
+static bool describe(char *text, nb_frame frame, nb_origin origin, bool is_mapped) {
+    if (origin == NB_MAPPED) {
+        const char *mapped = nb_mapped_site(frame.code, nb_frame_line(&frame));
+        (void)snprintf(text, NB_SITE_BYTES, "%s", mapped ? mapped : "");
+        return mapped != NULL;
+    }
+    bool is_first_own = origin == NB_USER && !strstr(text, "source\x1f");
+    if (is_first_own || !*text || !(is_mapped || NB_LOAD(is_crowded)))
+        put_frame(text, &frame, origin);
+    return is_mapped;
+}
+
+/* Past the depth, only the user's own frame is still wanted. */
+NB_INLINE void add(stack *found, nb_frame frame, nb_origin origin, uint64_t code_key) {
+    if (found->count >= DEPTH && (found->has_own || origin == NB_INSTALLED))
+        return;
+    found->count++;
+    found->has_own |= origin == NB_USER;
+    found->key = mix((found->key ^ code_key) + (uint32_t)frame.offset);
+    if (found->text)
+        found->is_mapped = describe(found->text, frame, origin, found->is_mapped);
+}
+
+NB_INLINE uint64_t walk(PyThreadState *thread, cached *table, stack found) {
+    uint32_t maps = NB_LOAD(nb_map_count);
+    nb_frame generated = {0}; /* it belongs to whoever runs it */
+    for (nb_frame frame = {0}; !(found.count >= DEPTH && found.has_own) && nb_next_frame(thread, &frame);) {
+        uint64_t key = key_of(frame.code, maps);
+        cached *entry = &table[key >> (64U - CACHE_BITS)];
+        if (NB_UNLIKELY(entry->key != key))
+            *entry = (cached){key, find_origin(frame.code)};
+        nb_origin origin = entry->value;
+        if (NB_UNLIKELY(origin == NB_GENERATED)) {
+            generated = generated.code ? generated : frame;
+            continue;
+        }
+        if (NB_UNLIKELY(generated.code) && origin == NB_USER)
+            add(&found, generated, NB_USER, key_of(generated.code, maps));
+        generated.code = NULL;
+        if (origin != NB_SKIPPED && (origin != NB_MAPPED || !found.count))
+            add(&found, frame, origin, key);
+    }
+    if (NB_UNLIKELY(generated.code)) /* python -c has no caller */
+        add(&found, generated, NB_USER, key_of(generated.code, maps));
+    return found.key;
+}
+
+static NB_COLD uint32_t make_site(PyThreadState *thread) {
     char *text = calloc(1, NB_SITE_BYTES);
     if (!text)
         return 0;
-    const nb_frame *first = found->frames;
-    bool is_mapped = found->origins[0] == NB_MAPPED;
-    const char *mapped = is_mapped ? nb_mapped_site(first->code, nb_frame_line(first)) : NULL;
-    (void)snprintf(text, NB_SITE_BYTES, "%s", mapped ? mapped : "");
-    for (int i = is_mapped; i < found->count; i++) {
-        bool is_first_own = found->origins[i] != NB_INSTALLED && !strstr(text, "source\x1f");
-        if (is_first_own || !*text || !(mapped || NB_LOAD(is_crowded)))
-            put_frame(text, &found->frames[i], found->origins[i]);
-    }
+    walk(thread, cache, (stack){.text = text});
     uint32_t site = nvtxbridge_site(text);
     free(text);
     if (site > NB_SITES / 2)
@@ -108,44 +148,14 @@ static __attribute__((noinline)) uint32_t find_site_of(const stack *found) {
     return site;
 }
 
-static inline void add(stack *found, const nb_frame *frame, nb_origin origin, uint64_t code_key) {
-    if (found->count >= DEPTH && (found->has_own || origin == NB_INSTALLED))
-        return;
-    found->has_own |= origin == NB_USER;
-    found->frames[found->count] = *frame;
-    found->origins[found->count++] = origin;
-    found->key = mix(found->key + (uint32_t)frame->offset, code_key);
-}
-
 uint32_t nb_site_in(PyThreadState *thread) {
     cached *table = cache;
-    uint32_t maps = NB_LOAD(nb_map_count);
-    stack found;
-    found.count = 0, found.has_own = false, found.key = 0;
-    nb_frame generated = {0}; /* it belongs to whoever runs it */
-    for (nb_frame frame = {0}; !(found.count >= DEPTH && found.has_own) && nb_next_frame(thread, &frame);) {
-        uint64_t key = key_of(frame.code, maps);
-        cached *entry = &table[key >> (64U - CACHE_BITS)];
-        if (entry->key != key)
-            *entry = (cached){key, find_origin(frame.code)};
-        nb_origin origin = entry->value;
-        if (origin == NB_GENERATED) {
-            generated = generated.code ? generated : frame;
-            continue;
-        }
-        if (origin == NB_USER && generated.code)
-            add(&found, &generated, NB_USER, key_of(generated.code, maps));
-        generated.code = NULL;
-        if (origin != NB_SKIPPED && (origin != NB_MAPPED || !found.count))
-            add(&found, &frame, origin, key);
-    }
-    if (generated.code) /* python -c has no caller */
-        add(&found, &generated, NB_USER, key_of(generated.code, maps));
-    if (!found.count)
-        return 0;
-    cached *entry = &table[found.key >> (64U - CACHE_BITS)];
-    if (entry->key != found.key)
-        *entry = (cached){found.key, find_site_of(&found)};
+    __asm__(""
+            : "+r"(table)); // NOLINT(portability-no-assembler): else the address is looked up for each frame
+    uint64_t key = walk(thread, table, (stack){0});
+    cached *entry = &table[key >> (64U - CACHE_BITS)];
+    if (NB_UNLIKELY(entry->key != key))
+        *entry = (cached){key, make_site(thread)};
     return entry->value;
 }
 

@@ -1,3 +1,4 @@
+#define Py_BUILD_CORE_MODULE
 #include "calls.h"
 #include "frames.h"
 
