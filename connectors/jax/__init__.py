@@ -5,7 +5,7 @@ import re
 import sys
 import threading
 from collections.abc import Callable
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any
 
 import jax
@@ -19,7 +19,8 @@ STAGES = {
     "/jax/core/compile/jaxpr_to_mlir_module_duration": "lower",
     "/jax/core/compile/backend_compile_duration": "compile",
 }
-
+LIBRARIES = ("flax", "optax", "haiku", "equinox", "chex", "jaxtyping")
+"""They are to JAX what torch.nn is to PyTorch, so a model's lines are those that call them."""
 
 _PMAP_BODY = "_fun"  # what JAX calls the function that it makes of any pmap
 
@@ -31,7 +32,7 @@ class _Pmap(threading.local):
 def attach(bridge: nvtxbridge.Bridge) -> None:
     if not hasattr(jax.monitoring, "unregister_scalar_listener"):
         raise nvtxbridge.Error(f"JAX {jax.__version__} is not supported; it needs 0.10 or later")
-    bridge.skip_frames_of("jaxlib")
+    bridge.skip_frames_of("jaxlib", *LIBRARIES)
     context, evaluation = core.trace_ctx, core.eval_trace
 
     last_pmap = _follow_pmap(bridge)
@@ -57,6 +58,24 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
     bridge.wrap(jitted_type, "__call__", name=name, unless=is_traced, outermost=True, wait=wait, wait_on="return")
     _mark_waits(bridge)
     _mark_compilation(bridge, last_pmap, launch_names)
+    if bridge.wants("schedules"):
+        _store_schedules(bridge, last_pmap, launch_names)
+
+
+def _store_schedules(
+    bridge: nvtxbridge.Bridge, last_pmap: _Pmap, launch_names: dict[tuple[object, object], str]
+) -> None:
+    def names_of(module: str) -> list[str]:
+        if module == _PMAP_BODY:
+            return [last_pmap.name, _Pmap.name]
+        return [known] if (known := launch_names.get(_title(_called_function()))) else []
+
+    def follow(compiler: ModuleType) -> None:
+        from nvtxbridge.connectors.jax import executables
+
+        executables.follow(bridge, names_of, compiler)
+
+    bridge.when_imported("jax._src.compiler", follow)
 
 
 def _follow_pmap(bridge: nvtxbridge.Bridge) -> _Pmap:

@@ -9,7 +9,7 @@ import numpy as np
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model import steps
 from nvtxbridge.report.model.keys import COPY_TO_DEVICE, COPY_TO_HOST, Key
-from nvtxbridge.report.trace import nesting
+from nvtxbridge.report.trace import jitted_calls, nesting
 from nvtxbridge.report.trace.arrays import (
     EARLIEST,
     LATEST,
@@ -73,7 +73,7 @@ def on_gpu(trace: Trace, low: int, high: int) -> Busy:
     collective = trace.work_where(lambda name: name.key.is_communication)
     part = np.select([collective, work.computes], [PART["communication"], PART["compute"]], PART["copy"])
     ready = np.where(work.call == NONE, work.start, look_up(trace.calls.end, work.call) + _LATENCY_NS)
-    path = trace.path_of(work.scope)
+    path = jitted_calls.whole_calls(trace, trace.path_of(work.scope))
     found = Busy(work.start, work.end, part, path, work.launched, ready, _transfers(trace), work.node > 0)
     rows = np.flatnonzero((work.end > low) & (work.start < high))
     return found[rows[np.argsort(work.start[rows], kind="stable")]]

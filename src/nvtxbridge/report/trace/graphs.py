@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from nvtxbridge.report.trace import nesting
+from nvtxbridge.report.trace import jitted_calls, nesting
 from nvtxbridge.report.trace.arrays import NONE, Integers, distinct_pairs, for_pairs, look_up
 from nvtxbridge.report.trace.call_paths import PathTable
 from nvtxbridge.report.trace.graph_nodes import GraphNodes
@@ -48,8 +48,9 @@ def _repeat_captures(trace: Trace, rows: Integers, captured_in: Integers) -> Non
 def follow_to_captures(trace: Trace) -> None:
     work, calls, notes = trace.work, trace.calls, trace.process.notes
     work.lacks_capture = look_up(calls.role, work.call) == Role.LAUNCH_GRAPH
-    work.lacks_capture &= work.sort != GRAPH
-    rows = np.flatnonzero(work.node > 0)
+    is_own = ~jitted_calls.owns(trace)  # XLA builds its graphs in whichever call comes first, without ranges
+    work.lacks_capture &= (work.sort != GRAPH) & is_own
+    rows = np.flatnonzero((work.node > 0) & is_own)
     if not len(rows):
         return
     graphs = GraphNodes(trace.nodes, calls[calls.role == Role.INSTANTIATE_GRAPH])

@@ -4,9 +4,11 @@ from nvtxbridge.report.model.process import Since
 from nvtxbridge.report.model.steps import Choice
 from nvtxbridge.report.trace import (
     backward_thread,
+    fusions,
     gpu_totals,
     graphs,
     host_totals,
+    jitted_calls,
     kokkos_connector,
     launches,
     libraries,
@@ -34,7 +36,10 @@ _LINKING = (
     nesting.find_parents,
     owners.find,
     kokkos_connector.recognise_kernels,
+    jitted_calls.adopt_launches,
+    jitted_calls.set_tuning_apart,
     graphs.follow_to_captures,
+    fusions.give_scopes,
 )
 _ADDING_UP = (
     host_totals.add_up,

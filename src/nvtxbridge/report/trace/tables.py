@@ -142,7 +142,7 @@ class Work(Table):
     launched: Integers = column()
     """When its call began or, without a call, it did."""
     owner: Integers = column()
-    """The scope of the innermost range that it belongs to."""
+    """The scope of the innermost range that it belongs to, or that of its instruction in a jitted function."""
     lacks_capture: Flags = column()
     """A graph replayed it, and the ranges in which it was captured are unknown."""
     scope: Integers = column()
@@ -171,6 +171,36 @@ class Scopes(Table):
 
     parent: Integers = column()
     path: Integers = column()
+
+
+class Instruction(NamedTuple):
+    """A fusion or a library's call in a compiled program."""
+
+    name: str
+    site: Site | None
+    is_optional: bool
+    """It may launch no kernel, as when it turns into a copy."""
+    twins: int | None
+    """Fusions with one number may share a symbol. A library's call has none."""
+
+
+class Loop(NamedTuple):
+    steps: tuple["Step", ...]
+
+
+class Either(NamedTuple):
+    branches: tuple[tuple["Step", ...], ...]
+
+
+Step = Instruction | Loop | Either
+
+
+class Schedule(NamedTuple):
+    """The order in which a program that XLA compiled launches its kernels."""
+
+    names: tuple[str, ...]
+    """Those that its calls may have."""
+    steps: tuple[Step, ...]
 
 
 class Samples(NamedTuple):
@@ -202,6 +232,7 @@ class Trace:
     nodes: Nodes = field(default_factory=Nodes)
     samples: list[Samples] = field(default_factory=list)
     device_passes: list[Pass] = field(default_factory=list)
+    schedules: list[Schedule] = field(default_factory=list)
     thread_names: dict[int, str] = field(default_factory=dict)
     gpus: dict[int, Gpu] = field(default_factory=dict)
     """By the number under which the process knows each device, as far as the profiler tells them apart."""

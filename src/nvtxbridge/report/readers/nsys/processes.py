@@ -7,7 +7,7 @@ from nvtxbridge._messages import decode
 from nvtxbridge.report.model.keys import Key, Site
 from nvtxbridge.report.model.process import Counter, Process, Source
 from nvtxbridge.report.readers import naming
-from nvtxbridge.report.readers.bridge import categories, device_regions, losses, memory
+from nvtxbridge.report.readers.bridge import categories, device_regions, losses, memory, schedules
 from nvtxbridge.report.readers.nsys import export
 from nvtxbridge.report.readers.nsys.events import MARK, START_END, Sort
 from nvtxbridge.report.readers.nsys.export import ID_MASK, THREAD_BITS
@@ -115,6 +115,8 @@ def _trace(profile: Profile, number: int, file: Path, request: Request) -> Trace
         began_late=profile.diagnostics.began_late,
         overhead=_overhead(styles.values()),
     )
+    if len(work) and profile.facts["schedule"]:
+        trace.schedules = schedules.from_facts(profile.facts["schedule"], source, request.skip_frames)
     _add_device_regions(trace, profile, request)
     return trace
 
