@@ -1,5 +1,6 @@
 """The text of the user's source files."""
 
+import math
 import os
 import re
 import stat
@@ -12,7 +13,7 @@ def split(text: str) -> list[str]:
     return re.split(r"\r\n|\r|\n", text.removeprefix("\ufeff"))
 
 
-def read(file: str, unchanged_since_ns: int) -> list[str] | None:
+def read(file: str, unchanged_since_ns: float = math.inf) -> list[str] | None:
     """None for a file that is not here, or that has changed: its lines would not be those that ran."""
     try:
         status = os.stat(file)

@@ -153,6 +153,8 @@ class Source:
     """The setting with which it ran."""
     steps: int = 0
     """How many steps its figures cover, if they cover only those."""
+    edited_files: frozenset[str] = frozenset()
+    """The source files that were newer than its binaries when its lines were looked up."""
     untraced_graph_ns: int = 0
     """The GPU time of graphs that were traced only as a whole."""
     since_found: int | None = None

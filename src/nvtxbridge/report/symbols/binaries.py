@@ -59,6 +59,8 @@ class Found(NamedTuple):
     """Which of the chain's addresses gave it."""
     takes_lambda: bool = False
     """Its function is a template that was instantiated with a lambda."""
+    is_edited: bool = False
+    """Its file is newer than the binary."""
 
 
 class Resolved(NamedTuple):
@@ -104,15 +106,17 @@ def _described(function: str) -> tuple[str, bool]:
     return short, _takes_lambda(name)
 
 
-def _users_frames(module: str, frames: list[Site]) -> Resolved:
+def _users_frames(module: str, answer: debug_info.Answer) -> Resolved:
+    frames, note, built_ns = answer
     if not frames:
-        return Resolved((Found(Site(module, 0, ""), 0),), debug_info.note_on_missing_lines(module, has_symbols=False))
+        return Resolved((Found(Site(module, 0, ""), 0),), note)
     found = []
     for file, line, function in itertools.filterfalse(_is_framework, frames):
         name, takes_lambda = _described(function)
-        found.append(Found(Site(os.path.normpath(file) if line else module, line, name), 0, takes_lambda))
+        is_edited = bool(line) and debug_info.is_newer(file, built_ns)
+        found.append(Found(Site(file if line else module, line, name), 0, takes_lambda, is_edited))
     lacks_line = found and not found[0].site.line
-    return Resolved(tuple(found), debug_info.note_on_missing_lines(module, has_symbols=True) if lacks_line else "")
+    return Resolved(tuple(found), note if lacks_line else "")
 
 
 def _look_up(chains: list[Chain], started_ns: int) -> dict[Chain, Resolved]:
@@ -127,7 +131,7 @@ def _look_up(chains: list[Chain], started_ns: int) -> dict[Chain, Resolved]:
         if _is_framework_module(module):
             return dict.fromkeys(wanted, Resolved())
         try:
-            frames = debug_info.look_up(module, build_id, wanted, started_ns)
+            frames = debug_info.look_up(module, build_id, wanted, started_ns, lambda at: not _is_framework(at))
         except Unusable as error:
             return dict.fromkeys(wanted, Resolved((Found(Site(module, 0, ""), 0),), str(error)))
         return {offset: _users_frames(module, frames[offset]) for offset in wanted}
@@ -156,11 +160,12 @@ class _Saved(NamedTuple):
 
 def _read_frame(entry: dict[str, Any]) -> Found:
     site = Site(str(entry["file"]), int(entry["line"]), str(entry["function"]))
-    return Found(site, int(entry["depth"]), "takes_lambda" in entry)
+    return Found(site, int(entry["depth"]), "takes_lambda" in entry, "is_edited" in entry)
 
 
 def _spelled(frame: Found) -> dict[str, Any]:
-    return frame.site._asdict() | {"depth": frame.depth} | ({"takes_lambda": True} if frame.takes_lambda else {})
+    flags = {flag: True for flag in ("takes_lambda", "is_edited") if getattr(frame, flag)}
+    return frame.site._asdict() | {"depth": frame.depth} | flags
 
 
 def _read_saved(file: Path) -> _Saved:
@@ -201,7 +206,7 @@ def offsets_of(test: Callable[[Site], object], folders: Iterable[Path]) -> set[i
         for folder in folders
         for saved in folder.glob(f"*{SUFFIX}")
         for chain, (frames, _) in _read_saved(saved).chains.items()
-        for site, depth, _ in frames
+        for site, depth, *_ in frames
         if test(site)
         for address in chain[depth : depth + 1]
     }
@@ -236,7 +241,7 @@ def remembering(earlier: Session | None = None) -> Iterator[dict[str, dict[Chain
 
 
 def resolve(chains: Iterable[Chain], source: Source) -> dict[Chain, Resolved]:
-    """`source` needs its file, its run and its origin."""
+    """`source` needs its file, its run and its origin, and is told which files have been edited."""
     wanted = set(chains)
     if not wanted:
         return {}
@@ -245,9 +250,13 @@ def resolve(chains: Iterable[Chain], source: Source) -> dict[Chain, Resolved]:
         session.saved[folder] = list(map(_read_saved, sorted(folder.glob(f"*{SUFFIX}"))))
     if (folder, source.run) not in session.known:
         ours = (saved for saved in session.saved[folder] if saved.run == source.run)
-        session.known[folder, source.run] = {chain: found for saved in ours for chain, found in saved.chains.items()}
+        found = {chain: found for saved in ours for chain, found in saved.chains.items()}
+        again = [chain for chain in found if debug_info.is_worth_another_look(found[chain].note)]
+        better = {chain: new for chain, new in _look_up(again, source.origin_ns).items() if not new.note}
+        session.known[folder, source.run] = found | better
     known = session.known[folder, source.run]
     known |= _look_up([chain for chain in wanted if chain not in known], source.origin_ns)
     result = {chain: known[chain] for chain in wanted}
     session.used.setdefault(source.run, {}).update(result)
+    source.edited_files |= {frame.site.file for frames, _ in result.values() for frame in frames if frame.is_edited}
     return result

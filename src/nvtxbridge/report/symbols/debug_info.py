@@ -1,60 +1,177 @@
-"""Reads a binary's debug information.
+"""Reads a binary's debug information, wherever that is kept.
 
-The `symbolic` package does that. GNU addr2line would not do: version 2.40 names the wrong file for some code in
-headers.
+The `symbolic` package reads all but split units. GNU addr2line would not do: version 2.40 names the wrong file for some
+code in headers.
 """
 
+import contextlib
+import functools
 import os
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nvtxbridge.report.model.keys import Site
+from nvtxbridge.report.symbols import debug_files
+from nvtxbridge.report.symbols.debug_files import VARIABLE
+from nvtxbridge.report.symbols.dwarf.elf import DAMAGED, Elf
+
+if TYPE_CHECKING:
+    from nvtxbridge.report.symbols.binary_units import BinaryUnits
 
 SUFFIX = ".nvtxsym"
+_NO_LINES = "its launches have no source lines"
+_PUT_IT_BACK = f"Put it beside the binary, or name its folder in {VARIABLE}."
 
 
 class Unusable(Exception):
     """Its text is the note."""
 
 
-def open_binary(module: str, build_id: str, started_ns: int) -> Any:
-    """Raises unless it is the binary that ran."""
-    if not (os.path.isabs(module) and os.path.isfile(module)):
-        raise Unusable(
-            f"{module} is not here, so its launches have no source lines. "
-            f"A launcher saves them in a {SUFFIX} file; copy that with the profile."
-        )
+class Answer(NamedTuple):
+    frames: list[Site]
+    """The inline chain of a call, innermost first, with mangled functions."""
+    note: str
+    """What to say if they have no line."""
+    built_ns: int
+
+
+def _read(file: str) -> Any:
     try:  # late: most reports need no binary, and the package has no wheel for some machines
         from symbolic.debuginfo import Archive
         from symbolic.exceptions import SymbolicError
     except ImportError as error:
         raise Unusable("C++ source lines need the package `symbolic`; install it.") from error
     try:
-        binary = next(Archive.open(module).iter_objects())
-        if (binary.code_id or "") != build_id or (not build_id and os.stat(module).st_mtime_ns > started_ns):
-            raise Unusable(f"{module} has changed since the run, so its launches have no source lines.")
-        return binary
+        return next(Archive.open(file).iter_objects())
     except (SymbolicError, StopIteration, UnicodeError) as error:
-        raise Unusable(f"{module} cannot be read, so its launches have no source lines: {error}") from error
+        raise Unusable(f"{file} cannot be read, so {_NO_LINES}: {error}") from error
 
 
-def inline_chains(module: str, binary: Any, offsets: list[int]) -> dict[int, list[Site]]:
-    """The inline chain of each call, innermost first, with mangled functions."""
+def open_binary(module: str, build_id: str, started_ns: int) -> Any:
+    """Raises unless it is the binary that ran."""
+    if not (os.path.isabs(module) and os.path.isfile(module)):
+        raise Unusable(
+            f"{module} is not here, so {_NO_LINES}. "
+            f"A launcher saves them in a {SUFFIX} file; copy that with the profile."
+        )
+    binary = _read(module)
+    if (binary.code_id or "") != build_id or (not build_id and os.stat(module).st_mtime_ns > started_ns):
+        raise Unusable(f"{module} has changed since the run, so {_NO_LINES}.")
+    return binary
+
+
+def _missing(module: str, name: str, places: list[str]) -> str:
+    found = next((file for file in places if os.path.isfile(file) and file != module), None)
+    fault = f"{found} is damaged or from another build" if found else "that is not here"
+    return f"The source lines of {module} need {name}, but {fault}. {_PUT_IT_BACK}"
+
+
+def _debug_file(module: str, build_id: str, started_ns: int) -> tuple[str, list[str], str]:
+    """The file to read, the files that were built with it, and the note if a separate one is missing."""
+    try:
+        open_binary(module, build_id, started_ns)
+    except Unusable:
+        if found := debug_files.separate(module, build_id):
+            return found, [found], ""
+        raise
+    name, found = "", None
+    with contextlib.suppress(OSError, *DAMAGED):
+        binary = Elf.open(module)
+        name, _ = link = debug_files.link_of(binary)
+        if name or not binary.has(".debug_info"):
+            found = debug_files.separate(module, build_id, link)
+    if found:
+        return found, [module, found], ""
+    return module, [module], name and _missing(module, name, list(debug_files.by_link(module, name)))
+
+
+def _inline_chains(file: str, offsets: list[int]) -> dict[int, list[Site]]:
+    binary = _read(file)
     from symbolic.exceptions import SymbolicError
 
     try:
         table = binary.make_symcache()
-        # A return address may be on the next line, so the byte before it counts.
-        found = {offset: table.lookup(max(offset - 1, 0)) for offset in offsets}
+        found = {offset: table.lookup(offset) for offset in offsets}
     except (SymbolicError, UnicodeError) as error:
-        raise Unusable(f"{module} has damaged debug information, so its launches have no source lines.") from error
-    return {offset: [Site(at.full_path or "", at.line, at.symbol) for at in chain] for offset, chain in found.items()}
+        raise Unusable(f"{file} has damaged debug information, so {_NO_LINES}.") from error
+    return {
+        offset: [Site(os.path.normpath(at.full_path) if at.full_path else "", at.line, at.symbol) for at in chain]
+        for offset, chain in found.items()
+    }
 
 
-def look_up(module: str, build_id: str, offsets: list[int], started_ns: int) -> dict[int, list[Site]]:
-    return inline_chains(module, open_binary(module, build_id, started_ns), offsets)
+def _note(module: str, frames: list[Site]) -> str:
+    if not frames:
+        return (
+            f"{module} is stripped, so {_NO_LINES}. "
+            f"If a build-id folder has its debug information, name that folder in {VARIABLE}."
+        )
+    return (
+        f"{module} lacks debug information, so functions stand in for lines. "
+        f"Compile it with -g or, if that was moved to a build-id folder, name the folder in {VARIABLE}."
+    )
 
 
-def note_on_missing_lines(module: str, has_symbols: bool) -> str:
-    if not has_symbols:
-        return f"{module} is stripped, so its launches have no source lines."
-    return f"{module} lacks debug information, so functions stand in for lines. Compile it with -g."
+def is_worth_another_look(note: str) -> bool:
+    """Whether the user may since have done what a saved note asked for."""
+    return note.endswith(_PUT_IT_BACK) or (VARIABLE in note and bool(debug_files.chosen_folders()))
+
+
+def _units(module: str, file: str) -> "BinaryUnits":
+    from nvtxbridge.report.symbols.binary_units import BinaryUnits
+
+    return BinaryUnits(module, file)
+
+
+def _moved(
+    module: str, chains: dict[int, list[Site]], is_wanted: Callable[[Site], bool], units: Callable[[], "BinaryUnits"]
+) -> dict[str, str]:
+    """Where the source files are that are not at their recorded path."""
+    paths = {offset: {at.file for at in chain if at.line and is_wanted(at)} for offset, chain in chains.items()}
+    lost = [path for path in set[str]().union(*paths.values()) if not (os.path.isabs(path) and os.path.isfile(path))]
+    if not lost:
+        return {}
+    from nvtxbridge.report.symbols import moved_sources
+
+    candidates = {path: found for path in lost if (found := moved_sources.candidates(module, path))}
+    paths = {offset: common for offset in paths if (common := paths[offset] & candidates.keys())}
+    return units().sources(candidates, paths) if candidates else {}
+
+
+def look_up(
+    module: str, build_id: str, offsets: list[int], started_ns: int, is_wanted: Callable[[Site], bool]
+) -> dict[int, Answer]:
+    """Takes return addresses. Moved source files are searched for only if a frame in them is wanted."""
+    file, built, note = _debug_file(module, build_id, started_ns)
+    calls = {offset: max(offset - 1, 0) for offset in offsets}  # a return address may be on the next line
+    chains, notes, moved = _inline_chains(file, list(calls.values())), {}, {}
+    units = functools.cache(lambda: _units(module, file))
+    with contextlib.suppress(OSError, *DAMAGED):
+        if not note and (unknown := [at for at, chain in chains.items() if not (chain and chain[0].line)]):
+            note = f"{file} has damaged debug information, so functions stand in for lines."
+            found, missing = units().split_chains(unknown) if Elf.open(file).has(".debug_addr") else ({}, {})
+            chains |= {at: _with_symbol(chain, chains[at]) for at, chain in found.items()}
+            notes, note = {at: _missing(module, places[0], places) for at, places in missing.items()}, ""
+        moved = _moved(module, chains, is_wanted, units)
+    built_ns = min(os.stat(path).st_mtime_ns for path in built)
+    return {
+        offset: Answer(
+            [frame._replace(file=moved.get(frame.file, frame.file)) for frame in chains[at]],
+            notes.get(at) or note or _note(module, chains[at]),
+            built_ns,
+        )
+        for offset, at in calls.items()
+    }
+
+
+def _with_symbol(chain: list[Site], symbols: list[Site]) -> list[Site]:
+    """GCC gives no mangled name to a function that no other unit can call, but the symbol table has it."""
+    if symbols and not chain[-1].function.startswith("_Z"):
+        return [*chain[:-1], chain[-1]._replace(function=symbols[-1].function)]
+    return chain
+
+
+def is_newer(file: str, built_ns: int) -> bool:
+    with contextlib.suppress(OSError, ValueError):
+        return os.path.isabs(file) and os.stat(file).st_mtime_ns > built_ns
+    return False

@@ -42,13 +42,15 @@ def of(report: Report, rows: list[Row], places: dict[Key, int], with_text: bool)
     costs = _line_costs(report)
     files = {file: number for number, file in enumerate(dict.fromkeys([*costs, *(site.file for _, site in sited)]))}
     started_ns = min((source.origin_ns for source in report.sources), default=0)
+    edited = set[str]().union(*(source.edited_files for source in report.sources))
+    shown = {file for file in files if with_text and costs[file] and file not in edited}
     return {
         "is_wanted": with_text,
         "files": [
             {
                 "path": printable(file),
                 "costs": costs[file],
-                "text": _excerpt(file, list(costs[file]), started_ns) if with_text and costs[file] else {},
+                "text": _excerpt(file, list(costs[file]), started_ns) if file in shown else {},
             }
             for file in files
         ],
