@@ -12,6 +12,7 @@ static PyObject *find(PyObject *module, PyObject *path) {
     const char *bytes = PyBytes_AsString(path);
     nvtxbridge_start();
     nb_framework = nvtxbridge_framework("torch");
+    nb_compiled_framework = nvtxbridge_framework("torch.compile");
     return bytes ? text_or_none(nb_find_libtorch(bytes)) : NULL;
 }
 

@@ -4,7 +4,7 @@
 
 enum { BUCKETS = 4096, MOST_NAMES = 1 << 17 };
 
-uint16_t nb_framework;
+uint16_t nb_framework, nb_compiled_framework;
 /* Names are only ever added, at the front, so readers need no lock. */
 static _Atomic(const nb_name *) buckets[BUCKETS];
 static atomic_int name_count;
@@ -58,7 +58,8 @@ const nb_name *nb_define_name(nb_namespace space, const char *key, nb_role role,
     name->space = space;
     name->role = role;
     uint16_t kind = is_region ? NVTXBRIDGE_REGION : role == NB_FENCE ? NVTXBRIDGE_FENCE : NVTXBRIDGE_KERNEL;
-    name->style = (nvtxbridge_style){kind, nb_framework, 0};
+    bool is_compiled = role == NB_SCOPE && space == NB_FUNCTIONS;
+    name->style = (nvtxbridge_style){kind, is_compiled ? nb_compiled_framework : nb_framework, 0};
     name->label = is_marked ? nvtxbridge_intern(label, name->style) : NULL;
     memcpy(name->key, key, key_bytes);
     name->text = memcpy(name->key + key_bytes, label, label_bytes);

@@ -33,6 +33,7 @@ typedef struct nb_name {
 } nb_name;
 
 extern uint16_t nb_framework;
+extern uint16_t nb_compiled_framework; /* tells the function `Net.forward` from a module such as `Net.head` */
 
 /* Never NULL. A record is needed in NB_FUNCTIONS alone. */
 const nb_name *nb_name_of(nb_namespace space, const char *key, const nb_record *record);

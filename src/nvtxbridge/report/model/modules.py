@@ -18,7 +18,9 @@ _STANDS_OUT = 1.5
 
 
 def is_named_as_one(key: Key, frameworks: Mapping[Key, str]) -> bool:
-    return key.kind == "region" and frameworks.get(key) == "torch" and bool(_MODULE.fullmatch(key.name))
+    """A compiled method, such as `Net.forward`, is too."""
+    is_of_torch = frameworks.get(key) in ("torch", "torch.compile")
+    return key.kind == "region" and is_of_torch and bool(_MODULE.fullmatch(key.name))
 
 
 def is_inner_path(key: Key) -> bool:
@@ -31,7 +33,7 @@ def _of_regions(paths: Sequence[MergedPath], frameworks: Mapping[Key, str]) -> l
     for path in paths:
         key, around = path.key, None if path.parent == ROOT else found[path.parent]
         is_module = is_named_as_one(key, frameworks) and (not around or _INNER.search(key.name))
-        found.append(key.name if is_module else around)
+        found.append(key.name if is_module and frameworks[key] == "torch" else around)
     return found
 
 
