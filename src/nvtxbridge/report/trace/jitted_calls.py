@@ -58,7 +58,7 @@ def _give_to_open_calls(trace: Trace, rows: Integers, calls: Integers) -> bool:
     work, start, end = trace.work, trace.ranges.start[calls], trace.ranges.end[calls]
     begun, ended = (np.searchsorted(np.sort(times), work.launched[rows], side="right") for times in (start, end))
     is_one_open = begun - ended == 1
-    if (begun == ended)[work.computes[rows]].any():
+    if len(distinct(work.device[rows])[0]) == 1 or (begun == ended)[work.computes[rows]].any():
         return False
     work.owner[rows[is_one_open]] = calls[last_to_end(end)[begun[is_one_open] - 1]]
     return True
