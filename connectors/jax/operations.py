@@ -9,8 +9,8 @@ _Item = TypeVar("_Item")
 
 # What JAX puts between the program's own scopes: jitted functions, control flow and the subscripts of einsum.
 _OWN_SCOPES = re.compile(
-    r"(?<![^/])(jit\([^/]*\)|while(/body|/cond|/body_pred)?|cond/branch_\d+_fun|cond(?=/$)|closed_call|core_call"
-    r"|checkpoint|rematted_computation|custom_[jv][vj]p_call|shard_map|[^/]*->[^/]*)/"
+    r"(?<![^/])(jit\([^/]*\)|while(/body|/cond|/body_pred)?|cond/branch_\d+_fun|cond(?=/$)|(closed|core)_call"
+    r"|eval_jaxpr|checkpoint|rematted_computation|custom_[jv][vj]p_call|shard_map|[^/]*->[^/]*)/"
 )
 _TRANSFORMED = re.compile(r"\b(?:jvp|transpose|vmap)\(((?:[^()]|jit\([^()]*\))*)\)")
 

@@ -43,8 +43,14 @@ def _line(stack: Stack) -> _Line | None:
 
 
 def _title(call: Instruction) -> str:
-    target = re.search(r'custom_call_target="_*([^"]*)"', call.details) if call.name.startswith("custom-call") else None
-    return f"{call.name} ({target[1]})" if target else call.name
+    """`cublas.3` for a `custom-call.3` of `__cublas$lt$matmul`."""
+    target = re.search(r'custom_call_target="(?:__(cu[a-z]+)[^"]*|[^"]*?(\w+))"', call.details)
+    return call.name.replace("custom-call", target[1] or target[2]) if target else call.name
+
+
+def _prefix(instructions: list[Instruction]) -> str:
+    """A sort launches several kernels, as a library does, but XLA names them after it."""
+    return next((re.split(r"\W", each.name)[0] for each in instructions if each.opcode == "sort"), "")
 
 
 class Schedule:
@@ -104,7 +110,8 @@ class Schedule:
         inside = list(self._inside(fusion))
         origin, opcodes = self._origin(fusion, inside, loop), {instruction.opcode for instruction in inside}
         if opcodes & {"custom-call", "sort"} or _LIBRARY_FUSION.search(fusion.details):
-            return ["library", fusion.name, origin, "custom-call" in opcodes]
+            is_sure = "custom-call" not in opcodes or any(_SURE_TO_LAUNCH.search(each.details) for each in inside)
+            return ["library", fusion.name, origin, not is_sure, _prefix(inside)]
         # XLA compiles equal fusions once, and then they all have the symbol of one.
         likeness = tuple(sorted((instruction.opcode, instruction.shape) for instruction in inside))
         moves_data = all(each.opcode in _MAY_BE_A_COPY or _elements(each.shape) == 1 for each in inside)
@@ -130,4 +137,10 @@ class Schedule:
                 yield from self._steps(called("calls"), loop)
             elif not _NO_KERNEL.fullmatch(opcode):
                 is_sure = opcode in ("fft", "sort") or _SURE_TO_LAUNCH.search(instruction.details)
-                yield ["library", _title(instruction), self._origin(instruction, [], loop), not is_sure]
+                yield [
+                    "library",
+                    _title(instruction),
+                    self._origin(instruction, [], loop),
+                    not is_sure,
+                    _prefix([instruction]),
+                ]

@@ -86,7 +86,8 @@ class _Namer:
             for index, states in zip(indices, found, strict=True):
                 rows[index] = self._row(own.key.name, codes[index], automaton, states)
         # An eager operation has its name and its line, unless it runs the program's code, as a scan does.
-        if own.key.name.startswith("jax.") and not any(self.rows[row].frame.site for row in rows):
+        sites = (self.rows[row].frame.site for row in rows)
+        if own.key.name.startswith("jax.") and not any(site and site.line for site in sites):
             return np.full(len(rows), NONE)
         return np.array(rows)
 
@@ -101,12 +102,13 @@ def _in_launch_order(trace: Trace, rows: Integers) -> tuple[Integers, Integers]:
     launch = np.append(0, np.cumsum(~is_sibling))
     fusions = np.flatnonzero(trace.work_where(lambda name: matching.is_fusion(name.short))[rows])
     goes_back = (np.diff(launch[fusions]) == 0) & (np.diff(own.node[fusions]) < 0)
-    by_node = np.lexsort((own.node, launch))
-    repeats = np.isin(launch, launch[1:][is_sibling & (np.diff(own.node[by_node]) == 0)])  # as in a loop
-    is_parallel = np.isin(launch, launch[1:][is_sibling & (np.diff(own.stream) != 0)])
-    is_parallel |= np.isin(launch, launch[fusions[1:][goes_back]]) & ~repeats
-    order = np.select([is_parallel & repeats, is_parallel], [_Order.UNKNOWN, _Order.BY_SORT], _Order.WHOLE)
-    return np.where(is_parallel, rows[by_node], rows), order
+    # A loop or a branch has a stream of its own, and its nodes' numbers tell no order.
+    has_branches = np.isin(launch, launch[own.is_conditional])
+    changes_stream = is_sibling & (np.diff(own.stream) != 0) & ~np.diff(own.is_conditional)
+    is_parallel = np.isin(launch, launch[1:][changes_stream])
+    is_parallel |= np.isin(launch, launch[fusions[1:][goes_back]]) & ~has_branches
+    order = np.select([is_parallel & has_branches, is_parallel], [_Order.UNKNOWN, _Order.BY_SORT], _Order.WHOLE)
+    return np.where(is_parallel, rows[np.lexsort((own.node, launch))], rows), order
 
 
 def _put_in_modules(trace: Trace, rows: Integers, codes: Integers, named: list[_Row]) -> None:

@@ -13,7 +13,7 @@ from nvtxbridge.report.trace.arrays import LATEST, NONE, Integers, distinct, gro
 from nvtxbridge.report.trace.intervals import inside_any
 from nvtxbridge.report.trace.tables import Calls, Nodes, Work
 
-_PLACE_BITS = 32
+PLACE_BITS = 32
 
 
 class _Graph(NamedTuple):
@@ -49,7 +49,7 @@ class GraphNodes:
         np.minimum.at(self._first_copied, originals[originals != NONE], events.time[copies][originals != NONE])
         self._root = np.arange(len(ids))
         self._root[row[copies]] = originals
-        for _ in range(_PLACE_BITS):  # each round doubles the length of chain that is followed
+        for _ in range(PLACE_BITS):  # each round doubles the length of chain that is followed
             self._root, before = look_up(self._root, self._root), self._root
             if np.array_equal(self._root, before):
                 break
@@ -58,7 +58,7 @@ class GraphNodes:
         """In the order in which they were finished."""
         graphs = (
             _Graph(number, int(rows[members[0]]), len(members), int(self.nodes.time[rows[members]].max()))
-            for number, members in groups(self.nodes.id[rows] >> _PLACE_BITS)
+            for number, members in groups(self.nodes.id[rows] >> PLACE_BITS)
         )
         return collections.deque(sorted(graphs, key=lambda graph: graph.finished))
 
@@ -68,8 +68,8 @@ class GraphNodes:
         calls, found = self._instantiations, np.full(len(ids), NONE)
         call = last_before(calls.start, self.nodes.time)
         copies = np.flatnonzero(self._is_copy & (call != NONE) & (self.nodes.time <= look_up(calls.end, call)))
-        for number, rows in groups(ids >> _PLACE_BITS):
-            own = copies[self.nodes.id[copies] >> _PLACE_BITS == number]
+        for number, rows in groups(ids >> PLACE_BITS):
+            own = copies[self.nodes.id[copies] >> PLACE_BITS == number]
             inner = np.setdiff1d(copies[call[copies] == call[own[0]]], own) if len(own) else own
             if len(distinct(self._root[inner])[0]) == 1:
                 found[rows] = inner[0]
@@ -97,7 +97,7 @@ class GraphNodes:
                     yield target, _Update(moment, candidates[0].first if is_certain else NONE)
 
     def _follow_updates(self, replays: Work, node: Integers, moments: list[int]) -> Integers:
-        launches = dict(groups(replays.node >> _PLACE_BITS))
+        launches = dict(groups(replays.node >> PLACE_BITS))
         last_launch = {number: int(replays.launched[rows].max()) for number, rows in launches.items()}
         history = collections.defaultdict(list)
         for target, update in self._match_updates(moments, last_launch):

@@ -1,5 +1,7 @@
 """Decides which GPU work belongs to a call of a function that JAX compiled."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from nvtxbridge._messages import decode
@@ -8,6 +10,10 @@ from nvtxbridge.report.trace import matching
 from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, distinct, first_known, groups, look_up
 from nvtxbridge.report.trace.intervals import last_to_end
 from nvtxbridge.report.trace.tables import KERNEL, Style, Trace
+
+_MOST_TRIES = 50  # for each kernel. Calls that are one loop each can be told apart in too many ways.
+
+_Spans = list[tuple[int, int]]
 
 
 def _is_call(style: Style) -> bool:
@@ -64,25 +70,39 @@ def _give_to_open_calls(trace: Trace, rows: Integers, calls: Integers) -> bool:
     return True
 
 
-def _give_in_order(trace: Trace, rows: Integers, calls: Integers, automata: matching.Automata) -> None:
-    """Takes one GPU's kernels. With asynchronous dispatch they come after their call, but in the calls' order."""
+def _possible_spans(trace: Trace, rows: Integers, calls: Integers, automata: matching.Automata) -> Iterator[_Spans]:
+    """For one call after the other: where its kernels may begin and end, after those of the calls before it."""
     work, ranges = trace.work, trace.ranges
     symbols, launched = [trace.work_names[code].short for code in work.name[rows].tolist()], work.launched[rows]
-    is_boundary = np.append(np.diff(work.correlation[rows]) != 0, True)  # one graph is never of two calls
-    starts = [0]
+    is_boundary = np.append(True, np.diff(work.correlation[rows], append=NONE) != 0)  # a graph is of one call
+    starts, tries = {0}, iter(range(_MOST_TRIES * len(rows)))
+
+    def symbols_from(start: int, moment: int) -> Iterator[str]:
+        if start < len(rows) and launched[start] >= moment:
+            yield from (symbols[index] for index, _ in zip(range(start, len(rows)), tries, strict=False))
+
     for call in calls.tolist():
         automaton = automata.of(name_of(trace.styles[ranges.style[call]]))
-        starts = [start for start in starts if start < len(rows) and launched[start] >= ranges.start[call]]
         spans = [
             (start, start + length)
             for start in starts
-            for length in automaton.lengths(symbols[index] for index in range(start, len(rows)))
-            if is_boundary[start + length - 1]
+            for length in automaton.lengths(symbols_from(start, ranges.start[call]))
+            if is_boundary[start + length]
         ]
-        if spans:  # with several, only the kernels that all of them have are sure to be this call's
-            begins, ends = zip(*spans, strict=True)
-            work.owner[rows[max(begins) : min(ends)]] = call
-            starts = sorted(set(ends))
+        if next(tries, None) is None:
+            return
+        yield spans  # none if it ran on another GPU
+        starts = {end for _, end in spans} or starts
+
+
+def _give_in_order(trace: Trace, rows: Integers, calls: Integers, automata: matching.Automata) -> None:
+    """Takes one GPU's kernels. With asynchronous dispatch they come after their call, but in the calls' order."""
+    possible = zip(calls.tolist(), _possible_spans(trace, rows, calls, automata), strict=False)
+    following = {len(rows)}
+    for call, spans in reversed([(call, spans) for call, spans in possible if spans]):
+        begins, ends = zip(*([span for span in spans if span[1] in following] or spans), strict=True)
+        trace.work.owner[rows[max(begins) : min(ends)]] = call  # the others may be those of a neighbour
+        following = set(begins)
 
 
 def adopt_launches(trace: Trace) -> None:

@@ -3,11 +3,27 @@
 import numpy as np
 
 from nvtxbridge.report.trace.arrays import NONE, for_codes, look_up, position_in
-from nvtxbridge.report.trace.tables import Trace
+from nvtxbridge.report.trace.graph_nodes import PLACE_BITS
+from nvtxbridge.report.trace.tables import Trace, Work
+
+
+def _join_conditional_nodes(work: Work) -> None:
+    """The nodes in a graph's loop or branch have no launch. Theirs is that of the graph's node which ran before."""
+    work.is_conditional = np.zeros(len(work), bool)
+    if not ((work.node > 0) & (work.correlation == 0)).any():
+        return
+    rows = np.flatnonzero(work.node > 0)
+    rows = rows[np.lexsort((work.start[rows], work.node[rows] >> PLACE_BITS))]
+    is_known = work.correlation[rows] != 0
+    before = rows[np.maximum.accumulate(np.where(is_known, np.arange(len(rows)), 0))]
+    is_joined = ~is_known & (work.node[before] >> PLACE_BITS == work.node[rows] >> PLACE_BITS)
+    work.correlation[rows[is_joined]] = work.correlation[before[is_joined]]
+    work.is_conditional[rows[is_joined]] = True
 
 
 def find(trace: Trace) -> None:
     calls, work = trace.calls, trace.work
+    _join_conditional_nodes(work)
     numbered = np.flatnonzero(calls.correlation != NONE)
     numbered = numbered[np.argsort(calls.correlation[numbered], kind="stable")]
     work.call = look_up(numbered, position_in(calls.correlation[numbered], work.correlation))

@@ -6,6 +6,7 @@ may be each instruction that some complete path through it gives to that kernel.
 
 import collections
 import functools
+import itertools
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -45,7 +46,7 @@ class Automaton:
         self._only_fusions = only_fusions
         self._next: list[set[int]] = [set()]
         self._fusions: dict[str, set[int]] = collections.defaultdict(set)
-        self._libraries: set[int] = set()
+        self._libraries: dict[str, set[int]] = collections.defaultdict(set)  # by how their symbols begin
         self._ends: set[int] = set()
         for schedule in schedules:
             first = len(self._next)
@@ -77,7 +78,8 @@ class Automaton:
         twins = collections.defaultdict(set)
         for state in filter(self.instructions.__contains__, states):
             twins[self.instructions[state].twins].add(state)
-        self._libraries |= twins.pop(None, set())
+        for state in twins.pop(None, ()):
+            self._libraries[self.instructions[state].prefix].add(state)
         for alike in twins.values():
             for state in alike:
                 self._fusions[symbol_of(self.instructions[state])] |= alike
@@ -89,8 +91,9 @@ class Automaton:
         following = set[int]().union(*(self._next[state] for state in states))
         if not self.is_library(symbol):
             return frozenset(following.intersection(self._fusions.get(symbol, ())))
-        going_on = states & self._libraries  # a call may launch several kernels
-        return going_on if going_on and _NEVER_FIRST.search(symbol) else going_on | (following & self._libraries)
+        calls = self._libraries[max(filter(symbol.startswith, self._libraries), key=len, default="")]
+        going_on = states & calls  # a call may launch several kernels
+        return going_on if going_on and _NEVER_FIRST.search(symbol) else going_on | (following & calls)
 
     def _leading_to(self, states: _States, symbol: str, targets: _States) -> _States:
         if len(states) == 1:
@@ -123,7 +126,8 @@ class Automaton:
 
     def lengths(self, symbols: Iterable[str]) -> list[int]:
         """How many of the first kernels can make one whole call."""
-        return [length for length, states in enumerate(self._walk(symbols), 1) if states & self._ends]
+        walk = itertools.chain([frozenset([_START])], self._walk(symbols))
+        return [length for length, states in enumerate(walk) if states & self._ends]
 
 
 def _word(name: str) -> str:

@@ -135,6 +135,8 @@ class Work(Table):
     node: Integers = column()
     """Above 0 for a graph's node whose id is known."""
 
+    is_conditional: Flags = column()
+    """It is in a loop or a branch of a graph."""
     sort: Integers = column()
     call: Integers = column()
     thread: Integers = column()
@@ -182,6 +184,8 @@ class Instruction(NamedTuple):
     """It may launch no kernel, as when it turns into a copy."""
     twins: int | None
     """Fusions with one number may share a symbol. A library's call has none."""
+    prefix: str = ""
+    """What the symbols of a call's kernels begin with, if that is known."""
 
 
 class Loop(NamedTuple):

@@ -28,13 +28,15 @@ def _descriptions(facts: Mapping[bytes, bytes], pid: int) -> Iterator[tuple[Any,
 
 
 def _steps(stored: Any, own_sites: Sequence[Site | None]) -> tuple[Step, ...]:
-    def step(sort: str, first: Any, site: Any = None, is_optional: bool = False, twins: int | None = None) -> Step:
+    def step(sort: str, first: Any, site: Any = None, is_optional: bool = False, likeness: Any = "") -> Step:
         if sort == "loop":
             return Loop(_steps(first, own_sites))
         if sort == "either":
             return Either(tuple(_steps(branch, own_sites) for branch in first))
         own_site = None if site is None else own_sites[site]
-        return Instruction(str(first), own_site, bool(is_optional), None if twins is None else int(twins))
+        if sort == "fusion":
+            return Instruction(str(first), own_site, bool(is_optional), int(likeness))
+        return Instruction(str(first), own_site, bool(is_optional), None, str(likeness))
 
     return tuple(step(*fields[:5]) for fields in stored)
 
