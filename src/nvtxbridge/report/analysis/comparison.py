@@ -7,6 +7,7 @@ from typing import NamedTuple
 from nvtxbridge._messages import Error
 from nvtxbridge.report.analysis.matching import match
 from nvtxbridge.report.analysis.timings import Estimate, Timing, Timings
+from nvtxbridge.report.model import modules
 from nvtxbridge.report.model.keys import WALL, Key
 from nvtxbridge.report.model.report import Report
 
@@ -177,6 +178,8 @@ def compare(old: Report, new: Report, whole_loops: bool = False) -> list[Change]
         change = _change(key, clock, *timings, by_rank, was.name if was else None)
         if clock == "host" and (was in old.launches or now in new.launches):
             change = replace(change, launch_only=True)
+        if modules.is_inside_jit(key, (new if now else old).names.frameworks):  # XLA moves work between scopes
+            change = replace(change, judged=False)
         longer_wait = after.waiting_ns(now) - before.waiting_ns(was) if clock == "host" and was else 0
         excused_ns = longer_wait if wall_growth < longer_wait / 2 else 0
         if clock == "host" and was and key.kind in _MAY_WAIT:

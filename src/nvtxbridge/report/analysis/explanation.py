@@ -73,7 +73,8 @@ def of_names(old: Report, new: Report, changes: list[Change], failed: list[Chang
     inside, kept = _inner_keys((old, new), set(notable)), dict[Key, Change]()
     for key in sorted(notable, key=lambda key: len(inside[key])):
         growth = _growth(notable[key])
-        inner = [_growth(kept[own]) for own in inside[key] & kept.keys()]
+        fails = notable[key] in failing  # then a name that cannot fail does not stand in for it
+        inner = [_growth(kept[own]) for own in inside[key] & kept.keys() if kept[own].judged or not fails]
         if not inner or abs(growth) - abs(sum(inner)) >= max(abs(growth) / 2, least_ns):
             kept[key] = notable[key]
     shown = [change for change in names if Key(change.name, change.kind) in kept]

@@ -2,10 +2,11 @@
 
 import collections
 import re
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Iterator
 
 from nvtxbridge import _native
-from nvtxbridge.report.model.keys import UNNAMED, Key
+from nvtxbridge.report.model import modules
+from nvtxbridge.report.model.keys import SYMBOL, UNNAMED, Key
 from nvtxbridge.report.model.report import Report, Row
 
 Pair = tuple[Key | None, Key | None]
@@ -34,13 +35,17 @@ def _unique(rows: Iterable[Row], identify: Callable[[Row], bytes | None], by_kin
     return {identity: keys[0] for identity, keys in groups.items() if len(keys) == 1}
 
 
+def _comparable(report: Report, both_gpu: bool) -> Iterator[Row]:
+    """XLA numbers its kernels anew in each compilation, so equal names need not be the same work."""
+    for row in report.all_rows if both_gpu else report.rows:
+        if row.kind != "mark" and not (row.kind == SYMBOL and modules.is_inside_jit(row.key, report.names.frameworks)):
+            yield row
+
+
 def match(old: Report, new: Report) -> list[Pair]:
     """Every row's key, with that of its counterpart or None."""
     both_gpu = old.has_gpu_times and new.has_gpu_times
-    before, after = (
-        {row.key: row for row in (report.all_rows if both_gpu else report.rows) if row.kind != "mark"}
-        for report in (old, new)
-    )
+    before, after = ({row.key: row for row in _comparable(report, both_gpu)} for report in (old, new))
     pairs: list[Pair] = []
     # The kinds of another tool's ranges are only guessed.
     for by_kind in (True,) if old.from_bridge == new.from_bridge else (True, False):

@@ -4,7 +4,7 @@ import collections
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
-from nvtxbridge.report.model.keys import Key
+from nvtxbridge.report.model.keys import SYMBOL, Key
 from nvtxbridge.report.model.paths import MergedPath
 from nvtxbridge.report.model.process import ROOT
 
@@ -21,6 +21,11 @@ def is_named_as_one(key: Key, frameworks: Mapping[Key, str]) -> bool:
     """A compiled method, such as `Net.forward`, is too."""
     is_of_torch = frameworks.get(key) in ("torch", "torch.compile")
     return key.kind == "region" and is_of_torch and bool(_MODULE.fullmatch(key.name))
+
+
+def is_inside_jit(key: Key, frameworks: Mapping[Key, str]) -> bool:
+    """Whether it is a scope or a kernel inside a function that JAX compiled."""
+    return key.kind in ("region", SYMBOL) and frameworks.get(key) == "jax"
 
 
 def is_inner_path(key: Key) -> bool:

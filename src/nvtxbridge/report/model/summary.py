@@ -157,7 +157,8 @@ class _Summary:
         self._add_site(row, members)
         if is_compiled:
             row.modules = tuple(dict.fromkeys(name for index in members for name in self._modules[index]))
-        if self._backward_ns and (is_compiled or modules.is_named_as_one(key, names.frameworks)):
+        is_scope = key.kind == "region" and modules.is_inside_jit(key, names.frameworks)
+        if self._backward_ns and (is_compiled or is_scope or modules.is_named_as_one(key, names.frameworks)):
             row.in_backward_ns = sum(self._backward_ns[index] for index in members if index not in self._nested)
         if key.kind in UNNAMED:
             row.count = row.gpu_count or row.count

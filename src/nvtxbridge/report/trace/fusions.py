@@ -124,8 +124,7 @@ def _put_in_modules(trace: Trace, rows: Integers, codes: Integers, named: list[_
         frames = [Frame(Key(name, "region")) for name in names]
         path = trace.paths.place_all(trace.path_of(parent), module, np.full(len(parent), NONE), frames.__getitem__)
         work.owner[inside] = trace.add_scopes(parent, path)[scope]
-        for frame in frames:
-            trace.process.frameworks.setdefault(frame.key, "jax")
+        trace.process.frameworks |= {frame.key: "jax" for frame in frames}
 
 
 def _put_in_rows(trace: Trace, rows: Integers, codes: Integers, named: list[_Row]) -> None:
@@ -133,6 +132,7 @@ def _put_in_rows(trace: Trace, rows: Integers, codes: Integers, named: list[_Row
     goes_on = np.array([row.is_library_call for row in named])[codes[1:]] & (np.diff(codes) == 0)
     is_first = np.append(True, ~goes_on | (np.diff(work.owner[rows]) != 0) | (np.diff(work.device[rows]) != 0))
     parent, frames = work.owner[rows[is_first]], [row.frame for row in named]
+    trace.process.frameworks |= {frame.key: "jax" for frame in frames}
     path = trace.paths.place_all(trace.path_of(parent), codes[is_first], np.full(len(parent), NONE), frames.__getitem__)
     work.owner[rows] = trace.add_scopes(parent, path)[np.cumsum(is_first) - 1]
 

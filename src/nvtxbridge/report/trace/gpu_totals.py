@@ -42,7 +42,7 @@ def _list_symbols(trace: Trace, path: Integers, name: Integers, duration: Intege
     columns = (paths, names, np.bincount(pair, minlength=len(paths)), sums(pair, duration, len(paths)))
     for place, code, times, ns in zip(*(column.tolist() for column in columns), strict=True):
         entry, (_, key, label, *_) = trace.paths[place], trace.work_names[code]
-        if entry.key.kind in KERNEL_KINDS:
+        if entry.key.kind in KERNEL_KINDS or (entry.key.kind == SYMBOL and entry.key != key):
             symbols = entry.totals.symbols = entry.totals.symbols or {}
             before = symbols.get(key.name, Runs(0, 0))
             symbols[key.name] = Runs(before.times + times, before.ns + ns)

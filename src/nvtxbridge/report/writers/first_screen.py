@@ -17,7 +17,7 @@ from nvtxbridge.report.writers.text import GAP, Screen
 _WIDTH, _HEIGHT = 100, 38  # a launcher adds two lines
 _FEWEST_KERNELS, _MOST_KERNELS = 3, 15
 _MOST_FINDINGS, _MOST_REGIONS, _UNEVEN_ROWS = 3, 8, 3
-_WIDEST_SURROUNDINGS, _NARROWEST_NAME, _NARROWEST_REGION = 18, 24, 45
+_WIDEST_SURROUNDINGS, _NARROWEST_NAME, _NARROWEST_REGION = 20, 24, 45
 _LEAST_SHARE, _WHOLE = 0.02, 1.05
 
 
@@ -85,6 +85,8 @@ def _write_kernels(screen: Screen, report: Report, chosen: list[Row], around: li
         others.append(Column("copied", copied, is_optional=True))
     if width := max(map(len, tails := list(map(_tail, around)))):
         others.append(Column("in".ljust(width), [printable(tail).ljust(width) for tail in tails], is_optional=True))
+    step = f"{report.loop.marker}/" if report.loop else ""  # as the kernels of a jitted step begin
+    names = {name: title.removeprefix(step) for name, title in names.items()}
     titles = [names[row.name] for row in chosen]
     print_table(screen, "kernel", titles, others, _places(chosen), names.values(), has_kinds, _NARROWEST_NAME)
 

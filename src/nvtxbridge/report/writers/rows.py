@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any
 
 from nvtxbridge._messages import Error
+from nvtxbridge.report.model.keys import SYMBOL
 from nvtxbridge.report.model.measures import MEASURES, Row
 
 
@@ -54,7 +55,7 @@ def _filtered(rows: list[Row], filter: str) -> list[Row]:
         yield row.name
         if row.instance_of:
             yield row.instance_of
-        if row.symbols and row.kind == "kernel":
+        if row.symbols and row.kind in ("kernel", SYMBOL):
             yield from row.symbols
 
     names = matching((name for row in rows for name in names_of(row)), filter)

@@ -6,6 +6,8 @@ from collections.abc import Iterator
 
 from nvtxbridge import _instances
 from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge._messages import decode
+from nvtxbridge.report.model import modules
 from nvtxbridge.report.model.inside import BY_FUNCTION
 from nvtxbridge.report.model.keys import SYMBOL, WHOLE_GRAPH
 from nvtxbridge.report.model.report import Report, Row
@@ -37,11 +39,12 @@ def ncu_options(report: Report, rows: list[Row]) -> Iterator[str]:
         if row.key == WHOLE_GRAPH:
             yield ""
         elif row.kind in (SYMBOL, BY_FUNCTION):
-            yield _by_symbol(row.name)
+            is_instruction = modules.is_inside_jit(row.key, report.names.frameworks)
+            yield _by_symbol(decode(row.label).removeprefix("void ") if row.label and is_instruction else row.name)
         elif row.kind in KERNEL_KINDS:
             name = key.name if row.instance_of else _instances.as_plain_label(key.name)
             yield f"{domain}{_option('kernel', name)} --count 1 --inside"
-        elif row.kind == "region":
+        elif row.kind == "region" and not modules.is_inside_jit(row.key, report.names.frameworks):
             yield f"{domain}{_option('region', key.name)} --count {_LAUNCHES_OF_SEVERAL}"
         else:
             yield ""
