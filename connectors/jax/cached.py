@@ -14,7 +14,8 @@ from nvtxbridge.connectors.jax.operations import Frame, Operation, Stack
 _ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
 _FUNCTION = re.compile(r'^ *func\.func \w* ?@("[^"]*"|[^(]+)\(', re.MULTILINE)
 _USE = re.compile(r"loc\((#loc\d*)\)$", re.MULTILINE)
-_CALL = re.compile(r'(?:\bcall @|\bdecomposition = @|named_computation<)("[^"]*"|[\w.$-]+).*loc\((#loc\d*)\)$', re.M)
+_CALL = re.compile(r'\b(?:call|decomposition =) @("[^"]*"|[\w.$-]+).*loc\((#loc\d*)\)$', re.MULTILINE)
+_SHARD_MAP = re.compile(r"^( +)\S.* sdy\.manual_computation.*\{\n((?:\1 .*\n)*)\1\}", re.MULTILINE)
 _NAME = re.compile(r'"(.*)"\((#loc\d*)\)')
 _PLACE = re.compile(r'"(.*)":(\d+):(\d+)(?: to \d*:(\d+))?')
 _CALL_SITE = re.compile(r"callsite\((#loc\d*) at (#loc\d*)\)")
@@ -41,10 +42,15 @@ def lowered_operations(text: str) -> set[Operation]:
         inner, stack = located(name[2])
         return inner or _unquoted(name[1]), stack
 
+    def as_call(region: re.Match[str]) -> str:
+        bodies[name := f"region.{len(bodies)}"] = region[2]
+        return f"call @{name}"
+
     @functools.cache
     def inside(function: str) -> set[tuple[str, Stack]]:
-        found = set(map(located, set(_USE.findall(bodies[function]))))
-        for callee, alias in set(_CALL.findall(bodies[function])):
+        body = _SHARD_MAP.sub(as_call, bodies[function]) if "sdy.manual" in bodies[function] else bodies[function]
+        found = set(map(located, set(_USE.findall(body))))
+        for callee, alias in set(_CALL.findall(body)):
             outer, callers = located(alias)
             outer = re.sub(r"(?<![^/])jit$", "jit()", outer)
             found |= {
@@ -55,6 +61,10 @@ def lowered_operations(text: str) -> set[Operation]:
     if "main" not in bodies:
         raise nvtxbridge.Error("JAX's text of the module has an unknown form")
     return {operations.named(name)._replace(stack=operations.without_repeats(stack)) for name, stack in inside("main")}
+
+
+def _without_end(frame: Frame) -> Frame:
+    return frame._replace(columns=(frame.columns[0], frame.columns[0]))
 
 
 def _outline(stack: Stack) -> tuple[object, ...]:
@@ -85,6 +95,9 @@ def _moves(old: set[Stack], new: set[Stack]) -> Iterator[tuple[Stack, Stack]]:
 
 def translation(old: set[Operation], new: set[Operation]) -> Callable[[Operation], Operation]:
     """The function gives an old operation its stack and its scope of today, and leaves out what is in doubt."""
+    spans = [frame.columns for operation in old for frame in operation.stack]
+    if 2 * sum(first == last for first, last in spans) > len(spans):  # XLA forgets the ends in a sharded module
+        new = {operation._replace(stack=tuple(map(_without_end, operation.stack))) for operation in new}
     moves = dict(_moves({operation.stack for operation in old}, {operation.stack for operation in new}))
     has_same_scopes = {operation.scope for operation in old} <= {"", *(operation.scope for operation in new)}
     stacks, scopes = collections.defaultdict(set), collections.defaultdict(set)
@@ -100,6 +113,6 @@ def translation(old: set[Operation], new: set[Operation]) -> Callable[[Operation
         if len(possible) == 1:
             return operation._replace(scope=min(possible), stack=stack)
         is_same = has_same_scopes and (operation.scope in possible or not possible)
-        return operation._replace(scope=operation.scope if is_same else "", stack=stack)
+        return operation._replace(scope=operation.scope if is_same else "", stack=stack if possible else ())
 
     return current

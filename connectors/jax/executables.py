@@ -13,15 +13,14 @@ import jax
 from jax._src import xla_bridge
 
 import nvtxbridge
-from nvtxbridge.connectors.jax import cached, hlo
+from nvtxbridge.connectors.jax import STAGES, cached, hlo
 from nvtxbridge.connectors.jax.operations import Operation
 from nvtxbridge.connectors.jax.schedule import Schedule
 
 PLATFORMS = {"gpu"}
-_LOWERING = "/jax/core/compile/jaxpr_to_mlir_module_duration"
 
 _Callers = set[tuple[int, str]]
-"""Lines with their functions. JAX may rewrite the names of files."""
+"""Lines with their functions, since JAX may rewrite the names of files. Without full tracebacks, with their files."""
 
 
 def _word(name: str) -> str:
@@ -32,7 +31,7 @@ def _word(name: str) -> str:
 def _inside(callers: _Callers, operation: Operation) -> Operation:
     """The frames around the function are those of its first call, and would be wrong for another."""
     stack = list(operation.stack)
-    while stack and (stack[-1].line, stack[-1].function) in callers:
+    while stack and callers & {(stack[-1].line, stack[-1].function), (stack[-1].line, stack[-1].file)}:
         stack.pop()
     return operation._replace(stack=tuple(stack))
 
@@ -54,6 +53,8 @@ def _likely_callers(module: hlo.Module) -> _Callers:
 
 class _Compilation(threading.local):
     is_new = False
+    is_awaited = False
+    """JAX has announced one, and its executable has not come by."""
 
 
 class _Executables:
@@ -62,12 +63,17 @@ class _Executables:
         self._callers: dict[str, _Callers] = collections.defaultdict(set)
         self._store = bridge.guard(self.store_schedule)
 
-    def note_callers(self, event: str, _value: float, fun_name: object = "", **_: object) -> None:
-        if event == _LOWERING:
+    def note_stage(self, event: str, _value: float, fun_name: object = "", **_: object) -> None:
+        if STAGES.get(event) == "compile":
+            was_missed, self._compilation.is_awaited = self._compilation.is_awaited, True
+            if was_missed:
+                raise nvtxbridge.Error("JAX compiles in an unknown way, so the kernels of its functions have no lines")
+        elif STAGES.get(event) == "lower":
             callers = self._callers[_word(str(fun_name))]
+            has_functions = jax.config.jax_include_full_tracebacks_in_locations
             frame: FrameType | None = sys._getframe()
             while frame:
-                callers.add((frame.f_lineno, frame.f_code.co_qualname))
+                callers.add((frame.f_lineno, frame.f_code.co_qualname if has_functions else frame.f_code.co_filename))
                 frame = frame.f_back
 
     def note_compilation(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
@@ -75,7 +81,7 @@ class _Executables:
         return original(*args, **kwargs)
 
     def compile_or_load(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        self._compilation.is_new = False
+        self._compilation.is_new = self._compilation.is_awaited = False
         executable = original(*args, **kwargs)
         self._store(executable, self._compilation.is_new, args[1:2])
         return executable
@@ -106,6 +112,6 @@ def follow(bridge: nvtxbridge.Bridge, names_of: Callable[[str], Iterable[str]], 
     executables = _Executables(bridge, names_of)
     bridge.intercept(compiler, "backend_compile_and_load", executables.note_compilation)
     bridge.intercept(compiler, "compile_or_get_cached", executables.compile_or_load)
-    jax.monitoring.register_scalar_listener(listener := bridge.guard(executables.note_callers))
+    jax.monitoring.register_scalar_listener(listener := bridge.guard(executables.note_stage))
     bridge.on_uninstall(functools.partial(jax.monitoring.unregister_scalar_listener, listener))
     executables.store_earlier()
