@@ -48,6 +48,8 @@ def name(label, mode="short"):
             "a < b > c",
         ],
         "solver::Stencil<float, 2>/solver::Interior",
+        "triton_red_fused__to_copy_add_mean_mul_pow_rsqrt_view_0",
+        "cpp_fused_ is what the names of Inductor's kernels for the CPU begin with_1",
         "ParallelFor<double, 3>",
         "Tpetra::unpack(remote rows)",
         "phase two: exchange the halo cells with every neighbour, then wait for all of the messages to arrive",
@@ -121,6 +123,18 @@ SHORTENED = [
     (
         "void amrex::launch_global<amrex::ParallelFor<Castro::construct_ctu_hydro_source()::{lambda()#3}>()::{lambda()#1}>()",
         "launch_global<construct_ctu_hydro_source::lambda#3>",
+    ),
+    (
+        "triton_per_fused__to_copy__unsafe_view_add_div_embedding_embedding_dense_backward_expand_mul_pow_sum_view_12",
+        "triton_per_fused_embedding_dense_backward_sum_12",
+    ),
+    (
+        "compile cpp_fused_add_native_layer_norm_native_layer_norm_backward_sum_view_2",
+        "compile cpp_fused_add_layer_norm_backward_sum_2",
+    ),
+    (
+        "triton_poi_fused__to_copy__unsafe_view_clone_expand_transpose_unsqueeze_view_14",
+        "triton_poi_fused_to_copy_unsafe_view_clone_14",
     ),
     ("_ZN8__main__11step__ce_94B3v12B4cw51Ef", "step_Δ"),
 ]

@@ -5,10 +5,12 @@ import pytest
 
 from nvtxbridge.report import load
 from support import EXAMPLES, PROGRAMS, cli, complaints, counts, need_module, python, row, run, script, tree
+from support.compiled import Cases, audit, launches, of_blocks
 
 pytestmark = pytest.mark.gpu
 
 APP = [sys.executable, PROGRAMS / "torch_app.py", "cuda", "--width", 256, "--length", 128, "--steps", 6]
+FUNCTIONS = {"Attention.forward", "Block.forward", "Net.forward"}
 
 
 @pytest.fixture(autouse=True)
@@ -95,7 +97,9 @@ def test_compiled_with_a_cold_and_a_warm_cache(under_nsys):
             "Net > Net.forward",
             "Net > Net.forward > CompiledFunctionBackward",
         }
-        assert {row.site.function for row in triton_rows(report) if row.site} == {"Net.forward"}
+        assert {"Block.forward"} <= {row.site.function for row in triton_rows(report)} <= FUNCTIONS
+        assert all(row.modules for row in triton_rows(report))
+    assert launches(cold) == launches(warm)
     assert {row.name: row.count for row in triton_rows(cold)} == {row.name: row.count for row in triton_rows(warm)}
 
 
@@ -105,6 +109,40 @@ def test_graph_replays(under_nsys, mode):
     assert_kernels_are_named(report)
     replayed = triton_rows(report) if mode == "reduce-overhead" else [row(report, "GeluBackward0")]
     assert replayed and all(row.gpu_count > row.count for row in replayed)
+    if mode == "reduce-overhead":
+        assert {row.site.function for row in replayed} <= FUNCTIONS
+        products = {key[3] for key in launches(report) if key[0].endswith("mm") and key[1] == "Net.blocks.1.mlp.2"}
+        assert products == {"forward", "backward"}
+
+
+def test_compiled_kernels_keep_their_lines_in_a_cache_of_other_source(tmp_path):
+    Cases(tmp_path / "alone", tmp_path / "cache", "cuda", "alone")
+    warm = Cases(tmp_path / "warm", tmp_path / "cache", "cuda", "moved", "other_source", "each_layer")
+    assert warm.results["moved"]["autograd"] == 1 and warm.results["other_source"]["fxgraph"] == 2
+    assert warm.launches("moved") == warm.launches("each_layer") == of_blocks(f"Net.blocks.{i}" for i in range(3))
+    assert warm.launches("other_source") == of_blocks((f"Other.blocks.{i}" for i in range(3)), up="first")
+
+
+@pytest.mark.parametrize("case", ["checkpoints", "templates", "llama_inference"])
+def test_origins_agree_with_inductors_scheduler(case):
+    need_module("transformers")
+    found = audit("cuda", case)[case]
+    assert set(found) <= {"exact", "outer module", "further module", "unknowable"}, found
+    assert len(found["exact"]) >= 0.75 * sum(map(len, found.values()))
+
+
+def test_ncu_finds_a_compiled_kernel_by_its_short_name_and_its_whole_one(under_ncu):
+    app = script("""
+        import torch
+
+        x = torch.ones(1024, device="cuda")
+        torch.compile(lambda x: x.sigmoid().atan().sinh().erfc().floor().reciprocal().expm1().log1p())(x)
+        x.sin()
+    """)
+    whole = "triton_poi_fused_atan_erfc_expm1_floor_log1p_reciprocal_sigmoid_sinh_0"
+    short = cli("demangle", whole).stdout.strip()
+    for name in (short, whole):
+        assert set(counts(under_ncu("--kernel", name, sys.executable, app)[1], "kernel")) == {short}
 
 
 def test_a_model_from_transformers(under_nsys):

@@ -12,6 +12,7 @@ import sys
 import torch
 from torch import nn
 from torch._inductor import config
+from torch._inductor.async_compile import AsyncCompile
 from torch._inductor.graph import GraphLowering
 from torch.utils.checkpoint import checkpoint
 
@@ -25,7 +26,7 @@ truths, origins = {}, {}  # by the generated file
 def place_of(node):
     """The innermost line outside PyTorch, and the path of the innermost module."""
     frames = re.findall(r'File "(.*)", line (\d+)', node.meta.get("stack_trace") or "")
-    lines = [(file, int(line)) for file, line in frames if "/torch/" not in file]
+    lines = [(file, int(line)) for file, line in frames if not file.startswith(torch.__path__[0])]
     stack = node.meta.get("nn_module_stack") or node.meta.get("fwd_nn_module_stack") or {}
     sources = [re.sub(r"\._modules\['(\w+)'\]", r".\1", source) for source, _ in stack.values() if source[0] != "G"]
     path = sources[-1].rpartition("]")[2] if sources else ""
@@ -68,7 +69,7 @@ def verdict(origin, places):
     lines, paths = {line for line, _ in places if line}, {path for _, path in places}
     if not lines:
         return "unknowable"
-    frames = [(file, line) for file, line, _ in origin.frames if "/torch/" not in file] if origin else []
+    frames = [(file, line) for file, line, _ in origin.frames] if origin else []
     if not frames:
         return "no line"
     modules = [module.rstrip(".") for module in origin.modules] or [""]
@@ -175,8 +176,8 @@ def templates():
 
 if __name__ == "__main__":
     GraphLowering.compile_to_module, nvtxbridge.Bridge.map_lines = compile_to_module, map_lines
-    # Without vector instructions, the C++ compiler has few headers to read.
-    config.cpp.vec_isa_ok, config.cpp_cache_precompile_headers = False, False
+    # The values do not matter, and the C++ compiler would take most of the time.
+    config.cpp.vec_isa_ok, AsyncCompile.cpp_pybinding = False, lambda *source: lambda *buffers: None
     nvtxbridge.install("torch")
     results = {}
     for case in sys.argv[2:]:

@@ -14,7 +14,7 @@ import sys
 import nvtxbridge
 
 # These only pass a call on to the framework and to guarded hooks. The framework itself calls them.
-CONDUITS = {"triton.closing", "triton.__call__", "compiled._compiling"}
+CONDUITS = {"triton.closing", "triton.__call__", "compiled._compiling", "inductor.run_watched"}
 failing, called = None, set()
 numbers = itertools.count()
 
@@ -65,6 +65,16 @@ def torch_program():
     generated = PyCodeCache.load(f"cpp_kernel = len  # {next(numbers)}")
     compiled = torch.compile(lambda x: x.sin(), backend="eager")
     return x.grad.tolist(), model[0](x).tolist(), compiled(x).tolist(), generated.cpp_kernel("ab")
+
+
+def inductor_program():
+    import torch
+
+    torch.manual_seed(0), torch.compiler.reset()
+    layer = torch.nn.Linear(2, 2, bias=False)
+    result = torch.compile(lambda layer, x: layer(x))(layer, torch.ones(2, 2))
+    result.backward(torch.ones(2, 2))
+    return result.tolist(), layer.weight.grad.tolist()
 
 
 def jax_program():
@@ -141,6 +151,8 @@ if __name__ == "__main__":
     program = globals()[f"{sys.argv[1]}_program"]
     expected = program()
     assert profiled(program) == expected
+    if sys.argv[1] == "inductor":  # each run takes long, and its other functions are only called by these
+        called = {function for function in called if function.startswith("inductor.")}
     for failing in itertools.product(sorted(called), ("begins", "ends")):
         assert profiled(program) == expected, failing
     print(*called)

@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
 
+from torch.fx import GraphModule
+
 import nvtxbridge
 
 from ..modules import Paths
@@ -22,9 +24,9 @@ class _Compilation:
     """One of Dynamo's graphs, with the code that was generated for its forward and backward pass."""
 
     def __init__(self, bridge: nvtxbridge.Bridge, graph: traced.Graph, roots: list[instances.Root]) -> None:
-        self._bridge, self._roots = bridge, roots
+        self._bridge, self._roots, self._callers = bridge, roots, graph.callers
         self._matcher: matching.Matcher | None = matching.Matcher(graph)
-        self._mapped: list[tuple[generated.Code, dict[int, nvtxbridge.Origin]]] = []
+        self._mapped: list[tuple[generated.Functions, dict[int, nvtxbridge.Origin]]] = []
         self._shared = [root for root in roots if root.witness is None]
 
     @property
@@ -32,16 +34,19 @@ class _Compilation:
         return len(self._shared) < len(self._roots)
 
     def add(self, compiled: Any, is_backward: bool, is_last: bool) -> None:
-        if self._matcher:
-            code = generated.read(compiled)
-            self._mapped.append((code, self._matcher.origins(code, is_backward)))
-            self._map(*self._mapped[-1])
-            code.launches.clear(), code.nodes.clear()  # type: ignore[func-returns-value]
-        if is_last:
-            self._matcher = None
+        matcher, self._matcher = self._matcher, None
+        if not matcher:
+            return
+        code = generated.read(compiled)
+        origins = matcher.origins(code, is_backward)
+        if is_backward:  # a model of PyTorch's own modules has no other line, and this pass has no live one
+            origins = {line: one if one.frames else one._replace(frames=self._callers) for line, one in origins.items()}
+        self._mapped.append((code.functions, origins))
+        self._map(code.functions, origins)
+        self._matcher = None if is_last else matcher
 
-    def _map(self, code: generated.Code, origins: dict[int, nvtxbridge.Origin]) -> None:
-        for function, lines in code.functions:
+    def _map(self, functions: generated.Functions, origins: dict[int, nvtxbridge.Origin]) -> None:
+        for function, lines in functions:
             named = {line: instances.generalized(origins[line], self._shared) for line in lines if line in origins}
             self._bridge.map_lines(function, named)
 
@@ -86,7 +91,8 @@ def attach(bridge: nvtxbridge.Bridge, paths: Paths, compile_fx: ModuleType) -> N
     def compile_graph(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         outer = thread.source, thread.compilation
         try:
-            thread.source, thread.compilation = args[:2], None
+            if len(args) > 1 and isinstance(args[0], GraphModule):  # it also calls itself with a wrapper of the graph
+                thread.source, thread.compilation = (args[0], args[1]), None
             return original(*args, **kwargs)
         finally:
             thread.source, thread.compilation = outer

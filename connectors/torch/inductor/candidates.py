@@ -20,6 +20,12 @@ def union(sets: Iterable[int]) -> int:
     return functools.reduce(operator.or_, sets, 0)
 
 
+def singles(candidates: int) -> Iterator[int]:
+    while candidates:
+        yield (lowest := candidates & -candidates)
+        candidates ^= lowest
+
+
 def narrowed(first: int, *others: int) -> int:
     """Applies each of the others in turn, unless it would leave nothing."""
     for other in others:
@@ -38,11 +44,13 @@ class Candidates:
         self.all = (1 << len(graph.operations)) - 1
         self.by_name = self._by(lambda operation: operation.name)
         self.by_operator = self._by(lambda operation: operation.operator.strip("_"))
-        self.by_rank = self._by(lambda operation: operators.rank(operation.operator))
+        self._by_rank: dict[int, int] = self._by(lambda operation: operators.rank(operation.operator))
+        self.products = self._by_rank.get(operators.PRODUCT, 0)
         self.by_expression = self._by(lambda operation: stacks.expression(operation.stack))
         self.by_statement = self._by(lambda operation: operation.stack and stacks.statement(*operation.stack[0][2:]))
         self._by_checkpoint = self._by(lambda operation: operation.checkpoint)
         self.readers = [union(1 << index for index in readers) for readers in graph.readers]
+        self.parameter_readers = list(map(operator.mul, self.readers, graph.are_parameters))
         # Neighbours that have no order among themselves stand or fall together.
         self._first, self._last = list(range(len(graph.operations))), list(range(len(graph.operations)))
         for is_unordered, run in itertools.groupby(self._first[:], lambda index: graph.operations[index].is_unordered):
@@ -57,10 +65,11 @@ class Candidates:
         return dict(found)
 
     def members(self, candidates: int) -> Iterator[Operation]:
-        while candidates:
-            lowest = candidates & -candidates
-            yield self._operations[lowest.bit_length() - 1]
-            candidates ^= lowest
+        return (self._operations[single.bit_length() - 1] for single in singles(candidates))
+
+    def rank(self, candidates: int) -> int:
+        """The highest."""
+        return max(rank for rank, members in self._by_rank.items() if members & candidates)
 
     def from_first(self, candidates: int) -> int:
         """All operations but those before the first candidate."""
@@ -70,7 +79,15 @@ class Candidates:
         return (2 << self._last[candidates.bit_length() - 1]) - 1
 
     def checkpoints_of(self, candidates: int) -> int:
-        return union(members for number, members in self._by_checkpoint.items() if number and members & candidates)
+        """All that is outside any checkpoint counts as one more."""
+        return union(members for members in self._by_checkpoint.values() if members & candidates)
+
+    def like(self, library_call: str) -> int:
+        """The operations that are known to make such a call."""
+        for word in ("attention", "conv"):
+            if word in library_call:
+                return union(members for name, members in self.by_operator.items() if word in name)
+        return self.products if operators.rank(library_call) == operators.PRODUCT else 0
 
     def windows(self, sequence: Sequence[int]) -> list[int]:
         """For items that follow the order of the operations: what the others leave for each. An item that is out of
@@ -97,8 +114,8 @@ class Candidates:
     def lines(self, candidates: int) -> list[Line]:
         """The frames that all candidates have, innermost first. They may be one line in several calls of its function,
         or several lines in one call."""
-        stacks = {operation.lines for operation in self.members(candidates)}
-        return _shared_start(stacks) or _shared_start(stack[::-1] for stack in stacks)[::-1]
+        every = {operation.lines for operation in self.members(candidates)}
+        return _shared_start(every) or _shared_start(lines[::-1] for lines in every)[::-1]
 
     def module(self, candidates: int) -> str | None:
         """The innermost one that holds all candidates."""

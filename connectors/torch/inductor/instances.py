@@ -93,7 +93,7 @@ class Namer:
         for module in running:
             if calls and id(module) not in calls.paths.known:  # as in a warm-up, when nothing listens
                 calls.paths.adopt(module)
-        self._calls, self._running = calls, running[-1] if running else None
+        self._calls, self._running = calls, next(filter(Paths.has_region, reversed(running)), None)
         self._positions = {id(value): position for position, value in enumerate(inputs)}
         self._known: dict[tuple[str, ...], tuple[str, ...]] = {}
         self._adopted: set[int] = set()
@@ -115,7 +115,7 @@ class Namer:
             if holder is not None and id(holder) not in self._adopted:
                 self._adopted.add(id(holder))
                 calls.paths.adopt(holder)
-            path, is_own = calls.paths.path(module), self._is_running(calls.paths, holder)
+            path, is_own = calls.paths.path(module), self._is_running(holder)
             around = calls.paths.path(self._running) if is_own else None
             if around and _is_within(path, around):
                 path = path[len(around) :]
@@ -128,10 +128,8 @@ class Namer:
                 named.append(path)
         return tuple(named)
 
-    def _is_running(self, paths: Paths, module: Any) -> bool:
-        if module is None or self._running is None:
-            return False
-        return unwrapped(module) is unwrapped(self._running) and paths.has_region(self._running)
+    def _is_running(self, module: Any) -> bool:
+        return module is not None and self._running is not None and unwrapped(module) is unwrapped(self._running)
 
     def _add_root(self, paths: Paths, module: Any) -> None:
         tensors = (*Module.parameters(module), *Module.buffers(module))

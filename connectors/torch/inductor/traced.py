@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -13,12 +14,14 @@ from .stacks import Frame, frames_of, unresumed
 
 Line = tuple[str, int, str]
 
+_TORCH = f"{torch.__path__[0]}/"
+
 
 class Operation(NamedTuple):
     name: str
     operator: str  # such as "linear"
     stack: tuple[Frame, ...]  # innermost first
-    lines: tuple[Line, ...]  # the same, as a report spells them
+    lines: tuple[Line, ...]  # those outside PyTorch, as a report spells them
     modules: tuple[str, ...]  # outermost first
     checkpoint: int  # the number of the one that it is in, or 0
     is_unordered: bool  # in a branch, or in a function with a backward pass of its own
@@ -28,6 +31,7 @@ class Graph(NamedTuple):
     operations: list[Operation]  # in the order in which they run
     readers: list[list[int]]  # for each input, the operations that read it or a view of it
     are_parameters: list[bool]  # for each input
+    callers: list[Line]  # of the compiled function, in the call that compiles it
 
 
 class _Functions:
@@ -69,6 +73,11 @@ def _flattened(module: Any, checkpoint: int = 0, is_unordered: bool = False) -> 
         yield node, checkpoint, is_unordered, node
 
 
+def _callers() -> list[Line]:
+    codes = ((frame.f_code, line) for frame, line in traceback.walk_stack(None))
+    return [(code.co_filename, line, getattr(code, "co_qualname", code.co_name)) for code, line in codes]
+
+
 def read(module: Any, modules_of: Callable[[Mapping[str, Any]], tuple[str, ...]]) -> Graph:
     functions = _Functions()
     operations: list[Operation] = []
@@ -81,7 +90,7 @@ def read(module: Any, modules_of: Callable[[Mapping[str, Any]], tuple[str, ...]]
         text, operator = node.meta.get("stack_trace") or "", _operator(node)
         if text not in stacks:
             stack = frames_of(text)
-            stacks[text] = stack, tuple(map(functions.line, stack))
+            stacks[text] = stack, tuple(functions.line(frame) for frame in stack if not frame.file.startswith(_TORCH))
         read_inputs: set[int] = set()
         for argument in node.all_input_nodes:
             is_input = argument.op == "placeholder" and argument.name in positions
@@ -95,4 +104,4 @@ def read(module: Any, modules_of: Callable[[Mapping[str, Any]], tuple[str, ...]]
         modules = modules_of(caller.meta.get("nn_module_stack") or {})
         operations.append(Operation(node.name, operator, *stacks[text], modules, checkpoint, is_unordered))
     are_parameters = [isinstance(node.meta.get("example_value"), torch.nn.Parameter) for node in inputs]
-    return Graph(operations, readers, are_parameters)
+    return Graph(operations, readers, are_parameters, _callers())
