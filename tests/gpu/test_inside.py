@@ -8,8 +8,11 @@ from support.device import (
     INCLUDE,
     ON,
     TWO_LOOPS,
+    assert_adjacent_calls,
+    assert_cupy_kernels,
     assert_passes_lie_in_their_kernel,
     assert_remainders,
+    assert_wrapped,
     built_for_this_gpu,
     regions,
 )
@@ -43,6 +46,27 @@ def test_shares_of_instructions_on_a_full_grid(under_ncu):
 def test_the_compilers_subroutines_count_under_their_callers(under_ncu):
     _, report = under_ncu("--inside", "--set", "basic", built_for_this_gpu(PROGRAMS / "remainders.cu", "-lineinfo"))
     assert_remainders(report)
+
+
+def test_lines_and_regions_through_wrappers(under_ncu):
+    main, other = PROGRAMS / "wrapped/main.cu", PROGRAMS / "wrapped/other.cu"
+    assert_wrapped(
+        under_ncu("--inside", "--set", "basic", built_for_this_gpu(main, other, "-lineinfo", "--extended-lambda"))[1]
+    )
+
+
+def test_a_helper_that_is_inlined_several_times_in_a_row(under_ncu):
+    program = built_for_this_gpu(PROGRAMS / "adjacent_calls.cu", "-lineinfo")
+    assert_adjacent_calls(under_ncu("--inside", "--set", "basic", program)[1])
+
+
+def test_cupys_lines_are_in_the_python_file(under_ncu):
+    need_module("cupy")
+    _, report = under_ncu(
+        "--inside", "--set", "basic", sys.executable, PROGRAMS / "cupy_kernels.py", env={"CUPY_CACHE_DIR": "cache"}
+    )
+    assert_cupy_kernels(report)
+    assert {line.kernel.name for line in report.kernel_lines} >= {"wave", "length"}
 
 
 def test_shares_of_cycles_with_one_warp_on_each_multiprocessor(under_nsys):

@@ -7,11 +7,10 @@ from pathlib import Path
 import pytest
 
 from nvtxbridge import _sources
-from nvtxbridge.nsight import toolkit
 from nvtxbridge.report.readers.ncu import origins
 from nvtxbridge.report.symbols import inlining
+from nvtxbridge.report.symbols.cubins import Cubin
 from support import marked_lines, need_module, python, script
-from support.device import cuda_program
 
 WITHOUT_A_GPU = """
     import contextlib, pathlib, cupy, nvtxbridge
@@ -53,19 +52,19 @@ WITHOUT_A_GPU = """
 
 
 @pytest.fixture
-def compiled(monkeypatch):
+def compiled():
     """Runs a program, and gives the lines of each module that it compiles."""
     need_module("cupy")
-    monkeypatch.setattr(toolkit, "find", lambda name: str(cuda_program(name)))
 
     def place_of(site):
-        site, text = origins.of(_sources.read(site.file, 2**63)).get(site.line, (site, None))
+        site, text = origins.of(_sources.read(site.file)).get(site.line, (site, None))
         assert text is None or text == Path(site.file).read_text().split("\n")[site.line - 1].strip()
         return Path(site.file).name, site.line
 
     def lines_of(cubin):
-        (chains,) = inlining.disassemble(cubin.read_bytes()).values()
-        return {place_of(next(filter(inlining.is_users, chain))) for chain in chains.values() if chain}
+        module = Cubin(cubin.read_bytes())
+        (chains,) = (module.code(function).chains for function in module.sizes)
+        return set(map(place_of, map(inlining.Lines(chains).of, chains)))
 
     def run(source):
         script(WITHOUT_A_GPU, "no_gpu.py")

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from nvtxbridge.nsight import toolkit
 from nvtxbridge.report import load
-from nvtxbridge.report.symbols import inlining
+from nvtxbridge.report.symbols.cubins import Cubin
 from support import EXAMPLES, PROGRAMS, as_json, built_once, cli, marked_lines, need_module, need_program, python, run
 from support.device import INCLUDE, ON, cuda_program, is_within, nvcc, passes_and_spans, regions
 
@@ -123,7 +122,7 @@ def test_several_cuda_units_link_and_run_without_a_gpu(linking, monkeypatch):
     assert regions(load("out")) == {"both > both": 2}
 
 
-def test_cupy_compiles_it_with_lines_and_its_table_is_read(plain_host, monkeypatch):
+def test_cupy_compiles_it_with_lines_and_its_table_is_read(plain_host):
     """All is real but the loading of the module, which needs a GPU."""
     need_module("cupy")
     done = python(
@@ -172,9 +171,8 @@ def test_cupy_compiles_it_with_lines_and_its_table_is_read(plain_host, monkeypat
     )
     assert done.stdout.split() == ["compiles", "waits", "waits", "True"], done.stderr
     (saved,) = Path("cache").absolute().glob("sources/*/f.cu")
-    monkeypatch.setattr(toolkit, "find", lambda name: str(cuda_program(name)))
-    (chains,) = inlining.disassemble(Path("module.cubin").read_bytes()).values()
-    assert {chain[-1][:2] for chain in chains.values() if chain} == {(str(saved), 2)}
+    chains = Cubin(Path("module.cubin").read_bytes()).code("_Z1fPi").chains
+    assert {chain[-1][:2] for chain in chains} == {(str(saved), 2)}
     assert "__global__" in saved.read_text().splitlines()[1]
 
 

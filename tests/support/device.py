@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+from pathlib import Path
 
 import pytest
 
@@ -44,6 +46,50 @@ def assert_remainders(report):
     assert (shares[lines["light"]], shares[lines["heavy"]]) == pytest.approx((0.25, 0.75), abs=0.02)
     exited = [entry.site.line for entry in report.instruction_counters.costs if entry.cost.stalls["stores to finish"]]
     assert set(exited) == {lines["end"]}
+
+
+def shares(report, kernel):
+    """Each line's share of the instructions of the kernel that has this in its name."""
+    lines = (line for line in report.kernel_lines if kernel in line.kernel.name)
+    return {(Path(line.site.file).name, line.site.line): line.instruction_share for line in lines}
+
+
+def places(file):
+    return {mark: (file.name, line) for mark, line in marked_lines(file).items()}
+
+
+def assert_wrapped(report):
+    """What Nsight Compute's report of the program in wrapped/ must say."""
+    at = {mark: place for file in (PROGRAMS / "wrapped").iterdir() for mark, place in places(file).items()}
+    light = {
+        re.search("inlined|called", name)[0]: share
+        for name, share in regions(report, "instruction_share").items()
+        if "light" in name
+    }
+    assert light == pytest.approx({"inlined": 0.25, "called": 0.25}, abs=0.005)
+    assert shares(report, "inlined")[at["relax"]] == pytest.approx(0.25, abs=0.01)  # one instruction of the loop's four
+    assert shares(report, "flux<0>")[at["flux 0"]] > 0.4 and at["flux 1"] not in shares(report, "flux<0>")
+    nested = shares(report, "nested")
+    assert (nested[at["body"]], nested[at["repeat"]]) == pytest.approx((0.25, 0.75), abs=0.01)
+    assert at["index"] in nested and not {at["wrapper"], at["inner wrapper"]} & shares(report, "").keys()
+    assert {at["first twin"], at["second twin"]} < shares(report, "twin").keys()
+    assert not any("Inlined" in note for note in report.instruction_counters.notes)
+
+
+def assert_adjacent_calls(report):
+    assert regions(report, "instruction_share") == pytest.approx({"adjacent > light": 0.25}, abs=0.01)
+    assert shares(report, "adjacent")[places(PROGRAMS / "adjacent_calls.cu")["relax"]] > 0.95
+
+
+def assert_cupy_kernels(report):
+    at = places(PROGRAMS / "cupy_kernels.py")
+    (region,) = report.device_regions
+    assert region.instruction_share == pytest.approx(0.25, abs=0.005) and region.site.line == at["light"][1]
+    assert at["relax"] in shares(report, "quarter") and shares(report, "third")[at["third"]] > 0.8
+    source = (PROGRAMS / "cupy_kernels.py").read_text().split("\n")
+    for line in report.kernel_lines:
+        if line.kernel.name != "cupy_sqrt":
+            assert line.site.file.endswith("cupy_kernels.py") and line.text == source[line.site.line - 1].strip()
 
 
 def passes_and_spans(path):

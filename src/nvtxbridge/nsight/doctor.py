@@ -214,7 +214,7 @@ def _build_parts() -> Iterator[Part]:
     yield _optional("CUDA toolkit", building, _toolkit_version(), remedy)
     yield _optional("nvcc", building, _program_version(toolkit.find("nvcc")), remedy)
     disassembler = _program_version(toolkit.find("nvdisasm"))
-    yield _optional("nvdisasm", "inlined code in ncu --inside", disassembler, remedy)
+    yield _optional("nvdisasm", "reading machine code", disassembler, remedy)
     cupti = toolkit.from_pathfinder("p.load_nvidia_dynamic_lib('cupti').abs_path")
     yield _optional("CUPTI", "other profilers", cupti and Path(cupti).resolve().name, "Nsight brings its own")
     roots = [os.environ[name] for name in ("NVBIT_PATH", "NVBIT_HOME", "NVBIT_ROOT") if os.environ.get(name)]

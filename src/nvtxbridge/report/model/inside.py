@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nvtxbridge import _instances
 from nvtxbridge.report.model.keys import Key, Site
 
 BY_FUNCTION = "function"
@@ -73,6 +74,8 @@ class Costs(NamedTuple):
     text: str
     regions: tuple[tuple[str, Site], ...]
     cost: Cost
+    symbol: str = ""
+    """Of the GPU's kernel. One label may stand for several."""
 
 
 class Counters(NamedTuple):
@@ -134,6 +137,21 @@ def summed(regions: Iterable[DeviceRegion], shown_as: Callable[[Key], Key]) -> l
         whole = wholes[total.kernel, total.every]
         total.share = (total.cycles or 0) / whole if whole else None
     return list(sums.values())
+
+
+def by_instance(costs: list[Costs]) -> dict[Key, dict[Key, list[Costs]]]:
+    """For each label with several kernels, the costs of each under its own name. The most stalled comes first."""
+    labels: dict[Key, dict[str, list[Costs]]] = collections.defaultdict(lambda: collections.defaultdict(list))
+    for entry in costs:
+        labels[entry.kernel][entry.symbol].append(entry)
+    found: dict[Key, dict[Key, list[Costs]]] = {}
+    for label, symbols in labels.items():
+        if len(symbols) > 1 and len(set((names := _instances.tell_apart(symbols)).values()) - {""}) > 1:
+            found[label] = {}
+            for symbol, own in sorted(symbols.items(), key=lambda item: -sum(e.cost.stalls.total() for e in item[1])):
+                key = label._replace(name=_instances.name_of(label.name, names[symbol] or symbol))
+                found[label].setdefault(key, []).extend(entry._replace(kernel=key) for entry in own)
+    return found
 
 
 def _wholes(costs: list[Costs]) -> dict[Key, Cost]:

@@ -99,7 +99,7 @@ def _takes_lambda(name: str) -> bool:
 
 
 @functools.lru_cache(1 << 12)
-def _described(function: str) -> tuple[str, bool]:
+def described(function: str) -> tuple[str, bool]:
     """Its short name, and whether it takes a lambda."""
     name = _without_parameters(function)
     short = name if _native.missing else decode(_native.name_of(name.encode(errors="replace"))).partition(" ~")[0]
@@ -112,7 +112,7 @@ def _users_frames(module: str, answer: debug_info.Answer) -> Resolved:
         return Resolved((Found(Site(module, 0, ""), 0),), note)
     found = []
     for file, line, function in itertools.filterfalse(_is_framework, frames):
-        name, takes_lambda = _described(function)
+        name, takes_lambda = described(function)
         is_edited = bool(line) and debug_info.is_newer(file, built_ns)
         found.append(Found(Site(file if line else module, line, name), 0, takes_lambda, is_edited))
     lacks_line = found and not found[0].site.line

@@ -1,62 +1,51 @@
-"""The calls through which each GPU instruction was inlined. ncu-report knows only its innermost line."""
+"""Chooses the line that a GPU instruction counts under, from the calls through which it was inlined."""
 
-import os
+import collections
+import functools
 import re
-import tempfile
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Iterable
 
-from nvtxbridge._messages import Error
-from nvtxbridge.nsight import helper, toolkit
 from nvtxbridge.report.model.keys import Site
-from nvtxbridge.report.symbols.binaries import FRAMEWORK_SOURCE
+from nvtxbridge.report.symbols import binaries
+from nvtxbridge.report.symbols.cubins import Chain
 
-Chain = tuple[Site, ...]
-"""Innermost first."""
-
-_LINE = re.compile(r'\s*(?://## File "(.*?)", line (\d+)|/\*([0-9a-f]+)\*/\s|\.section\s+\.text\.([^,]+),)')
 _GPU_LIBRARY = re.compile(
     r"/targets/[^/]+/include/|/cuda[-\d.]*/(bin/\.\./)?include/|/(cub|thrust|cccl|cuda/std|cooperative_groups|crt)/"
     r"|/(sm_\d+_\w+|device_\w+_functions|cuda_[a-z]+\d+)\.h(pp)?$|-packages/(cupy|numba|numba_cuda|triton|nvidia)/"
+    r"|^/usr/(local/)?include/|/(__p\d+_bits|mdspan|Eigen/src)/|/include/(RAJA|camp|cutlass|cute)/"
 )
-_HEADER = re.compile(r"\.(h|hh|hpp|hxx|cuh|inl|ipp|tpp)$|/[^./]*$")
+_LONGEST_WRAPPER = 8
+"""In lines with instructions. A longer function that takes a lambda, such as a root finder, does work of its own."""
 
 
-def disassemble(cubin: bytes) -> dict[str, dict[int, Chain]]:
-    """By the function's mangled name, and the instruction's offset in it."""
-    program = toolkit.find("nvdisasm")
-    if not program:
-        raise Error("it needs nvdisasm, which comes with the CUDA toolkit")
-    with tempfile.TemporaryDirectory(prefix="nvtxbridge-") as folder:
-        Path(folder, "module.cubin").write_bytes(cubin + b"\0")  # CuPy drops a module's last byte
-        outcome = helper.run([program, "--print-code", "--print-line-info-inline", f"{folder}/module.cubin"], None)
-    if outcome.status != 0:
-        raise Error(f"{program} failed: {outcome.last_line}")
-    functions: dict[str, dict[int, Chain]] = {}
-    offsets: dict[int, Chain] = {}
-    chain: Chain = ()
-    pending: list[Site] = []
-    for file, line, offset, function in (
-        found.groups() for found in map(_LINE.match, outcome.output.split("\n")) if found
-    ):
-        if function:
-            offsets, chain = functions.setdefault(function, {}), ()
-        elif file:
-            pending.append(Site(os.path.normpath(file), int(line), ""))
-        elif offset:
-            offsets[int(offset, 16)] = chain = tuple(pending) or chain
-            pending = []
-    return functions
+@functools.lru_cache(1 << 12)
+def _is_users_file(file: str) -> bool:
+    return not (binaries.FRAMEWORK_SOURCE.search(file) or _GPU_LIBRARY.search(file))
 
 
 def is_users(site: Site) -> bool:
-    return not (FRAMEWORK_SOURCE.search(site.file) or _GPU_LIBRARY.search(site.file))
+    return _is_users_file(site.file)
 
 
-def users_line(chain: Sequence[Site]) -> Site:
-    """The innermost line outside all headers or, for a kernel that lives in a header, the innermost one in that."""
-    own = list(filter(is_users, chain))
-    if not own:
-        return chain[-1]
-    in_sources = [site for site in own if not _HEADER.search(site.file)]
-    return (in_sources or [site for site in own if site.file == own[-1].file])[0]
+class Lines:
+    """For the chains of one kernel. A wrapper is a short function that takes a lambda, or what `skip_frames` finds."""
+
+    def __init__(self, chains: Iterable[Chain], skip_frames: re.Pattern[str] | None = None) -> None:
+        self._skip_frames = skip_frames
+        self._lengths = collections.Counter(site.function for site in set[Site]().union(*chains))
+
+    def _is_wrapper(self, site: Site) -> bool:
+        name, takes_lambda = binaries.described(site.function)
+        if self._skip_frames:
+            return any(map(self._skip_frames.search, (site.file, name)))
+        return takes_lambda and self._lengths[site.function] <= _LONGEST_WRAPPER
+
+    def of(self, chain: Chain) -> Site:
+        """The innermost line of the application that is no wrapper.
+
+        A wrapper keeps the instructions that no such line is around, such as those that work out a loop's indices."""
+        own = list(filter(is_users, chain)) or [chain[-1]]
+        found = next((site for site in own if not self._is_wrapper(site)), own[0])
+        if not self._skip_frames and binaries.described(found.function)[1]:  # it may be a long wrapper
+            found = own[0]
+        return found._replace(function="")

@@ -5,7 +5,15 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import TypeVar
 
 from nvtxbridge._display import CUT
-from nvtxbridge.report.model.inside import BY_FUNCTION, DeviceRegion, KernelLine
+from nvtxbridge.report.model.inside import (
+    BY_FUNCTION,
+    DeviceRegion,
+    KernelLine,
+    by_instance,
+    by_line,
+    by_region,
+    in_tree_order,
+)
 from nvtxbridge.report.model.keys import Key, place_of
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.units import percent
@@ -32,6 +40,14 @@ def selected(parts: list[_Part], filter: str | None = None, kinds: Collection[st
         if (names is None or part.kernel.name in names)
         and (kinds is None or part.kernel.kind.replace(BY_FUNCTION, "kernel") in kinds)
     ]
+
+
+def instances(report: Report) -> dict[Key, dict[Key, tuple[list[KernelLine], list[DeviceRegion]]]]:
+    """For each label that stands for several kernels, the lines and regions of each."""
+    return {
+        label: {key: (by_line(costs), in_tree_order(by_region(costs))) for key, costs in own.items()}
+        for label, own in by_instance(report.instruction_counters.costs).items()
+    }
 
 
 def figures(regions: list[DeviceRegion]) -> dict[str, list[str]]:
@@ -95,16 +111,19 @@ def write(
         return []
     lines = by_kernel(selected(report.kernel_lines, filter, kinds))
     regions = by_kernel(selected(report.device_regions, filter, kinds))
-    kernels = list(dict.fromkeys([*lines, *regions]))
-    for kernel in kernels[:_MOST_KERNELS]:
+    split = instances(report)
+    kernels: dict[Key, tuple[list[KernelLine], list[DeviceRegion]]] = {}
+    for label in dict.fromkeys([*lines, *regions]):
+        kernels |= split.get(label) or {label: (lines.get(label, []), regions.get(label, []))}
+    for kernel, (own_lines, own_regions) in list(kernels.items())[:_MOST_KERNELS]:
         screen.paragraph([f"Inside {shown.get(kernel.name, kernel.name)}:"])
-        if kernel in lines:
-            _print_lines(screen, lines[kernel], max(top or 0, _MOST_LINES))
-        if kernel in regions:
-            _print_regions(screen, regions[kernel])
+        if own_lines:
+            _print_lines(screen, own_lines, max(top or 0, _MOST_LINES))
+        if own_regions:
+            _print_regions(screen, own_regions)
     notes = list(report.instruction_counters.notes)
     if has_counters and not (report.kernel_lines or notes):
         notes.append("For the lines inside a kernel, profile it with `nvtxbridge ncu --inside`.")
-    if kernels[_MOST_KERNELS:]:
+    if len(kernels) > _MOST_KERNELS:
         notes.append(f"The insides of {len(kernels) - _MOST_KERNELS} more kernels are not shown; --filter picks one.")
     return notes

@@ -108,6 +108,14 @@ def _inside_kernels(report: Report, selection: dict[str, Any]) -> dict[str, Any]
         "device_regions": list(map(_device_region, inside.selected(report.device_regions, *choice))),
         "kernel_lines": list(map(_kernel_line, inside.selected(report.kernel_lines, *choice))),
     }
+    labels = {line.kernel for line in inside.selected(report.kernel_lines, *choice)}
+    found["kernel_instances"] = [
+        {"kernel": label.name, "name": key.name, "kernel_lines": list(map(_kernel_line, lines))}
+        | {"device_regions": list(map(_device_region, regions))}
+        for label, own in inside.instances(report).items()
+        if label in labels
+        for key, (lines, regions) in own.items()
+    ]
     return {field: value for field, value in found.items() if value}
 
 

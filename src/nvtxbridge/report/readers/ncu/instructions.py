@@ -1,19 +1,20 @@
 """What Nsight Compute's SourceCounters section counted for each instruction, by the user's line and region."""
 
 import collections
+import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from nvtxbridge import _sources
-from nvtxbridge._messages import Error
 from nvtxbridge.report.model.inside import Cost, Costs, Counters
 from nvtxbridge.report.model.keys import Key, Site
-from nvtxbridge.report.readers.ncu import file as ncu_file
 from nvtxbridge.report.readers.ncu import subroutines
+from nvtxbridge.report.readers.ncu.modules import Modules
+from nvtxbridge.report.readers.ncu.texts import Text
 from nvtxbridge.report.symbols import inlining, region_scopes
-from nvtxbridge.report.symbols.inlining import Chain
+from nvtxbridge.report.symbols.cubins import Chain
 
 _STALLED = "smsp__pcsamp_warps_issue_stalled_"
 _WAITS_FOR = {
@@ -41,6 +42,8 @@ _OWN_HEADER = "nvtxbridge/device.h"
 _FEW_SAMPLES = 100
 _INSTRUCTION_BYTES = 16
 
+_Region = tuple[str, Site]
+
 
 def _by_address(metric: Any) -> Iterator[tuple[int, int]]:
     if metric is not None and metric.has_correlation_ids():
@@ -66,97 +69,120 @@ def _costs(action: Any) -> dict[int, Cost]:
     return costs
 
 
-class _Reader:
-    def __init__(self, plain: Path, written_ns: int) -> None:
-        self._plain, self._written_ns = plain, written_ns
-        self._disassembled: dict[int, dict[str, dict[int, Chain]]] = {}
-        self._chains: dict[tuple[str, int, int], dict[int, Chain]] = {}
-        self._subroutines: dict[tuple[str, int, int], list[subroutines.Subroutine]] = {}
-        self._texts: dict[str, list[str]] = {}
-        self._scopes: dict[str, list[region_scopes.Scope]] = {}
-        self.notes: dict[str, None] = {}
+class _Kernel:
+    """One kernel's code: the line and the regions that each instruction counts under."""
 
-    def _candidates(self, mangled: str) -> Iterator[dict[int, Chain]]:
-        for number, cubin in enumerate(ncu_file.cubins(self._plain)):
-            if b".text.%b\0" % os.fsencode(mangled) in cubin:
-                if number not in self._disassembled:
-                    self._disassembled[number] = {}
-                    self._disassembled[number] = inlining.disassemble(cubin)
-                yield self._disassembled[number].get(mangled, {})
+    def __init__(self, reader: "_Reader", action: Any, addresses: list[int], lines: dict[int, Site]) -> None:
+        self._reader, self._notes = reader, reader.notes
+        self._imported = {os.path.normpath(file): text for file, text in dict(action.source_files()).items()}
+        self._texts: dict[str, Text] = {}
+        cubin, chains = reader.modules.find(action, lines)
+        if lines.keys() - chains.keys():
+            self._notes[
+                "Inlined code may count under the wrong line, and outside its regions: "
+                "the report lacks the kernel's machine code."
+            ] = None
+        self._files = cubin.files if cubin else {}
+        self._chains: dict[int, Chain] = {address: (site,) for address, site in lines.items()} | chains
+        self._lines = inlining.Lines(self._chains.values(), reader.skip_frames)
+        found = subroutines.find({at: self._chains.get(at) for at in addresses}, action.sass_by_pc)
+        self._foreign = list(filter(self._is_foreign, found))
+        self._calls = {
+            at: function.calls for function in found if function not in self._foreign for at in function.body
+        }
 
-    def _inlined(self, action: Any, lines: dict[int, Site]) -> dict[int, Chain]:
-        """Several modules may have a kernel of this name. The right one agrees with ncu on every line."""
-        functions = action.metric_by_name("launch__function_pcs")
-        starts = [functions.as_uint64(i) for i in range(functions.num_instances())] if functions is not None else []
-        for offsets in self._candidates(action.name(action.NameBase_MANGLED)):
-            for start in starts or [min(lines)]:
-                chains = {start + offset: chain for offset, chain in offsets.items() if chain}
-                shared = chains.keys() & lines.keys()
-                if shared and all(lines[address].line in {at.line for at in chains[address]} for address in shared):
-                    return chains
-        raise Error("the report lacks the kernel's machine code")
+    def _is_foreign(self, function: subroutines.Subroutine) -> bool:
+        """The compiler's, or one of a framework's that the application calls."""
 
-    def _chains_of(self, action: Any, addresses: list[int]) -> dict[int, Chain]:
-        found = {address: action.source_info(address) for address in addresses}
-        lines = {at: Site(os.path.normpath(info.file_name()), info.line(), "") for at, info in found.items() if info}
-        chains: dict[int, Chain] = {address: (site,) for address, site in lines.items()}
-        try:
-            return chains | self._inlined(action, lines) if lines else {}
-        except Error as error:
-            self.notes[f"Inlined code counts under its own line and not its caller's: {error}."] = None
-            return chains
+        def has_own(addresses: list[int]) -> bool:
+            return any(inlining.is_users(site) for at in addresses for site in self._chains.get(at, ()))
 
-    def _lines_of(self, file: str) -> list[str]:
+        return not function.has_lines or (has_own(function.calls) and not has_own(function.body))
+
+    def _text(self, file: str) -> Text:
         if file not in self._texts:
-            self._texts[file] = _sources.read(file, self._written_ns) or []
+            self._texts[file] = Text(file, self._imported.get(file), self._files.get(file), self._reader.written_ns)
         return self._texts[file]
 
-    def _regions(self, chain: Chain) -> Iterator[tuple[str, Site]]:
+    def _own_regions(self, chain: Chain) -> Iterator[_Region]:
         for site in filter(inlining.is_users, reversed(chain)):
-            if site.file not in self._scopes:
-                self._scopes[site.file] = region_scopes.find(self._lines_of(site.file))
-            for scope in region_scopes.around(self._scopes[site.file], site.line):
-                yield scope.name, site._replace(line=scope.first)
+            text = self._text(site.file)
+            for scope in region_scopes.around(text.scopes, site.line):
+                yield scope.name, text.at(Site(site.file, scope.first, ""))[0]
 
-    def _entry(self, kernel: Key, chain: Chain, cost: Cost) -> Costs:
-        if not chain:
-            return Costs(kernel, _NO_LINE, "", (), cost)
-        site = inlining.users_line(chain)
-        lines = self._lines_of(site.file)
-        if not lines and inlining.is_users(site):
-            self.notes[f"{site.file} is not in the report, and is not here or has changed, so it shows no text."] = None
-        text = lines[site.line - 1].strip() if 0 < site.line <= len(lines) else ""
+    def _regions_around(self, calls: list[int], costs: dict[int, Cost], inside: frozenset[int]) -> tuple[_Region, ...]:
+        """Those around every call of a function that was not inlined. ncu does not count it by its callers."""
+        paths = {
+            self._regions(self._chains.get(at, ()), self._calls.get(at, []), costs, inside | {*calls})
+            for at in calls
+            if at not in inside and at in costs and costs[at].instructions
+        }
+        if len(paths) > 1:
+            self._notes[
+                "A function that was not inlined is called from several regions, and counts only in those that all its "
+                "calls are in."
+            ] = None
+        steps = itertools.takewhile(lambda step: len(set(step)) == 1, zip(*paths, strict=False))
+        return tuple(step[0] for step in steps)
+
+    def _regions(
+        self, chain: Chain, calls: list[int], costs: dict[int, Cost], inside: frozenset[int] = frozenset()
+    ) -> tuple[_Region, ...]:
         # A lambda's body lies in the scope around its call too, and is in that region only once.
-        return Costs(kernel, site, text, tuple(dict.fromkeys(self._regions(chain))), cost)
+        return tuple(dict.fromkeys((*self._regions_around(calls, costs, inside), *self._own_regions(chain))))
 
-    def read(self, action: Any, kernel: Key) -> Iterator[Costs]:
+    def _line(self, chain: Chain) -> tuple[Site, str]:
+        if not chain:
+            return _NO_LINE, ""
+        site = self._lines.of(chain)
+        text = self._text(site.file)
+        if text.is_edited and inlining.is_users(site):
+            self._notes[f"{site.file} is newer than its kernel, so it shows no text. Build the program again."] = None
+        elif text.is_missing and inlining.is_users(site):
+            self._notes[f"{site.file} is not in the report, and is not here or has changed, so it shows no text."] = (
+                None
+            )
+        return text.at(site)
+
+    def charge(self, costs: dict[int, Cost]) -> Iterator[tuple[Site, str, tuple[_Region, ...], Cost]]:
+        subroutines.charge_to_callers(costs, self._foreign)
+        sums: dict[tuple[Chain, tuple[int, ...]], Cost] = collections.defaultdict(Cost)
+        for address, cost in costs.items():
+            sums[self._chains.get(address, ()), tuple(self._calls.get(address, ()))].add(cost)
+        for (chain, calls), cost in sums.items():
+            if any(site.file.endswith(_OWN_HEADER) for site in chain):
+                self._notes["The instructions that measure device regions are left out of the shares."] = None
+            else:
+                yield *self._line(chain), self._regions(chain, list(calls), costs), cost
+
+
+class _Reader:
+    def __init__(self, plain: Path, written_ns: int, skip_frames: re.Pattern[str] | None) -> None:
+        self.modules, self.written_ns, self.skip_frames = Modules(plain), written_ns, skip_frames
+        self.notes: dict[str, None] = {}
+        self._kernels: dict[tuple[object, ...], _Kernel] = {}
+
+    def read(self, action: Any, kernel: Key, symbol: str) -> Iterator[Costs]:
         if not (costs := _costs(action)):
             return
-        identity = (action.name(action.NameBase_MANGLED), min(costs), len(costs))
-        if identity not in self._chains:
-            for file, text in dict(action.source_files()).items():
-                if text:
-                    self._texts[os.path.normpath(file)] = _sources.split(text)
-            self._chains[identity] = chains = self._chains_of(action, list(costs))
-            self._subroutines[identity] = subroutines.find({at: chains.get(at) for at in costs}, action.sass_by_pc)
-        if not (chains := self._chains[identity]):
+        found = {address: info for address in costs if (info := action.source_info(address))}
+        lines = {at: Site(os.path.normpath(info.file_name()), info.line(), "") for at, info in found.items()}
+        if not lines:
             self.notes[f"{kernel.name} has no source lines. Compile it with -lineinfo, which costs no speed."] = None
             return
-        subroutines.charge_to_callers(costs, self._subroutines[identity])
-        sums: dict[Chain, Cost] = collections.defaultdict(Cost)
-        for address, cost in costs.items():
-            sums[chains.get(address, ())].add(cost)
-        for chain, cost in sums.items():
-            if any(site.file.endswith(_OWN_HEADER) for site in chain):
-                self.notes["The instructions that measure device regions are left out of the shares."] = None
-            else:
-                yield self._entry(kernel, chain, cost)
+        identity = (action.name(action.NameBase_MANGLED), *lines.items())  # a later module may get the same address
+        if identity not in self._kernels:
+            self._kernels[identity] = _Kernel(self, action, list(costs), lines)
+        for site, text, regions, cost in self._kernels[identity].charge(costs):
+            yield Costs(kernel, site, text, regions, cost, symbol)
 
 
-def read(plain: Path, written_ns: int, launches: Iterable[tuple[Any, Key]]) -> Counters:
-    """Takes an uncompressed report, and each launch that counts with its name."""
-    reader = _Reader(plain, written_ns)
-    costs = [entry for action, kernel in launches for entry in reader.read(action, kernel)]
+def read(
+    plain: Path, written_ns: int, launches: Iterable[tuple[Any, Key, str]], skip_frames: re.Pattern[str] | None
+) -> Counters:
+    """Takes an uncompressed report, and each launch that counts with its name and its symbol."""
+    reader = _Reader(plain, written_ns, skip_frames)
+    costs = [entry for launch in launches for entry in reader.read(*launch)]
     samples: dict[Key, int] = collections.Counter()
     for entry in costs:
         samples[entry.kernel] += entry.cost.stalls.total()

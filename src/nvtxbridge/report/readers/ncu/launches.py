@@ -122,8 +122,8 @@ def _process(file: Path, plain: Path, request: Request) -> Process:
         chains = _from(request.since, chains, process.source)
     if request.instructions:
         counted = zip(actions[len(actions) - len(chains) :], chains, strict=True)
-        kernels = [(action, keys[-1]) for action, (launch, keys) in counted if launch.symbol]
-        process.instruction_counters = instructions.read(plain, file.stat().st_mtime_ns, kernels)
+        kernels = [(action, keys[-1], decode(names[at.symbol].label)) for action, (at, keys) in counted if at.symbol]
+        process.instruction_counters = instructions.read(plain, file.stat().st_mtime_ns, kernels, request.skip_frames)
     places: dict[tuple[int, Key], int] = {}
     for order, (launch, keys) in enumerate(chains):
         place, spread = ROOT, Histogram({bucket_of(launch.duration): 1})

@@ -1,5 +1,7 @@
-"""The compiler's own subroutines, such as a 64-bit division. They have no lines, and ncu shows them under the
-kernel's last one. Here they count under the instructions that call them."""
+"""The functions that a kernel calls without inlining them.
+
+The compiler's own, such as a 64-bit division, have no lines, and ncu shows them under the kernel's last one. Here they
+count under the instructions that call them."""
 
 import collections
 import itertools
@@ -15,10 +17,11 @@ _CALL = re.compile(r"\bCALL\.REL\S* (0x[0-9a-f]+)")
 class Subroutine(NamedTuple):
     body: list[int]
     calls: list[int]
+    has_lines: bool
 
 
 def find(lines: Mapping[int, object], machine_code: Callable[[int], str]) -> list[Subroutine]:
-    """`lines` has the source line of each address. A function of the user's has lines of its own."""
+    """`lines` has the source line of each address."""
     calls = collections.defaultdict(list)
     for address in lines:
         if call := _CALL.search(machine_code(address)):
@@ -26,9 +29,12 @@ def find(lines: Mapping[int, object], machine_code: Callable[[int], str]) -> lis
     ordered = sorted(lines)
     starts = [index for index, address in enumerate(ordered) if index and address in calls]
     return [
-        Subroutine(ordered[start:end], calls[ordered[start]])
+        Subroutine(
+            ordered[start:end],
+            calls[ordered[start]],
+            any(lines[address] != lines[ordered[start - 1]] for address in ordered[start:end]),
+        )
         for start, end in itertools.pairwise([*starts, len(ordered)])
-        if all(lines[address] == lines[ordered[start - 1]] for address in ordered[start:end])
     ]
 
 
@@ -41,7 +47,7 @@ def _parts(total: int, weights: list[int]) -> Iterator[int]:
 def charge_to_callers(costs: dict[int, Cost], subroutines: list[Subroutine]) -> None:
     """In proportion to how often each call ran. The last goes first, since one may call a later one."""
     weights = [[costs[address].instructions for address in subroutine.calls] for subroutine in subroutines]
-    for (body, calls), times in reversed(list(zip(subroutines, weights, strict=True))):
+    for (body, calls, _), times in reversed(list(zip(subroutines, weights, strict=True))):
         if not any(times):
             continue
         whole = Cost()

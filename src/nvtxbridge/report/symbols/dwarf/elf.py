@@ -1,9 +1,11 @@
 """The sections of a 64-bit, little-endian ELF file."""
 
 import mmap
+import os
 import struct
 import sys
 import zlib
+from collections.abc import Iterator
 from typing import NamedTuple
 
 Bytes = bytes | mmap.mmap
@@ -13,6 +15,8 @@ DAMAGED = (ValueError, LookupError, OverflowError, TypeError, struct.error, zlib
 _HEADER = struct.Struct("<32xQQ6xHHHHH")
 _SECTION = struct.Struct("<IIQ8xQQI")
 _SEGMENT = struct.Struct("<I12xQ")
+_SYMBOL = struct.Struct("<6xHQ8x")
+_RELOCATIONS = {".rel": struct.Struct("<Q4xI"), ".rela": struct.Struct("<Q4xIq")}
 _COMPRESSION = struct.Struct("<I20x")
 _NO_BITS, _NOTE, _LOAD, _COMPRESSED, _ZLIB, _BUILD_ID, _IN_FIRST_SECTION = 8, 7, 1, 0x800, 1, 3, 0xFFFF
 
@@ -56,11 +60,13 @@ class Elf:
             return _Section(*_SECTION.unpack_from(data, sections + number * size))
 
         self._sections: dict[str, list[_Section]] = {}
+        self._names: list[str] = []
         if sections and size:
             text = section(section(0).link if names == _IN_FIRST_SECTION else names).offset
             for found in map(section, range(count or section(0).size)):
+                self._names.append(os.fsdecode(string_at(data, text + found.name)))
                 if found.type != _NO_BITS:
-                    self._sections.setdefault(string_at(data, text + found.name).decode("latin-1"), []).append(found)
+                    self._sections.setdefault(self._names[-1], []).append(found)
 
     @classmethod
     def open(cls, file: str) -> "Elf":
@@ -84,6 +90,18 @@ class Elf:
 
     def section(self, name: str) -> bytes:
         return b"".join(self.sections(name))
+
+    def size_of(self, name: str) -> int:
+        return sum(section.size for section in self._sections.get(name, ()))
+
+    def relocations(self, name: str) -> Iterator[tuple[int, str, int]]:
+        """Each place in the section that points into another, that other's name, and what is to be added there."""
+        symbols = self.section(".symtab")
+        for prefix, layout in _RELOCATIONS.items():
+            for place, symbol, *addend in layout.iter_unpack(self.section(prefix + name)):
+                target, value = _SYMBOL.unpack_from(symbols, symbol * _SYMBOL.size)
+                if target < len(self._names):
+                    yield place, self._names[target], value + sum(addend)
 
     @property
     def load_address(self) -> int:

@@ -11,7 +11,8 @@ from nvtxbridge.report.symbols.dwarf.forms import Cursor
 
 _PATH, _FOLDER, _TIME, _SIZE, _MD5 = range(1, 6)
 _EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _CONST_ADD_PC, _FIXED_ADVANCE_PC = 0, 1, 2, 3, 4, 8, 9
-_END_SEQUENCE, _SET_ADDRESS = 1, 2
+_END_SEQUENCE, _SET_ADDRESS, _NVIDIA_INLINED_CALL, _NVIDIA_FUNCTION_NAME = 1, 2, 0x90, 0x91
+_BEFORE_ADDRESS = 3  # the bytes of the instruction that sets it
 
 
 class File(NamedTuple):
@@ -21,6 +22,15 @@ class File(NamedTuple):
     modified_s: int = 0
     size: int = 0
     md5: bytes = b""
+
+
+class Row(NamedTuple):
+    address: int
+    file: int
+    line: int
+    caller: int
+    """In NVIDIA's tables, for inlined code: which row of the sequence calls it, counting from 1."""
+    name: int
 
 
 class LineTable:
@@ -39,6 +49,7 @@ class LineTable:
         self._line_range = cursor.fixed(1) or 1
         self._operands = [0, *(cursor.fixed(1) for _ in range(cursor.fixed(1) - 1))]
         self.files = dict(enumerate(self._files(folder)) if version >= 5 else enumerate(self._old_files(folder), 1))
+        self._names = cursor.fixed(4) if self._program - cursor.at == 4 else 0  # NVIDIA's, in .debug_str
 
     def _old_files(self, folder: str) -> Iterator[File]:
         cursor = self._cursor
@@ -65,11 +76,10 @@ class LineTable:
             md5 = entry[_MD5].to_bytes(16, "little") if entry.get(_MD5) else b""
             yield File(path, entry.get(_TIME) or 0, entry.get(_SIZE) or 0, md5)
 
-    def _rows(self) -> Iterator[tuple[int, int, int | None]]:
-        """The address, the file and the line. A sequence ends in a row without a line."""
-        cursor, first_special = self._cursor, len(self._operands)
-        cursor.at = self._program
-        address, file, line = 0, 1, 1
+    def _rows(self, start: int) -> Iterator[Row | None]:
+        """None follows the row that ends a sequence."""
+        cursor, first_special = Cursor(self._cursor.data, start), len(self._operands)
+        address, file, line, caller, name = 0, 1, 1, 0, 0
         while cursor.at < self.end:
             code = cursor.data[cursor.at]
             cursor.at += 1
@@ -77,9 +87,9 @@ class LineTable:
                 instructions, lines = divmod(code - first_special, self._line_range)
                 address += instructions * self._instruction_size
                 line += self._line_base + lines
-                yield address, file, line
+                yield Row(address, file, line, caller, name)
             elif code == _COPY:
-                yield address, file, line
+                yield Row(address, file, line, caller, name)
             elif code == _ADVANCE_PC:
                 address += cursor.unsigned() * self._instruction_size
             elif code == _ADVANCE_LINE:
@@ -96,22 +106,33 @@ class LineTable:
                 if code == _SET_ADDRESS:
                     address = cursor.fixed(length - 1)
                 elif code == _END_SEQUENCE:
-                    yield address, file, None
-                    address, file, line = 0, 1, 1
+                    yield from (Row(address, file, line, caller, name), None)
+                    address, file, line, caller, name = 0, 1, 1, 0, 0
+                elif code == _NVIDIA_INLINED_CALL:
+                    caller, name = cursor.unsigned(), cursor.unsigned()
+                elif code == _NVIDIA_FUNCTION_NAME:
+                    name = cursor.unsigned()
                 cursor.at = end
             else:
                 for _ in range(self._operands[code]):
                     cursor.unsigned()
 
+    def sequence_at(self, first_address: int) -> list[Row]:
+        """Takes the place in the section at which the sequence's first address is written."""
+        return list(iter(self._rows(first_address - _BEFORE_ADDRESS).__next__, None))[:-1]
+
+    def function_of(self, row: Row) -> str:
+        """Mangled. Empty for a row that was not inlined."""
+        return os.fsdecode(string_at(self._section(".debug_str"), self._names + row.name)) if row.caller else ""
+
     def lines_at(self, addresses: list[int]) -> dict[int, tuple[str, int]]:
         """Takes them in their order."""
         found = {}
-        start: int | None = None
-        low, place = 0, (0, 0)
-        for address, file, line in self._rows():
-            if start and address > low:  # the linker moves the functions that it drops to address 0
-                for wanted in addresses[bisect.bisect_left(addresses, low) : bisect.bisect_left(addresses, address)]:
-                    found[wanted] = self.files[place[0]].path, place[1]
-            start = None if line is None else address if start is None else start
-            low, place = address, (file, line or 0)
+        first = last = None
+        for row in self._rows(self._program):
+            if row and last and first and first.address:  # the linker moves the functions that it drops to address 0
+                low, high = bisect.bisect_left(addresses, last.address), bisect.bisect_left(addresses, row.address)
+                for address in addresses[low:high]:
+                    found[address] = self.files[last.file].path, last.line
+            first, last = row and (first or row), row
         return found
