@@ -3,11 +3,12 @@ import sys
 import pytest
 
 from nvtxbridge.report import load
-from support import by_line, cli, counts, marked_lines, need_module, need_path, script
+from support import PROGRAMS, as_json, by_line, cli, counts, marked_lines, need_module, need_path, script
 from support.sites import SOURCE, assert_three_lambdas
 
 pytestmark = pytest.mark.gpu
 
+WRAPPED = PROGRAMS / "wrapped_launches.cpp"
 CUPY = """
     import cupy
 
@@ -62,3 +63,20 @@ def test_pytorchs_backward_thread_has_the_forwards_line(under_nsys):
     """)
     under_nsys(sys.executable, app)
     assert by_line("out.sqlite", "SinBackward0") == {marked_lines(app)["forward"]: 1}
+
+
+def test_wrappers_and_instances_with_cuda(under_nsys, under_ncu):
+    program, lines = need_path("NVTXBRIDGE_TEST_KOKKOS_CUDA") / WRAPPED.stem, marked_lines(WRAPPED)
+
+    def profiled(choice):
+        _, report = under_ncu("--kernel", choice, "--count", 13, program)
+        return counts(report, "for"), {row.full_name for row in report.rows if row.kind == "region"}
+
+    assert profiled("flux {flux<1>}")[0] == {"flux": 12}  # by its symbol, since no lines are saved yet
+    under_nsys(program)
+    (flux,) = (row for row in as_json("out.sqlite")["ranges"] if row["name"] == "flux")
+    assert {(each["name"], each["line"]) for each in flux["instances"]} == {
+        (f"flux {{flux<{n}>}}", lines["flux"]) for n in range(3)
+    }
+    assert profiled("flux {flux<2>}") == ({"flux": 12}, {"fluxes", "flux<2>"})
+    assert profiled(f"{WRAPPED.name}:{lines['edges']}")[0] == {"edges": 12}
