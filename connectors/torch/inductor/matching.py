@@ -114,7 +114,9 @@ class _Pass:
     def _origin(self, parts: list[_Part]) -> nvtxbridge.Origin:
         parts = [part for part in parts if part.rank > VIEW] or parts
         exact = union(part.candidates for part in parts if part.candidates.bit_count() == 1)
+        # An uncertain part is taken for its candidates that are certainly in the kernel.
         parts = [part._replace(candidates=narrowed(part.candidates, exact)) for part in parts]
+        parts = [part for part in parts if (part.candidates & exact).bit_count() <= 1]
         main = max(reversed(parts), key=lambda part: (part.rank > COPY, part.is_gradient, part.rank))
         others = dict.fromkeys(part.candidates for part in parts if part.rank > COPY or part.candidates & exact)
         modules = dict.fromkeys(self._known.module(candidates) or "." for candidates in (main.candidates, *others))
