@@ -29,7 +29,8 @@ PREFIXES = (
     "TARGET_INFO_CUDA_DEVICE",
 )
 STRING_COLUMNS = ("textId", "nameId", "fieldNameId", "shortName", "demangledName", "mangledName")
-FOLDERS = re.compile(r"(?<=\x1f)/[^\x1e\x1f\n]*/|(?<![^\s\x1e'\"(=])/[^\s\x1e\x1f'\"]*/")
+# In a site, in a schedule's JSON, and in other text.
+FOLDERS = re.compile(r"(?<=\x1f)/[^\x1e\x1f\n]*/|(?<=\\u001f)/[^\\]*/|(?<![^\s\x1e'\"(=])/[^\s\x1e\x1f'\"]*/")
 
 
 def without_folders(text):

@@ -15,9 +15,7 @@ from nvtxbridge.report.trace.arrays import NONE, Integers, distinct, distinct_pa
 from nvtxbridge.report.trace.tables import KERNEL, Instruction, Trace, Work
 
 _STEERS_A_GRAPH = re.compile(r"set_\w+_condition")
-_UNMATCHED = (
-    "the kernels of {} are not in the order of any schedule that XLA gave for it, so some of them have no line."
-)
+_UNMATCHED = "the order of the kernels in {} could not be matched to XLA's schedule, so some of them have no line."
 
 
 class _Order(enum.IntEnum):
@@ -102,10 +100,11 @@ def _in_launch_order(trace: Trace, rows: Integers) -> tuple[Integers, Integers]:
     launch = np.append(0, np.cumsum(~is_sibling))
     fusions = np.flatnonzero(trace.work_where(lambda name: matching.is_fusion(name.short))[rows])
     goes_back = (np.diff(launch[fusions]) == 0) & (np.diff(own.node[fusions]) < 0)
-    # A loop or a branch has a stream of its own, and its nodes' numbers tell no order.
+    # A loop or a branch changes the stream as it begins and ends, and its nodes' numbers tell no order.
     has_branches = np.isin(launch, launch[own.is_conditional])
-    changes_stream = is_sibling & (np.diff(own.stream) != 0) & ~np.diff(own.is_conditional)
-    is_parallel = np.isin(launch, launch[1:][changes_stream])
+    may_change = own.is_conditional | trace.work_where(lambda name: _STEERS_A_GRAPH.fullmatch(name.short))[rows]
+    is_beside = (np.diff(own.stream) != 0) & (~may_change[:-1] | (own.start[1:] < own.end[:-1]))
+    is_parallel = np.isin(launch, launch[1:][is_sibling & is_beside])
     is_parallel |= np.isin(launch, launch[fusions[1:][goes_back]]) & ~has_branches
     order = np.select([is_parallel & has_branches, is_parallel], [_Order.UNKNOWN, _Order.BY_SORT], _Order.WHOLE)
     return np.where(is_parallel, rows[np.lexsort((own.node, launch))], rows), order
