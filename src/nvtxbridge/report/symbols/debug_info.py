@@ -123,6 +123,26 @@ def _units(module: str, file: str) -> "BinaryUnits":
     return BinaryUnits(module, file)
 
 
+def _add_split_chains(
+    module: str, file: str, chains: dict[int, list[Site]], units: Callable[[], "BinaryUnits"]
+) -> dict[int, str]:
+    """Gives the notes on the addresses that should have got lines in this way."""
+    unknown = [offset for offset, chain in chains.items() if not (chain and chain[0].line)]
+    may_be_split = False
+    with contextlib.suppress(OSError, *DAMAGED):
+        may_be_split = bool(unknown) and Elf.open(file).has(".debug_addr")
+    try:
+        found, missing = units().split_chains(unknown) if may_be_split else ({}, {})
+    except (OSError, *DAMAGED):
+        return dict.fromkeys(unknown, f"{module} has damaged debug information, so functions stand in for lines.")
+    for offset, chain in found.items():
+        # GCC gives no mangled name to a function that no other unit can call, but the symbol table has it.
+        if chains[offset] and not chain[-1].function.startswith("_Z"):
+            chain[-1] = chain[-1]._replace(function=chains[offset][-1].function)
+        chains[offset] = chain
+    return {offset: _missing(module, places[0], places) for offset, places in missing.items()}
+
+
 def _moved(
     module: str, chains: dict[int, list[Site]], is_wanted: Callable[[Site], bool], units: Callable[[], "BinaryUnits"]
 ) -> dict[str, str]:
@@ -133,7 +153,7 @@ def _moved(
         return {}
     from nvtxbridge.report.symbols import moved_sources
 
-    candidates = {path: found for path in lost if (found := moved_sources.candidates(module, path))}
+    candidates = moved_sources.candidates(module, lost)
     paths = {offset: common for offset in paths if (common := paths[offset] & candidates.keys())}
     return units().sources(candidates, paths) if candidates else {}
 
@@ -144,14 +164,10 @@ def look_up(
     """Takes return addresses. Moved source files are searched for only if a frame in them is wanted."""
     file, built, note = _debug_file(module, build_id, started_ns)
     calls = {offset: max(offset - 1, 0) for offset in offsets}  # a return address may be on the next line
-    chains, notes, moved = _inline_chains(file, list(calls.values())), {}, {}
+    chains, moved = _inline_chains(file, list(calls.values())), {}
     units = functools.cache(lambda: _units(module, file))
+    notes = _add_split_chains(module, file, chains, units)
     with contextlib.suppress(OSError, *DAMAGED):
-        if not note and (unknown := [at for at, chain in chains.items() if not (chain and chain[0].line)]):
-            note = f"{file} has damaged debug information, so functions stand in for lines."
-            found, missing = units().split_chains(unknown) if Elf.open(file).has(".debug_addr") else ({}, {})
-            chains |= {at: _with_symbol(chain, chains[at]) for at, chain in found.items()}
-            notes, note = {at: _missing(module, places[0], places) for at, places in missing.items()}, ""
         moved = _moved(module, chains, is_wanted, units)
     built_ns = min(os.stat(path).st_mtime_ns for path in built)
     return {
@@ -162,13 +178,6 @@ def look_up(
         )
         for offset, at in calls.items()
     }
-
-
-def _with_symbol(chain: list[Site], symbols: list[Site]) -> list[Site]:
-    """GCC gives no mangled name to a function that no other unit can call, but the symbol table has it."""
-    if symbols and not chain[-1].function.startswith("_Z"):
-        return [*chain[:-1], chain[-1]._replace(function=symbols[-1].function)]
-    return chain
 
 
 def is_newer(file: str, built_ns: int) -> bool:

@@ -10,7 +10,8 @@ from nvtxbridge.report.symbols.dwarf.elf import string_at
 from nvtxbridge.report.symbols.dwarf.forms import Cursor
 
 _PATH, _FOLDER, _TIME, _SIZE, _MD5 = range(1, 6)
-_EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _CONST_ADD_PC, _FIXED_ADVANCE_PC = 0, 1, 2, 3, 4, 8, 9
+_EXTENDED, _COPY, _ADVANCE_PC, _ADVANCE_LINE, _SET_FILE, _SET_COLUMN = range(6)
+_CONST_ADD_PC, _FIXED_ADVANCE_PC = 8, 9
 _END_SEQUENCE, _SET_ADDRESS, _NVIDIA_INLINED_CALL, _NVIDIA_FUNCTION_NAME = 1, 2, 0x90, 0x91
 _BEFORE_ADDRESS = 3  # the bytes of the instruction that sets it
 
@@ -28,6 +29,7 @@ class Row(NamedTuple):
     address: int
     file: int
     line: int
+    column: int
     caller: int
     """In NVIDIA's tables, for inlined code: which row of the sequence calls it, counting from 1."""
     name: int
@@ -79,7 +81,7 @@ class LineTable:
     def _rows(self, start: int) -> Iterator[Row | None]:
         """None follows the row that ends a sequence."""
         cursor, first_special = Cursor(self._cursor.data, start), len(self._operands)
-        address, file, line, caller, name = 0, 1, 1, 0, 0
+        address, file, line, column, caller, name = 0, 1, 1, 0, 0, 0
         while cursor.at < self.end:
             code = cursor.data[cursor.at]
             cursor.at += 1
@@ -87,15 +89,17 @@ class LineTable:
                 instructions, lines = divmod(code - first_special, self._line_range)
                 address += instructions * self._instruction_size
                 line += self._line_base + lines
-                yield Row(address, file, line, caller, name)
+                yield Row(address, file, line, column, caller, name)
             elif code == _COPY:
-                yield Row(address, file, line, caller, name)
+                yield Row(address, file, line, column, caller, name)
             elif code == _ADVANCE_PC:
                 address += cursor.unsigned() * self._instruction_size
             elif code == _ADVANCE_LINE:
                 line += cursor.signed()
             elif code == _SET_FILE:
                 file = cursor.unsigned()
+            elif code == _SET_COLUMN:
+                column = cursor.unsigned()
             elif code == _CONST_ADD_PC:
                 address += (255 - first_special) // self._line_range * self._instruction_size
             elif code == _FIXED_ADVANCE_PC:
@@ -106,8 +110,8 @@ class LineTable:
                 if code == _SET_ADDRESS:
                     address = cursor.fixed(length - 1)
                 elif code == _END_SEQUENCE:
-                    yield from (Row(address, file, line, caller, name), None)
-                    address, file, line, caller, name = 0, 1, 1, 0, 0
+                    yield from (Row(address, file, line, column, caller, name), None)
+                    address, file, line, column, caller, name = 0, 1, 1, 0, 0, 0
                 elif code == _NVIDIA_INLINED_CALL:
                     caller, name = cursor.unsigned(), cursor.unsigned()
                 elif code == _NVIDIA_FUNCTION_NAME:
@@ -116,6 +120,10 @@ class LineTable:
             else:
                 for _ in range(self._operands[code]):
                     cursor.unsigned()
+
+    @property
+    def rows(self) -> Iterator[Row]:
+        return filter(None, self._rows(self._program))
 
     def sequence_at(self, first_address: int) -> list[Row]:
         """Takes the place in the section at which the sequence's first address is written."""
