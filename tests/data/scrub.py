@@ -43,8 +43,8 @@ def scrub_lines(saved, fixture):
     for site in document["sites"]:
         site["chain"] = [[os.path.basename(module), *rest] for module, *rest in site["chain"]]
         site["note"] = without_folders(site["note"])
-        if "file" in site:
-            site["file"] = os.path.basename(site["file"])
+        for frame in (site, *site.get("callers", ())) if "file" in site else ():
+            frame["file"] = os.path.basename(frame["file"])
     with open(fixture, "w") as opened:
         json.dump(document, opened)
 

@@ -1,6 +1,8 @@
 """Several GPU kernels under one label, and the way from what a table shows back to one of them."""
 
 import re
+import tarfile
+from pathlib import Path
 
 import pytest
 
@@ -64,3 +66,18 @@ def test_a_range_lists_the_gpus_kernels_and_a_filter_finds_them():
     found = {row["name"] for row in as_json(profile, "--filter", "gemm")["ranges"]}
     assert found == {"cupy.matmul", "cupy.einsum", "cupyx.cusparse.spgemm"}
     assert re.search(r"gemm.*  cupy\.matmul", cli("report", profile, "--filter", "gemm").stdout)
+
+
+@pytest.mark.parametrize("has_lines", [True, False])
+def test_a_real_profile_has_a_row_for_each_symbol_under_a_label(has_lines):
+    with tarfile.open(DATA / "wrapped_launches.tar.xz") as stored:
+        stored.extractall(filter="data")
+    if not has_lines:
+        Path("wrapped.nvtxsym").unlink()
+    rows = {row["name"]: row for row in as_json("wrapped.sqlite")["ranges"]}
+    instances = rows["flux"]["instances"]
+    assert [each["name"] for each in instances] == ["flux {flux<2>}", "flux {flux<1>}", "flux {flux<0>}"]
+    assert sum(each["gpu_ns"] for each in instances) == rows["flux"]["gpu_ns"]
+    assert {(each["gpu_count"], each["line"]) for each in instances} == {(12, 11 if has_lines else 0)}
+    assert not any("instances" in row for name, row in rows.items() if name != "flux")
+    assert "flux {flux<1>}" in cli("report", "wrapped.sqlite").stdout
