@@ -230,6 +230,7 @@ def test_a_transformers_model_has_the_lines_of_its_forward():
 
     for layer in ("q_proj", "k_proj", "o_proj", "down_proj", "lm_head"):
         assert f"self.{layer}(" in texts("aten::linear") and f"self.{layer}(" in texts("MmBackward0")
+    assert "decoder_layer(" in texts("LlamaForCausalLM.model.layers.1")  # and not its class's own __call__
     assert "rsqrt(" in texts("RsqrtBackward0")
     assert f"are reached from app.py:{marked_lines(app)['step']}." in " ".join(cli("report", "out").stdout.split())
 

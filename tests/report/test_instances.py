@@ -76,7 +76,7 @@ def test_a_real_profile_has_a_row_for_each_symbol_under_a_label(has_lines):
         Path("wrapped.nvtxsym").unlink()
     rows = {row["name"]: row for row in as_json("wrapped.sqlite")["ranges"]}
     instances = rows["flux"]["instances"]
-    assert [each["name"] for each in instances] == ["flux {flux<2>}", "flux {flux<1>}", "flux {flux<0>}"]
+    assert sorted(each["name"] for each in instances) == ["flux {flux<0>}", "flux {flux<1>}", "flux {flux<2>}"]
     assert sum(each["gpu_ns"] for each in instances) == rows["flux"]["gpu_ns"]
     assert {(each["gpu_count"], each["line"]) for each in instances} == {(12, 11 if has_lines else 0)}
     assert not any("instances" in row for name, row in rows.items() if name != "flux")

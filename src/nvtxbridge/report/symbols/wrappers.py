@@ -74,6 +74,20 @@ def _passing_lambdas_on(stacks: list[Stack]) -> set[_Place]:
     return {place for places in lines.values() if len(places) == 1 for place in places}
 
 
+def _calling_themselves(stacks: Mapping[int, Stack], names: Mapping[int, list[Key]]) -> set[_Place]:
+    """A layer's class may have a `__call__` of its own, which begins nothing but the region of that layer."""
+    places, begun = collections.defaultdict(set), collections.defaultdict(set)
+    for number, stack in stacks.items():
+        if stack.frames and (site := stack.frames[0]).function.endswith("__call__"):
+            places[site.file, site.function].add(_place(site))
+            for key in names.get(number, ()):
+                if _group_of(key) or modules.is_inner_path(key):
+                    begun[site.file, site.function].add(
+                        modules.is_inner_path(key) and modules.without_indices(key.name)
+                    )
+    return {place for function, own in begun.items() if len(own) == 1 and all(own) for place in places[function]}
+
+
 def _group_of(key: Key) -> str | None:
     """None for a name that no caller can have passed."""
     if key.kind in (SAMPLE, "compile") or key.is_backward_node or modules.is_inner_path(key):
@@ -95,7 +109,7 @@ def _recognise(stacks: Mapping[int, Stack], names: Mapping[int, list[Key]]) -> C
             groups[group].append((places, frozenset(own)))
         if "kernel" in labels and stack.take_lambdas:
             with_kernels.append(stack)
-    wrappers = _passing_lambdas_on(with_kernels)
+    wrappers = _passing_lambdas_on(with_kernels) | _calling_themselves(stacks, names)
     wrappers.update(*(_wrappers_among(uses) for group, uses in groups.items() if group))
     return lambda site: _place(site) in wrappers
 

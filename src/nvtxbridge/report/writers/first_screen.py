@@ -76,10 +76,12 @@ def _places(chosen: list[Row]) -> Column:
 
 def _write_kernels(screen: Screen, report: Report, chosen: list[Row], around: list[str], names: dict[str, str]) -> None:
     kinds, others = [report.shown_kind(row.key) for row in chosen], _times(report, chosen)
+    if any(row.modules for row in chosen):  # a compiled kernel's name says little, so its module needs the room
+        others = [column for column in others if not column.is_optional]
     if has_kinds := set(kinds) != {"kernel"}:
         others.insert(0, Column("kind", kinds))
     if any(passes := list(map(columns.direction, chosen))):
-        others.append(Column("pass".ljust(len("backward")), [name.ljust(len("backward")) for name in passes]))
+        others.append(Column("pass", passes))
     copied = [size(row.bytes / row.steps) if row.bytes and row.is_mostly_copies else "" for row in chosen]
     if any(copied):
         others.append(Column("copied", copied, is_optional=True))

@@ -16,7 +16,7 @@ for (const [place, number, line, within, count, ns] of data.source.sites) {
 
   function draw() {
     const file = listed[byId("file").selectedIndex];
-    const reason = data.source.is_wanted ? "The file is not here, or has changed since the run" : "The page was written with --no-source";
+    const reason = data.source.is_wanted ? "The file is not here, is newer than its binary, or has changed since the run" : "The page was written with --no-source";
     byId("file-note").textContent = hasText(file)
       ? "A line's time includes the ranges inside those that it began."
       : `${reason}, so its lines have no text.`;
