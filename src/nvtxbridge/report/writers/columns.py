@@ -15,7 +15,7 @@ _SPELLINGS: dict[str | None, Callable[[Any], str]] = {
     "share": units.percent,
     "percent": "{:.1f}%".format,
 }
-_MOST_MODULES = 3
+_MOST_MODULES = 2  # more are shown without their indices
 
 
 class Column(NamedTuple):
