@@ -101,7 +101,7 @@ class Schedule:
         origin = nvtxbridge.Origin(
             tuple(frame[:3] for frame in stacks[main]),
             tuple(dict.fromkeys(filter(None, scopes))) if main[1] else (),
-            main[2] == "backward",
+            main[2] == "backward" if main[2] else None,
             tuple(dict.fromkeys(place[3] for place in others if place[3])),
         )
         return self._origins.setdefault(origin, len(self._origins))

@@ -11,6 +11,7 @@ Line = tuple[str, int, str]
 """A file, a line and a function."""
 
 _DEPTH, _MOST_FUSED, _MOST_BYTES = 4, 16, 7000
+_DIRECTIONS = {False: "forward", True: "backward", None: "other"}
 
 
 class Origin(NamedTuple):
@@ -20,7 +21,8 @@ class Origin(NamedTuple):
     """The stack of its main operation, innermost first. The frames of frameworks are left out for you."""
     modules: Sequence[str] = ()
     """Their paths. One that begins with a dot is relative to the module in which the kernel is launched."""
-    is_backward: bool = False
+    is_backward: bool | None = None
+    """None for code that is not differentiated, such as an optimizer's."""
     fused: Sequence[Line] = ()
     """The lines of its other operations."""
 
@@ -40,7 +42,7 @@ def spell(origin: Origin) -> bytes:
     main = [tuple(line) for _, line in frames[:1]]
     fused = dict.fromkeys(tuple(line) for _, line in _outside_frameworks(origin.fused) if tuple(line) not in main)
     records = [
-        _record(b"compiled", "backward" if origin.is_backward else "forward"),
+        _record(b"compiled", _DIRECTIONS[origin.is_backward]),
         *(_record(sort, *line) for sort, line in kept),
         *(_record(b"module", module) for module in dict.fromkeys(origin.modules)),
         *(_record(b"fused", *line) for line in itertools.islice(fused, _MOST_FUSED)),

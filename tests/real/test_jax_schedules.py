@@ -103,7 +103,7 @@ def test_no_line_is_borrowed_from_another_call_or_loop(profiled):
     )
     profiled(sys.executable, app)
     for function in ("first", "second", "mapped"):
-        assert places(function, app) == {(function, "", False)}
+        assert places(function, app) == {(function, "", None)}
     assert not places("matrix_power", app)  # it is all JAX's, and any line may call it
 
 
@@ -176,7 +176,7 @@ def test_an_executable_from_before_install_has_lines_unless_they_may_be_stale(pr
     """
     )
     profiled(sys.executable, app, env={"JAX_COMPILATION_CACHE_DIR": "cache"} if has_cache else {})
-    assert places("step", app) == (set() if has_cache else {("product", "", False)})
+    assert places("step", app) == (set() if has_cache else {("product", "", None)})
 
 
 @pytest.mark.parametrize(

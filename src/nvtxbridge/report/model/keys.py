@@ -88,7 +88,8 @@ class Context(NamedTuple):
     """A compiler made the kernel from this line."""
     modules: tuple[str, ...] = ()
     """For a compiled kernel: the modules that it computes. A path that begins with a dot is relative."""
-    is_backward: bool = False
+    is_backward: bool | None = None
+    """None for a kernel that is in neither pass of a training."""
     fused: tuple["Site", ...] = ()
     """For a compiled kernel: the lines of its other operations."""
     offsets: tuple[int, ...] = ()

@@ -148,17 +148,18 @@ class _Summary:
         row.launch_only = key in self._report.launches
         if names.instances and key in names.instances:
             row.instance_of = names.instances[key].name
-        is_compiled = False
+        is_compiled = has_pass = False
         for index in members:
             path = self._paths[index]
             row.sampled |= path.sampled
             row.synced |= path.synced
-            is_compiled |= path.site is not None and path.site.context.is_compiled
+            if path.site and path.site.context.is_compiled:
+                is_compiled, has_pass = True, has_pass or path.site.context.is_backward is not None
         self._add_site(row, members)
         if is_compiled:
             row.modules = tuple(dict.fromkeys(name for index in members for name in self._modules[index]))
         is_scope = key.kind == "region" and modules.is_inside_jit(key, names.frameworks)
-        if self._backward_ns and (is_compiled or is_scope or modules.is_named_as_one(key, names.frameworks)):
+        if self._backward_ns and (has_pass or is_scope or modules.is_named_as_one(key, names.frameworks)):
             row.in_backward_ns = sum(self._backward_ns[index] for index in members if index not in self._nested)
         if key.kind in UNNAMED:
             row.count = row.gpu_count or row.count

@@ -12,6 +12,8 @@ from nvtxbridge.report.symbols import binaries, wrappers
 from nvtxbridge.report.symbols.binaries import Address, Chain
 from nvtxbridge.report.symbols.wrappers import Stack
 
+_IS_BACKWARD: dict[str | None, bool] = {"forward": False, "backward": True}
+
 
 class Sites(NamedTuple):
     by_id: dict[int, Site | None]
@@ -34,7 +36,7 @@ def _parse(text: bytes) -> tuple[Chain, Stack]:
             elif sort == "compiled":
                 direction = first
     compiled = Context(
-        is_compiled=True, modules=tuple(modules), is_backward=direction == "backward", fused=tuple(fused)
+        is_compiled=True, modules=tuple(modules), is_backward=_IS_BACKWARD.get(direction), fused=tuple(fused)
     )
     return tuple(chain), Stack(tuple(frames), own, compiled if direction else None)
 
