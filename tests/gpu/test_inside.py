@@ -48,11 +48,11 @@ def test_the_compilers_subroutines_count_under_their_callers(under_ncu):
     assert_remainders(report)
 
 
-def test_lines_and_regions_through_wrappers(under_ncu):
-    main, other = PROGRAMS / "wrapped/main.cu", PROGRAMS / "wrapped/other.cu"
-    assert_wrapped(
-        under_ncu("--inside", "--set", "basic", built_for_this_gpu(main, other, "-lineinfo", "--extended-lambda"))[1]
-    )
+@pytest.mark.parametrize("linking", ["-rdc=false", "-rdc=true"])
+def test_lines_and_regions_through_wrappers(under_ncu, linking):
+    sources = sorted((PROGRAMS / "wrapped").glob("*.cu"))
+    program = built_for_this_gpu(*sources, linking, "-lineinfo", "--extended-lambda")
+    assert_wrapped(under_ncu("--inside", "--set", "basic", program)[1])
 
 
 def test_a_helper_that_is_inlined_several_times_in_a_row(under_ncu):

@@ -18,6 +18,7 @@ from support import DATA, PROGRAMS, as_json, cli, marked_lines, need_module, run
 from support.device import (
     INCLUDE,
     TWO_LOOPS,
+    assert_adjacent_calls,
     assert_cupy_kernels,
     assert_passes_lie_in_their_kernel,
     assert_remainders,
@@ -112,8 +113,24 @@ def edited(report, *replacements):
     return "edited.ncu-rep"
 
 
-def test_lines_and_regions_through_wrappers():
-    assert_wrapped(load(WRAPPED))
+@pytest.mark.parametrize("file", [WRAPPED, DATA / "wrapped_linked.ncu-repz"], ids=["whole", "rdc"])
+def test_lines_and_regions_through_wrappers(file):
+    assert_wrapped(load(file))
+
+
+def test_a_helper_that_is_inlined_several_times_in_a_row():
+    assert_adjacent_calls(load(DATA / "adjacent_calls.ncu-repz"))
+
+
+def test_a_function_that_several_regions_call_counts_in_those_around_all(monkeypatch):
+    """The load before the region is passed off as a second call."""
+    import ncu_report
+
+    listed = ncu_report.IAction.sass_by_pc
+    monkeypatch.setattr(ncu_report.IAction, "sass_by_pc", lambda *at: listed(*at).replace("LDG.E", "CALL.ABS"))
+    report = load(DATA / "wrapped_linked.ncu-repz")
+    (share,) = (share for name, share in regions(report, "instruction_share").items() if "called" in name)
+    assert share < 0.01 and "called from several regions" in " ".join(report.instruction_counters.notes)
 
 
 def test_skip_frames_replaces_the_recognition_of_wrappers():

@@ -76,16 +76,15 @@ class _Kernel:
         self._reader, self._notes = reader, reader.notes
         self._imported = {os.path.normpath(file): text for file, text in dict(action.source_files()).items()}
         self._texts: dict[str, Text] = {}
-        cubin, chains = reader.modules.find(action, lines)
+        self._files, chains, entries = reader.modules.find(action, lines)
         if lines.keys() - chains.keys():
             self._notes[
                 "Inlined code may count under the wrong line, and outside its regions: "
                 "the report lacks the kernel's machine code."
             ] = None
-        self._files = cubin.files if cubin else {}
         self._chains: dict[int, Chain] = {address: (site,) for address, site in lines.items()} | chains
         self._lines = inlining.Lines(self._chains.values(), reader.skip_frames)
-        found = subroutines.find({at: self._chains.get(at) for at in addresses}, action.sass_by_pc)
+        found = subroutines.find({at: self._chains.get(at) for at in addresses}, action.sass_by_pc, entries)
         self._foreign = list(filter(self._is_foreign, found))
         self._calls = {
             at: function.calls for function in found if function not in self._foreign for at in function.body
@@ -97,7 +96,8 @@ class _Kernel:
         def has_own(addresses: list[int]) -> bool:
             return any(inlining.is_users(site) for at in addresses for site in self._chains.get(at, ()))
 
-        return not function.has_lines or (has_own(function.calls) and not has_own(function.body))
+        is_frameworks = has_own(function.calls) and not has_own(function.body)
+        return not function.is_linked and (not function.has_lines or is_frameworks)
 
     def _text(self, file: str) -> Text:
         if file not in self._texts:
@@ -119,8 +119,8 @@ class _Kernel:
         }
         if len(paths) > 1:
             self._notes[
-                "A function that was not inlined is called from several regions, and counts only in those that all its "
-                "calls are in."
+                "A function that was not inlined may be called from several regions, "
+                "and counts only in those that all its calls are in."
             ] = None
         steps = itertools.takewhile(lambda step: len(set(step)) == 1, zip(*paths, strict=False))
         return tuple(step[0] for step in steps)

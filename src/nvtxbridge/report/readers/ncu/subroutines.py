@@ -11,31 +11,33 @@ from typing import NamedTuple
 
 from nvtxbridge.report.model.inside import Cost
 
-_CALL = re.compile(r"\bCALL\.REL\S* (0x[0-9a-f]+)")
+_CALL = re.compile(r"\bCALL\.(?:REL\S* (0x[0-9a-f]+))?")
 
 
 class Subroutine(NamedTuple):
     body: list[int]
     calls: list[int]
     has_lines: bool
+    is_linked: bool
+    """With -rdc=true. ncu does not show which function such a call is for, so `calls` has all that may be."""
 
 
-def find(lines: Mapping[int, object], machine_code: Callable[[int], str]) -> list[Subroutine]:
-    """`lines` has the source line of each address."""
+def find(lines: Mapping[int, object], machine_code: Callable[[int], str], entries: list[int]) -> list[Subroutine]:
+    """`lines` has the source line of each address. `entries` are where the kernel and the linked functions begin."""
     calls = collections.defaultdict(list)
     for address in lines:
         if call := _CALL.search(machine_code(address)):
-            calls[int(call[1], 16)].append(address)
-    ordered = sorted(lines)
-    starts = [index for index, address in enumerate(ordered) if index and address in calls]
-    return [
-        Subroutine(
-            ordered[start:end],
-            calls[ordered[start]],
-            any(lines[address] != lines[ordered[start - 1]] for address in ordered[start:end]),
-        )
-        for start, end in itertools.pairwise([*starts, len(ordered)])
-    ]
+            calls[call[1] and int(call[1], 16)].append(address)
+    ordered, found = sorted(lines), []
+    starts = [index for index, address in enumerate(ordered) if address in calls or address in entries]
+    for start, end in itertools.pairwise([*starts, len(ordered)]):
+        body = ordered[start:end]
+        if body[0] in entries[1:]:
+            found.append(Subroutine(body, sorted({*calls[None]} - {*body}), has_lines=True, is_linked=True))
+        elif start and body[0] not in entries:
+            has_lines = any(lines[address] != lines[ordered[start - 1]] for address in body)
+            found.append(Subroutine(body, calls[body[0]], has_lines, is_linked=False))
+    return found
 
 
 def _parts(total: int, weights: list[int]) -> Iterator[int]:
@@ -47,7 +49,7 @@ def _parts(total: int, weights: list[int]) -> Iterator[int]:
 def charge_to_callers(costs: dict[int, Cost], subroutines: list[Subroutine]) -> None:
     """In proportion to how often each call ran. The last goes first, since one may call a later one."""
     weights = [[costs[address].instructions for address in subroutine.calls] for subroutine in subroutines]
-    for (body, calls, _), times in reversed(list(zip(subroutines, weights, strict=True))):
+    for (body, calls, *_), times in reversed(list(zip(subroutines, weights, strict=True))):
         if not any(times):
             continue
         whole = Cost()
