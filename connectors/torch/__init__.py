@@ -23,16 +23,16 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
     modules.attach(bridge, paths)
     compiled.attach(bridge)
     cuda.attach(bridge)
-    bridge.when_imported("torch._inductor.compile_fx", functools.partial(_attach_inductor, bridge, paths))
+    bridge.when_imported("torch._dynamo.variables.nn_module", functools.partial(_attach_inductor, bridge, paths))
     bridge.when_imported("torch.utils.checkpoint", functools.partial(checkpoints.attach, bridge))
     bridge.when_imported("torch.distributed.distributed_c10d", functools.partial(distributed.attach, bridge))
     _callbacks.connect()
 
 
-def _attach_inductor(bridge: nvtxbridge.Bridge, paths: modules.Paths, compile_fx: ModuleType) -> None:
+def _attach_inductor(bridge: nvtxbridge.Bridge, paths: modules.Paths, nn_module: ModuleType) -> None:
     from . import inductor  # late: most programs compile nothing
 
-    inductor.attach(bridge, paths, compile_fx)
+    inductor.attach(bridge, paths, nn_module)
 
 
 def _probe() -> str | None:

@@ -75,7 +75,8 @@ def train(function, *modules):
 
 @CASES.append
 def first():
-    found = train(torch.compile(made(load("model").Net)))
+    # With fullgraph, Dynamo has traced the model before Inductor's compiler is imported.
+    found = train(torch.compile(made(load("model").Net), fullgraph=True))
     keys = [entry.name for pattern in ("fxgraph/*/*", "aotautograd/*") for entry in CACHE.glob(pattern)]
     modules = torch._inductor.codecache.PyCodeCache.modules
     code = [hashlib.sha256(Path(module.__file__).read_bytes()).hexdigest() for module in modules]

@@ -65,10 +65,8 @@ class _Thread(threading.local):
     compilation: _Compilation | None = None
 
 
-def attach(bridge: nvtxbridge.Bridge, paths: Paths, compile_fx: ModuleType) -> None:
-    from torch._dynamo.variables import nn_module
-    from torch._inductor.output_code import CompiledFxGraph
-
+def attach(bridge: nvtxbridge.Bridge, paths: Paths, nn_module: ModuleType) -> None:
+    """Begins with Dynamo's part, since Inductor may be imported only after the first graph has been traced."""
     thread = _Thread()
     awaiting_backward: dict[int, _Compilation] = {}  # by graph id: it is compiled when it first runs
 
@@ -132,6 +130,9 @@ def attach(bridge: nvtxbridge.Bridge, paths: Paths, compile_fx: ModuleType) -> N
             attempt(watch_inputs, compiled, compilation)
         return result
 
+    def attach_compiler(compile_fx: ModuleType) -> None:
+        bridge.intercept(compile_fx, "compile_fx", compile_graph)
+        bridge.intercept(compile_fx.CompiledFxGraph, "post_compile", load)
+
     bridge.intercept(nn_module, "record_nn_module_stack", call_module)
-    bridge.intercept(compile_fx, "compile_fx", compile_graph)
-    bridge.intercept(CompiledFxGraph, "post_compile", load)
+    bridge.when_imported("torch._inductor.compile_fx", attach_compiler)

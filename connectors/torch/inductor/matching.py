@@ -14,7 +14,9 @@ from .operators import COPY, POINTWISE, PRODUCT, REDUCTION, VIEW
 from .placing import Link, Placement
 from .traced import Graph
 
-_BACKWARD_NAMES = {"relu": "threshold"}
+
+def _backward_of(operator: str) -> str:
+    return "threshold_backward" if operator == "relu" else f"{operator}_backward"
 
 
 class _Part(NamedTuple):
@@ -47,6 +49,8 @@ class _Pass:
         self._gaps = placement.gaps()
         kernels = [launch for launch in code.launches if not launch.is_library]
         self._writers = collections.Counter(gap for launch in kernels for gap in self._gaps[launch.line])
+        ordered = (launch for launch in code.launches if launch.line in placement.ordered)
+        self._results = {buffer: placement.ordered[launch.line] for launch in ordered for buffer in launch.writes}
         # The products that a library or a template computes.
         self._multiplied = union([*placement.ordered.values(), *placement.unordered.values()])
         for launch in kernels:
@@ -78,7 +82,14 @@ class _Pass:
         if not any(part.is_gradient == self._is_backward for part in parts) and (launch.stacks or not parts):
             parts += self._unnamed_parts(launch, window)
         texts = (placement.by_text(name) for name in launch.names if name in self._code.nodes)  # as of a constant
-        return parts or [_Part(narrowed(next(filter(None, texts), window), window), POINTWISE)]
+        return parts or [
+            _Part(narrowed(next(filter(None, texts), 0), window) or self._guess(launch, window), POINTWISE)
+        ]
+
+    def _guess(self, launch: Launch, window: int) -> int:
+        """Inductor puts work off until it is needed, so it may be from before the window."""
+        follows = any(self._results.get(buffer, 0) & window for buffer in launch.reads)
+        return window if follows else self._known.up_to_last(window)
 
     def _named_parts(self, launch: Launch, around: int) -> list[_Part]:
         parts = []
@@ -87,14 +98,22 @@ class _Pass:
                 parts.append(_Part(candidates, operators.rank(self._code.nodes[name].operator), True))
             elif candidates := narrowed(self._placement.by_name(name), around):
                 parts.append(_Part(candidates, self._rank(launch, candidates, name == launch.names[-1])))
+        # A line may have several operations, but a name such as gelu_backward tells which it is.
+        gradients = union(part.candidates for part in parts if part.is_gradient)
+        for name, members in self._known.by_operator.items() if gradients else ():
+            own = members & gradients & ~self._multiplied
+            if own.bit_count() == 1 and _backward_of(name) in launch.operators:
+                parts.append(_Part(own, POINTWISE, True))
         return parts
 
     def _unnamed_parts(self, launch: Launch, window: int) -> list[_Part]:
         found = [narrowed(own, window) for own in map(self._placement.by_stack, launch.stacks) if own]
         # The only kernel between two library calls has those operations between them that are in its name.
-        if launch.writes and all(self._writers[gap] == 1 for gap in self._gaps[launch.line]):
+        gaps = self._gaps[launch.line]
+        is_narrow = gaps and (window & self._multiplied).bit_count() <= 2 * len(gaps)
+        if is_narrow and all(self._writers[gap] == 1 for gap in gaps):
             for name, members in self._known.by_operator.items():
-                word = f"{_BACKWARD_NAMES.get(name, name)}_backward" if self._is_backward else name
+                word = _backward_of(name) if self._is_backward else name
                 if f"_{word}_" in launch.callee:
                     found += singles(members & window & ~self._multiplied)
         found.sort(reverse=self._is_backward)

@@ -18,7 +18,7 @@ from collections.abc import Iterable
 from . import operators, stacks
 from .candidates import Candidates, narrowed, union
 from .generated import Code, Launch, with_sources
-from .operators import PRODUCT
+from .operators import COPY, PRODUCT
 
 _INPUT = re.compile(r"primals_\d+|arg\d+_1")  # the others, such as a random generator's state, are PyTorch's own
 _SPELLINGS = {"bias_addmm": "addmm"}  # of a library call, and of its node
@@ -155,7 +155,13 @@ class Placement:
             clue = products[-1]  # Inductor may join a product and a later sum, and keeps the place of the sum
         else:
             texts = [*map(self.by_stack, launch.stacks[-1:]), self.by_text(node) if node else 0]
-            clue = narrowed(known.all, *named[-1:], *texts, known.like(launch.callee))
+            own, like = sum(named[-1:]), known.like(launch.callee)
+            # A node that a pattern has replaced may have no name. The last name is then that of an input.
+            if own and not own & like and (known.rank(own) <= COPY or any(text & like for text in texts)):
+                own = 0
+            if node and not anchor:
+                like &= ~union(self._link.parameters)
+            clue = narrowed(known.all, own, *texts, like)
         is_certain = clue.bit_count() == 1 and clue in named
         return narrowed(anchor, clue) or clue * is_certain, clue
 
