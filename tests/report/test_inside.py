@@ -182,6 +182,8 @@ def test_the_instances_of_a_label_are_shown_apart(monkeypatch):
     write(report, out, "table", filter="Flux")
     tables = dict(re.findall(r"^Inside (.*):\n((?:.+\n)+)", out.getvalue(), re.M))
     assert set(tables) == {"Flux {flux<0>}", "Flux {flux<1>}"}
+    figures = dict(re.findall(r"^(Flux \{.*\}) +for +1 +(.*)$", out.getvalue(), re.M))
+    assert set(figures) == set(tables) and len(set(figures.values())) == 2
     assert "site: flux 0" in tables["Flux {flux<0>}"] and "site: flux 0" not in tables["Flux {flux<1>}"]
     write(report, out := io.StringIO(), "json", filter="Flux")
     document = json.loads(out.getvalue())

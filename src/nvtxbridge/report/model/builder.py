@@ -120,7 +120,8 @@ class Builder:
             if by_thread:
                 part = (rank, source.host, source.pid, path.thread)
             # A range that never ended is kept apart, since what ran inside it does not count twice.
-            identity = (parent, key, site, site and site.context, part, settings, not totals.count)
+            instance = site.context if site else totals.symbols and tuple(totals.symbols)
+            identity = (parent, key, site, instance, part, settings, not totals.count)
             if (place := places.get(identity)) is None:
                 place = places[identity] = len(paths)
                 paths.append(MergedPath(parent, key, site, part, source.is_helper))

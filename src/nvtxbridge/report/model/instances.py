@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from nvtxbridge import _instances
 from nvtxbridge._messages import decode
-from nvtxbridge.report.model.keys import KOKKOS_KERNELS, SYMBOL, Key, Site, place_of
+from nvtxbridge.report.model.keys import KOKKOS_KERNELS, SYMBOL, Key, Site, place_of, symbol_under
 from nvtxbridge.report.model.paths import MergedPath
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.summary import AnyReport, summarized
@@ -14,20 +14,29 @@ from nvtxbridge.report.model.summary import AnyReport, summarized
 _MOST = 12  # more would crowd a table
 
 
+def _symbol_of(path: MergedPath) -> str | None:
+    """Without a site, a path may hold several instances, which then cannot be told apart."""
+    runs = path.totals.symbols
+    return max(runs, key=lambda name: runs[name].ns) if runs and (path.site or len(runs) == 1) else None
+
+
 def _by_symbol(report: Report, paths: list[MergedPath]) -> Iterator[str | None]:
-    """A range that was only captured in a graph launched nothing, but a replay from the same addresses did."""
-    symbols, lines = {}, collections.defaultdict(set)
-    for path in paths:
-        if (runs := path.totals.symbols) and path.site:
-            name = max(runs, key=lambda name: runs[name].ns)
-            symbol = decode(report.names.labels.get(Key(name, SYMBOL), b"")) or name
-            symbols[path.site.context.offsets] = symbol
-            lines[symbol].add(place_of(path.site) if path.site.line else None)
+    symbols = [
+        name and (decode(report.names.labels.get(Key(name, SYMBOL), b"")) or name) for name in map(_symbol_of, paths)
+    ]
+    lines, by_offsets = collections.defaultdict(set), {}
+    for site, symbol in zip((path.site for path in paths), symbols, strict=True):
+        if symbol:
+            lines[symbol].add(place_of(site) if site and site.line else None)
+        if symbol and site:
+            by_offsets[site.context.offsets] = symbol
     names = _instances.tell_apart(lines)
     places = [place for own in lines.values() for place in own]
     if any("lambda#" in name for name in names.values()) and len(lines) == len(places) == len(set(places) - {None}):
         names = {symbol: str(place) for symbol, (place,) in lines.items()}  # a line says more than a lambda's number
-    return (names.get(symbols.get(path.site.context.offsets, "")) if path.site else None for path in paths)
+    for path, symbol in zip(paths, symbols, strict=True):
+        # A range that was only captured in a graph launched nothing, but its replay has the same addresses.
+        yield names.get(symbol or (by_offsets.get(path.site.context.offsets, "") if path.site else ""))
 
 
 def _by_function(paths: list[MergedPath]) -> Iterator[str | None]:
@@ -62,5 +71,10 @@ def split(report: AnyReport) -> AnyReport:
     labels = {instance: path.key for path, instance in keys.items()}
     frameworks = {instance: report.names.frameworks.get(label, "") for instance, label in labels.items()}
     names = dataclasses.replace(report.names, frameworks=report.names.frameworks | frameworks, instances=labels)
+    names.weighted_metrics = dict(names.weighted_metrics)
+    for instance, own in {
+        (instance, symbol_under(path.key, _symbol_of(path) or "")) for path, instance in keys.items()
+    }:
+        names.add_metrics(instance, report.names.weighted_metrics.get(own, {}))
     paths = [path.moved(path.parent, keys[path]) if path in keys else path for path in report.paths]
     return summarized(dataclasses.replace(report, paths=paths, names=names))

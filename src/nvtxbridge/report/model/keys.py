@@ -73,6 +73,11 @@ NAMING_KINDS = frozenset((*KERNEL_KINDS, "compile"))
 """A kernel inside such a range needs no name of its own. A compiler's trial runs count as compilation."""
 
 
+def symbol_under(label: Key, symbol: str) -> Key:
+    """Stands for the launches of one GPU kernel under one label. It has metrics, and no row."""
+    return Key(f"{label.name}\x1f{symbol}", label.kind)
+
+
 class Context(NamedTuple):
     """What is known of a site beside its line."""
 

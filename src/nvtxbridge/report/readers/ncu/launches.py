@@ -7,10 +7,20 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge._messages import Error, decode
 from nvtxbridge.report.model.histogram import Histogram, bucket_of
-from nvtxbridge.report.model.keys import NAMING_KINDS, OUTSIDE, SYMBOL, WHOLE_GRAPH, Key, is_kokkos_kernel
-from nvtxbridge.report.model.measures import Totals
+from nvtxbridge.report.model.keys import (
+    KOKKOS_KERNELS,
+    NAMING_KINDS,
+    OUTSIDE,
+    SYMBOL,
+    WHOLE_GRAPH,
+    Key,
+    is_kokkos_kernel,
+    symbol_under,
+)
+from nvtxbridge.report.model.measures import Runs, Totals
 from nvtxbridge.report.model.process import ROOT, CallPath, Process, Since, Source, names_meant, roll_up_gpu_time
 from nvtxbridge.report.readers import naming
 from nvtxbridge.report.readers.bridge import categories
@@ -124,17 +134,24 @@ def _process(file: Path, plain: Path, request: Request) -> Process:
         counted = zip(actions[len(actions) - len(chains) :], chains, strict=True)
         kernels = [(action, keys[-1], decode(names[at.symbol].label)) for action, (at, keys) in counted if at.symbol]
         process.instruction_counters = instructions.read(plain, file.stat().st_mtime_ns, kernels, request.skip_frames)
-    places: dict[tuple[int, Key], int] = {}
+    places: dict[tuple[int, Key, str | None], int] = {}
     for order, (launch, keys) in enumerate(chains):
         place, spread = ROOT, Histogram({bucket_of(launch.duration): 1})
+        own = names[launch.symbol] if launch.symbol and keys[-1].kind in KERNEL_KINDS else None
         for key in keys:
-            if (place, key) not in places:
-                places[place, key] = len(process.paths)
+            identity = (place, key, own.key.name if own and key.kind in KOKKOS_KERNELS else None)  # for its instances
+            if identity not in places:
+                places[identity] = len(process.paths)
                 process.paths.append(CallPath(place, key, Totals(gpu_ns=0)))
-            place = places[place, key]
+            place = places[identity]
             run = Totals(count=1, gpu_count=1, gpu_first=(order, launch.duration), gpu_durations=spread)
             process.paths[place].totals.add(run)
-        process.paths[place].totals.add(Totals(gpu_ns=launch.duration))
+        process.paths[place].totals.add(
+            Totals(gpu_ns=launch.duration, symbols=own and {own.key.name: Runs(1, launch.duration)})
+        )
+        if own:
+            process.labels[own.key] = own.label
+            _add_metrics(process, symbol_under(keys[-1], own.key.name), launch)
         for key in keys[-2 if keys[-1].kind == SYMBOL else -1 :]:
             _add_metrics(process, key, launch)
         process.source.untraced_graph_ns += launch.duration * launch.is_graph
