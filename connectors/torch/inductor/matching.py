@@ -114,7 +114,7 @@ class _Pass:
         if is_narrow and all(self._writers[gap] == 1 for gap in gaps):
             for name, members in self._known.by_operator.items():
                 word = _backward_of(name) if self._is_backward else name
-                if f"_{word}_" in launch.callee:
+                if f"_{word}_" in launch.callee and operators.rank(name) > COPY:
                     found += singles(members & window & ~self._multiplied)
         found.sort(reverse=self._is_backward)
         return [_Part(own, self._rank(launch, own, is_last=False), self._is_backward) for own in found]
@@ -124,7 +124,10 @@ class _Pass:
         rank = self._known.rank(candidates)
         if rank != PRODUCT:
             return POINTWISE if rank == REDUCTION and launch.kind == "poi" else rank
-        if launch.operators and not any(operators.rank(name) == PRODUCT for name in launch.operators):
+        products = {name for name in launch.operators if operators.rank(name) == PRODUCT}
+        if launch.kind == "poi" and not candidates & ~self._known.by_operator.get("linear", 0):
+            products &= {"mm", "addmm"}
+        if launch.operators and not products:
             return VIEW
         if launch.kind == "tem" or (launch.kind in ("red", "per") and not candidates & self._multiplied):
             return PRODUCT
