@@ -41,6 +41,8 @@ class _Compilation:
         origins = matcher.origins(code, is_backward)
         if is_backward:  # a model of PyTorch's own modules has no other line, and this pass has no live one
             origins = {line: one if one.frames else one._replace(frames=self._callers) for line, one in origins.items()}
+        elif is_last:  # no backward pass follows, as in an optimizer
+            origins = {line: one._replace(is_backward=None) for line, one in origins.items()}
         self._mapped.append((code.functions, origins))
         self._map(code.functions, origins)
         self._matcher = None if is_last else matcher
