@@ -269,7 +269,7 @@ def test_jax_waits_pmap_and_a_region_inside_jit(under_nsys):
     _, report = under_nsys(sys.executable, app, env={"XLA_PYTHON_CLIENT_PREALLOCATE": "false"})
     ways = [node for depth, node in report.walk() if depth == 0 and node.key.name.startswith("way")]
     assert [sum(child.count for child in way.children.values() if child.key.kind == "fence") for way in ways] == [1] * 5
-    assert counts(report)["double"] == 2 and "inside" not in counts(report)
+    assert counts(report)["double"] == 2 and counts(report)["inside"] == 0 < report["inside"].gpu_ns
 
 
 def test_two_triton_kernels_of_one_name_have_two_rows(under_nsys):

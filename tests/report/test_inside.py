@@ -283,6 +283,16 @@ def test_each_call_of_a_helper_has_its_own_instructions(architecture):
     assert (callers[at["first"]], callers[at["second"]], callers.total()) == pytest.approx((64, 64, 256), abs=2)
 
 
+@pytest.mark.parametrize("order", [1, -1])
+def test_inlined_functions_keep_their_names_in_a_module_of_several_files(order):
+    sources = sorted((PROGRAMS / "wrapped").glob("*.cu"))[::order]
+    flags = ["-arch=sm_90", INCLUDE, "-rdc=true", "-lineinfo", "--extended-lambda", "-dlink", "-cubin"]
+    run(cuda_program("nvcc"), *flags, *sources, "-o", "app.cubin")
+    cubin, at = Cubin(Path("app.cubin").read_bytes()), places(PROGRAMS / "wrapped/main.cu")
+    (chains,) = (cubin.code(name).chains for name in cubin.sizes if "nested" in name)
+    assert {at["repeat"][1], at["body"][1]} <= {site.line for site in map(inlining.Lines(chains).of, chains)}
+
+
 def test_scopes_are_found_past_comments_strings_and_macros():
     scopes = region_scopes.find(
         r"""#define OPEN { NVTXBRIDGE_DEVICE_REGION("in a macro"); \

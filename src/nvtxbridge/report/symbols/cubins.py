@@ -8,6 +8,7 @@ import bisect
 import collections
 import contextlib
 import functools
+import itertools
 from collections.abc import Iterable
 
 from nvtxbridge.report.model.keys import Site
@@ -59,6 +60,8 @@ class Cubin:
         while (start := tables[-1].end if tables else 0) < len(section(".debug_line")):
             tables.append(LineTable(section, start))
             self.files |= {file.path: file for file in tables[-1].files.values()}
+        for before, table in itertools.pairwise(tables):  # nvlink joins the units' names, and does not tell the tables
+            table.names_start = max(table.names_start, before.names_end)
         for place, target, offset in elf.relocations(".debug_line"):
             if target.startswith(_CODE):
                 table = tables[bisect.bisect_right(tables, place, key=lambda table: table.end)]

@@ -51,7 +51,8 @@ class LineTable:
         self._line_range = cursor.fixed(1) or 1
         self._operands = [0, *(cursor.fixed(1) for _ in range(cursor.fixed(1) - 1))]
         self.files = dict(enumerate(self._files(folder)) if version >= 5 else enumerate(self._old_files(folder), 1))
-        self._names = cursor.fixed(4) if self._program - cursor.at == 4 else 0  # NVIDIA's, in .debug_str
+        self.names_start = cursor.fixed(4) if self._program - cursor.at == 4 else 0
+        """In NVIDIA's tables: where the names of its inlined functions begin in .debug_str."""
 
     def _old_files(self, folder: str) -> Iterator[File]:
         cursor = self._cursor
@@ -131,7 +132,12 @@ class LineTable:
 
     def function_of(self, row: Row) -> str:
         """Mangled. Empty for a row that was not inlined."""
-        return os.fsdecode(string_at(self._section(".debug_str"), self._names + row.name)) if row.caller else ""
+        return os.fsdecode(string_at(self._section(".debug_str"), self.names_start + row.name)) if row.caller else ""
+
+    @property
+    def names_end(self) -> int:
+        last = max((row for row in self.rows if row.caller), key=lambda row: row.name, default=None)
+        return self.names_start + (last.name + len(os.fsencode(self.function_of(last))) + 1 if last else 0)
 
     def lines_at(self, addresses: list[int]) -> dict[int, tuple[str, int]]:
         """Takes them in their order."""
