@@ -158,6 +158,15 @@ def function_of_each_layer():
 
 
 @CASES.append
+def method_called_directly():
+    source = SOURCE.replace("block(x)", "block(x) if block is self.blocks[0] else block.forward(x)")
+    source = source.replace(
+        "    def forward(self, x):\n        wide", "    @compile\n    def forward(self, x):\n        wide"
+    )
+    return train(made(load("direct", f"from torch import compile{source}").Net))
+
+
+@CASES.append
 def graph_break():
     source = SOURCE.replace("        bent =", "        graph_break()\n        bent =")
     return train(torch.compile(made(load("broken", f"from torch._dynamo import graph_break{source}").Net)))
@@ -183,6 +192,7 @@ def warmed_up():
 @CASES.append
 def without_lines():
     model = torch.compile(made(lambda: nn.Sequential(nn.Linear(8, 8, bias=False))))
+    model(torch.ones(4, 8, device=DEVICE))  # compiled
     result = model(torch.ones(4, 8, device=DEVICE))  # called
     result.backward(result)
 

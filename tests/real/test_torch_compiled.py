@@ -111,9 +111,18 @@ def test_a_function_that_gets_several_layers_names_none_but_in_its_first_call(wa
 
 
 def test_both_passes_of_pytorchs_own_modules_have_the_line_that_calls_them(warm):
-    assert set(warm.launches("without_lines")) == {
-        ("aten::mm", "Sequential.0", "called", direction) for direction in ("forward", "backward")
-    }
+    passes = [("compiled", "forward"), ("called", "forward"), ("called", "backward")]
+    assert set(warm.launches("without_lines")) == {("aten::mm", "Sequential.0", *each) for each in passes}
+
+
+def test_a_method_that_is_called_directly_is_not_charged_to_the_module_around_it(warm):
+    found = {key[1] for key in warm.launches("method_called_directly") if key[2] == "up"}
+    assert found == {"Net.blocks.0.up", "Block#*.up"}
+
+
+def test_layers_that_are_compiled_one_by_one_add_no_row_above_them(warm):
+    table = cli("report", warm.folder / "each_layer", "--by", "module", "--filter", "Net").stdout
+    assert "Net.blocks.1.up" in table and "Net.blocks " not in table
 
 
 def test_a_fused_kernel_names_all_its_modules_and_first_that_of_the_reduction(warm):

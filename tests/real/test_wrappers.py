@@ -1,5 +1,6 @@
 """The line that an author would open: past the program's own wrappers, and inside installed packages."""
 
+import re
 import sys
 from pathlib import Path
 
@@ -79,6 +80,8 @@ class TestKokkos:
             assert table.index("flux {flux<2>}") < table.index("flux {flux<1>}") < table.index("flux {flux<0>}")
         (flux,) = (row for row in as_json(recorded)["ranges"] if row["name"] == "flux")
         assert [(each["count"], each["line"]) for each in flux["instances"]] == [(12, LINES["flux"])] * 3
+        assert [row["name"] for row in as_json(recorded, "--filter", "flux<1>")["ranges"]] == ["flux"]
+        assert '"flux"' in cli("report", recorded, "--filter", "flux<1>", "--format", "csv").stdout
         for field in ("total_ns", "step_ns"):
             assert sum(each[field] for each in flux["instances"]) == pytest.approx(flux[field])
 
@@ -123,6 +126,70 @@ class TestKokkos:
         assert {name: report[name].site.line for name in lines} == lines
         (note,) = (note for note in report.notes if "popRegion" in note)
         assert 'the region "outer" (solver.cpp:13) is not closed' in note
+
+    def test_own_kernels_keep_their_lines_and_all_lines_of_a_wrapper_give_way(self, kokkos_34):
+        source = script(
+            """
+            #include "own_wrappers.h"
+            template <class F> void integrate(F f) {
+                par_for("integrate", 1, [=](int i) { f(i); }); // site: integrate
+            }
+            void halo(const std::string &field) {
+                Kokkos::parallel_for("halo_" + field, 1, [](int) {}); // site: halo_u
+            }
+            template <int D> struct Flux {
+                void operator()(int) const {}
+                void run() { Kokkos::parallel_for(1, *this); } // site: Flux<1>
+            };
+            template <class Body> void by_size(const std::string &name, int n, Body body) {
+                Kokkos::View<int *> scratch("scratch", n);
+                Kokkos::Profiling::pushRegion("in " + name);
+                if (n < 4)
+                    Kokkos::parallel_for(name, Kokkos::RangePolicy<Kokkos::Serial>(0, n), body);
+                else
+                    Kokkos::parallel_for(name, n, body);
+                Kokkos::Profiling::popRegion();
+            }
+            int main(int argc, char **argv) {
+                Kokkos::ScopeGuard kokkos(argc, argv);
+                integrate([](int i) { return i; });
+                halo("u");
+                halo("v");
+                halo("w");
+                Flux<0>().run();
+                Flux<1>().run();
+                Flux<2>().run();
+                for (int n = argc; n < 9; n += 4)
+                    by_size("levels", n, [](int) {}); // site: levels
+            }
+            """,
+            "own.cpp",
+        )
+        cli("record", "-o", "out", build(source, "-O0"))
+        report, lines = load("out"), marked_lines(source)
+        lines["in levels"] = lines["levels"]
+        assert {name: (report[name].site.line, report[name].site_count) for name in lines} == {
+            name: (line, 1) for name, line in lines.items()
+        }
+
+
+def test_a_line_that_calls_different_modules_is_no_wrapper():
+    need_module("torch")
+    app = script("""
+        import torch
+        from torch import nn
+
+        class Unit(nn.Sequential):
+            def forward(self, x):
+                return self[0](x)  # site: unit
+
+        a, b, c = (Unit(activation()) for activation in (nn.ReLU, nn.Tanh, nn.GELU))
+        a(torch.ones(1))
+        b(torch.ones(1))
+        c(torch.ones(1))
+    """)
+    cli("record", "-o", "out", sys.executable, app)
+    assert by_line("out", "aten::tanh") == {marked_lines(app)["unit"]: 1}
 
 
 def test_a_python_wrapper_and_a_context_manager():
@@ -306,3 +373,13 @@ def test_a_steps_part_has_the_users_line_unless_that_stands_for_the_whole_progra
     assert (part["file"], part["line"]) == (
         (str(app), 4) if own_lines else (str(package), marked_lines(package)["slow"])
     )
+
+
+def test_a_row_tells_of_all_the_lines_that_lead_into_a_package():
+    Path("lib/site-packages").mkdir(parents=True)
+    lines = [f"    with nvtxbridge.region('layer {name}'): pass" for name in "abc"]
+    package = script("\n".join(["import nvtxbridge", "def model():", *lines]), "lib/site-packages/package.py")
+    app = script("import package\npackage.model()\npackage.model()\n")
+    cli("record", "-o", "out", sys.executable, app, env={"PYTHONPATH": package.parent})
+    table = cli("report", "out").stdout
+    assert re.search(r"package.py:3, from app.py:[23] \+1", table) and re.search("from app.py:., app.py:.", table)

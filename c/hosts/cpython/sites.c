@@ -90,11 +90,15 @@ static void put_frame(char *text, const nb_frame *frame, nb_origin origin) {
 
 /* True if a compiler's map has given the site, which then needs only the user's own line. */
 static bool describe(char *text, nb_frame frame, nb_origin origin, bool is_mapped) {
+    static const char backward[] = "compiled\037backward";
     if (origin == NB_MAPPED) {
         const char *mapped = nb_mapped_site(frame.code, nb_frame_line(&frame));
         (void)snprintf(text, NB_SITE_BYTES, "%s", mapped ? mapped : "");
         return mapped != NULL;
     }
+    if (is_mapped &&
+        strncmp(text, backward, strlen(backward)) == 0) /* the line that runs is that of backward() */
+        return true;
     bool is_first_own = origin == NB_USER && !strstr(text, "source\x1f");
     if (is_first_own || !*text || !(is_mapped || NB_LOAD(is_crowded)))
         put_frame(text, &frame, origin);

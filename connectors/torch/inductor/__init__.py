@@ -24,7 +24,7 @@ class _Compilation:
     """One of Dynamo's graphs, with the code that was generated for its forward and backward pass."""
 
     def __init__(self, bridge: nvtxbridge.Bridge, graph: traced.Graph, roots: list[instances.Root]) -> None:
-        self._bridge, self._roots, self._callers = bridge, roots, graph.callers
+        self._bridge, self._roots = bridge, roots
         self._matcher: matching.Matcher | None = matching.Matcher(graph)
         self._mapped: list[tuple[generated.Functions, dict[int, nvtxbridge.Origin]]] = []
         self._shared = [root for root in roots if root.witness is None]
@@ -39,9 +39,7 @@ class _Compilation:
             return
         code = generated.read(compiled)
         origins = matcher.origins(code, is_backward)
-        if is_backward:  # a model of PyTorch's own modules has no other line, and this pass has no live one
-            origins = {line: one if one.frames else one._replace(frames=self._callers) for line, one in origins.items()}
-        elif is_last:  # no backward pass follows, as in an optimizer
+        if is_last and not is_backward:  # no backward pass follows, as in an optimizer
             origins = {line: one._replace(is_backward=None) for line, one in origins.items()}
         self._mapped.append((code.functions, origins))
         self._map(code.functions, origins)

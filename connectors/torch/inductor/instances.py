@@ -10,7 +10,7 @@ from __future__ import annotations
 import re
 import sys
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType, MethodType
 from typing import Any, NamedTuple
 
@@ -27,15 +27,13 @@ def _is_module(value: object) -> bool:
     return issubclass(type(value), Module)
 
 
-def _running_modules() -> list[Any]:
-    """Outermost first."""
-    found = []
+def _running_modules() -> Iterator[Any]:
+    """Innermost first."""
     frame: FrameType | None = sys._getframe()
     while frame:
         if frame.f_code is Module._call_impl.__code__:
-            found.append(frame.f_locals["self"])
+            yield frame.f_locals["self"]
         frame = frame.f_back
-    return found[::-1]
 
 
 class Calls:
@@ -79,17 +77,39 @@ class Witness(NamedTuple):
         return self.position < len(inputs) and id(inputs[self.position]) == self.identity
 
 
+class OwnWitness:
+    """The same for whichever module runs. A call such as `layer.forward(x)` opens no region, so the one that is open
+    may be of another module than the function gets."""
+
+    def __init__(self, position: int, name: str) -> None:
+        self._position, self._names = position, name.split(".")
+        self._is_reliable: bool | None = None
+
+    def _is_of_running_module(self, inputs: Sequence[object]) -> bool:
+        value = next(filter(Paths.has_region, _running_modules()), None)
+        value = value if value is None else unwrapped(value)
+        for name in self._names:
+            own = getattr(value, "__dict__", {})
+            value = own.get("_modules", {}).get(name, own.get("_parameters", {}).get(name))
+        return self._position < len(inputs) and inputs[self._position] is value
+
+    def is_among(self, inputs: Sequence[object]) -> bool:
+        if self._is_reliable is None:  # not if the generated code gets other tensors than Dynamo saw, as for DTensor
+            self._is_reliable = self._is_of_running_module(inputs)
+        return not self._is_reliable or self._is_of_running_module(inputs)
+
+
 class Root(NamedTuple):
-    """An outermost module that has its whole path."""
+    """An outermost module that has its whole path or, with the empty path, the running one."""
 
     path: str
     title: str
-    witness: Witness | None
+    witness: Witness | OwnWitness | None
 
 
 class Namer:
     def __init__(self, calls: Calls | None, inputs: Sequence[object]) -> None:
-        running = _running_modules()
+        running = list(_running_modules())[::-1]
         for module in running:
             if calls and id(module) not in calls.paths.known:  # as in a warm-up, when nothing listens
                 calls.paths.adopt(module)
@@ -119,6 +139,7 @@ class Namer:
             around = calls.paths.path(self._running) if is_own else None
             if around and _is_within(path, around):
                 path = path[len(around) :]
+                self._add_own_root(unwrapped(holder))
             elif "." not in path and (named or self._running is not None):
                 continue  # a helper that no model holds counts under its caller, as it does in a report of eager code
             elif not any(_is_within(path, root.path) for root in self.roots):
@@ -130,6 +151,12 @@ class Namer:
 
     def _is_running(self, module: Any) -> bool:
         return module is not None and self._running is not None and unwrapped(module) is unwrapped(self._running)
+
+    def _add_own_root(self, module: Any) -> None:
+        if all(root.path for root in self.roots):
+            passed = ((self._positions.get(id(tensor)), name) for name, tensor in Module.named_parameters(module))
+            if witness := next((OwnWitness(position, name) for position, name in passed if position is not None), None):
+                self.roots.append(Root("", title(module), witness))
 
     def _add_root(self, paths: Paths, module: Any) -> None:
         tensors = (*Module.parameters(module), *Module.buffers(module))
@@ -148,6 +175,6 @@ def generalized(origin: nvtxbridge.Origin, shared: Sequence[Root]) -> nvtxbridge
 
     def general(path: str) -> str:
         root = next((root for root in shared if _is_within(path, root.path)), None)
-        return f"{root.title}#*{path[len(root.path) :]}" if root else path
+        return f"{root.title}#*{path[len(root.path) :]}".rstrip(".") if root else path
 
     return origin._replace(modules=[general(path) for path in origin.modules]) if shared else origin

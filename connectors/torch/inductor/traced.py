@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
@@ -31,7 +30,6 @@ class Graph(NamedTuple):
     operations: list[Operation]  # in the order in which they run
     readers: list[list[int]]  # for each input, the operations that read it or a view of it
     are_parameters: list[bool]  # for each input
-    callers: list[Line]  # of the compiled function, in the call that compiles it
 
 
 class _Functions:
@@ -73,11 +71,6 @@ def _flattened(module: Any, checkpoint: int = 0, is_unordered: bool = False) -> 
         yield node, checkpoint, is_unordered, node
 
 
-def _callers() -> list[Line]:
-    codes = ((frame.f_code, line) for frame, line in traceback.walk_stack(None))
-    return [(code.co_filename, line, getattr(code, "co_qualname", code.co_name)) for code, line in codes]
-
-
 def read(module: Any, modules_of: Callable[[Mapping[str, Any]], tuple[str, ...]]) -> Graph:
     functions = _Functions()
     operations: list[Operation] = []
@@ -104,4 +97,4 @@ def read(module: Any, modules_of: Callable[[Mapping[str, Any]], tuple[str, ...]]
         modules = modules_of(caller.meta.get("nn_module_stack") or {})
         operations.append(Operation(node.name, operator, *stacks[text], modules, checkpoint, is_unordered))
     are_parameters = [isinstance(node.meta.get("example_value"), torch.nn.Parameter) for node in inputs]
-    return Graph(operations, readers, are_parameters, _callers())
+    return Graph(operations, readers, are_parameters)

@@ -8,7 +8,7 @@ from typing import Any
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model import inside, memory
 from nvtxbridge.report.model import notes as says
-from nvtxbridge.report.model.keys import OUTSIDE, SAMPLE, UNNAMED, Key
+from nvtxbridge.report.model.keys import OUTSIDE, SAMPLE, UNNAMED, Key, Site
 from nvtxbridge.report.model.paths import MergedPath
 from nvtxbridge.report.model.process import ROOT, CallPath, Counter, Elapsed, Gap, Memory, Process, Source
 from nvtxbridge.report.model.report import Names, Report
@@ -28,6 +28,14 @@ def _with_window(source: Source, window: Source) -> Source:
         steps=source.steps + window.steps,
         gpu_busy_ns=dict(collections.Counter(source.gpu_busy_ns) + collections.Counter(window.gpu_busy_ns)),
     )
+
+
+def _in_backward_node(site: Site, parent: MergedPath) -> Site:
+    """A compiled kernel of PyTorch's own modules has no line. Its backward node has that of the forward call."""
+    if not (parent.site and parent.key.is_backward_node):
+        return site
+    around = parent.site.context
+    return parent.site.within(site.context._replace(callers=around.callers, own=around.own))
 
 
 class Builder:
@@ -117,6 +125,8 @@ class Builder:
                     self._samples.append(path)
                 continue
             parent, key, totals, site = found[path.parent], path.key, path.totals, path.site
+            if site and not site.file and parent != ROOT:
+                site = _in_backward_node(site, paths[parent])
             if by_thread:
                 part = (rank, source.host, source.pid, path.thread)
             # A range that never ended is kept apart, since what ran inside it does not count twice.

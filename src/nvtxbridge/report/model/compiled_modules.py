@@ -26,6 +26,10 @@ def _is_compiled_work(path: MergedPath) -> bool:
     return path.site is not None and path.site.context.is_compiled and path.key.kind in _WORK
 
 
+def _is_module(path: MergedPath, report: Report) -> bool:
+    return report.names.frameworks.get(path.key) != "torch.compile" and path.key.kind == "region"
+
+
 def _row(report: Report, name: str, paths: list[MergedPath]) -> Row:
     row = Row(name=name, kind="region", whole_ns=report.whole_ns, **merged([path.totals for path in paths]))
     row.count, row.gpu_count, row.self_ns = 0, None, None  # how often a module ran is unknown
@@ -45,7 +49,7 @@ def of(report: Report, of_paths: Sequence[tuple[str, ...]]) -> Modules:
             continue
         outer = modules.common(own)
         chain = [*(modules.enclosing(outer) if outer else ()), *([modules.title(sorted(own))] if own[1:] else ())]
-        regions = {each.key.name for each in around}
+        regions = {name for each in around for name in modules.enclosing(each.key.name) if _is_module(each, report)}
         chain = [name for name in chain if name not in regions]
         for name in chain:
             members[name].append(path)

@@ -78,3 +78,12 @@ def split(report: AnyReport) -> AnyReport:
         names.add_metrics(instance, report.names.weighted_metrics.get(own, {}))
     paths = [path.moved(path.parent, keys[path]) if path in keys else path for path in report.paths]
     return summarized(dataclasses.replace(report, paths=paths, names=names))
+
+
+def note_names(report: Report) -> None:
+    """Tells each label's rows the names of their instances."""
+    names = collections.defaultdict(set)
+    for path, instance in _keys(report).items():
+        names[path.key].add(instance.name)
+    for row in report.rows:
+        row.instances = tuple(names.get(row.key, ()))

@@ -228,8 +228,12 @@ class Row(Totals):
     site: Site | None = None
     """The costliest of its call sites."""
     site_count: int = 0
+    own_lines: tuple[Site, ...] = ()
+    """If the site is in an installed package: the user's lines that led there."""
     modules: tuple[str, ...] = ()
     """For a compiled kernel: all the modules that it computes."""
+    instances: tuple[str, ...] = ()
+    """For a filter: the names that a table gives the label's kernels."""
     instance_of: str | None = None
     """In a table: the label that this row is one kernel of."""
     part: dict[str, Any] = field(default_factory=dict)

@@ -26,6 +26,10 @@ def _line_of(site: Site | None) -> object:
     return site[:2] if site and site.line else site
 
 
+def _cost(paths: list[MergedPath]) -> tuple[int, int]:
+    return sum(path.totals.device_ns for path in paths), sum(path.totals.total_ns or 0 for path in paths)
+
+
 class _Summary:
     def __init__(self, report: Report, split_unnamed: bool = True) -> None:
         self._report, self._paths, self._split_kinds = report, report.paths, UNNAMED if split_unnamed else ()
@@ -174,17 +178,20 @@ class _Summary:
     def _add_site(self, row: Row, members: list[int]) -> None:
         """The costliest line, with the context of its costliest path."""
         paths = [path for index in members if (path := self._paths[index]).site and path.site.file]
-        if len(paths) < 2:
-            row.site, row.site_count = paths[0].site if paths else None, len(paths)
+        if not paths:
             return
-        lines = collections.defaultdict(list)
-        for path in paths:
-            lines[_line_of(path.site)].append(path)
-
-        def cost(some: list[MergedPath]) -> tuple[int, int]:
-            return sum(path.totals.device_ns for path in some), sum(path.totals.total_ns or 0 for path in some)
-
-        row.site, row.site_count = max(max(lines.values(), key=cost), key=lambda path: cost([path])).site, len(lines)
+        row.site_count = 1
+        if paths[1:]:
+            lines = collections.defaultdict(list)
+            for path in paths:
+                lines[_line_of(path.site)].append(path)
+            paths, row.site_count = (
+                sorted(max(lines.values(), key=_cost), key=lambda p: _cost([p]), reverse=True),
+                len(lines),
+            )
+        row.site = paths[0].site
+        if own := [path.site.context.own for path in paths if path.site and path.site.context.own]:
+            row.own_lines = tuple(dict.fromkeys(own))
 
     def _other_kernels(self, members: list[int], inner: list[MergedPath]) -> Totals | None:
         """Each member has its own time less that of the kernels directly inside it, however the members nest."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from nvtxbridge.report.model.keys import Context, Key, Site
 from nvtxbridge.report.model.process import Source
-from nvtxbridge.report.symbols import binaries, wrappers
+from nvtxbridge.report.symbols import binaries, choice
 from nvtxbridge.report.symbols.binaries import Address, Chain
 from nvtxbridge.report.symbols.wrappers import Stack
 
@@ -66,4 +66,4 @@ def resolve(
         stack, note = _joined(native.get(chain, binaries.Resolved()), python)
         stacks[number] = stack._replace(offsets=tuple(address.offset for address in chain))
         notes.append(note)
-    return Sites(wrappers.choose(stacks, uses, skip_frames), list(filter(None, dict.fromkeys(notes))))
+    return Sites(choice.choose(stacks, uses, skip_frames), list(filter(None, dict.fromkeys(notes))))

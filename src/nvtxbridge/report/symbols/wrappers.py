@@ -1,21 +1,18 @@
-"""Chooses the line of a stack that its author would open: past wrappers, and in or before an installed package."""
+"""Recognises a process's wrappers: the lines that begin ranges for their callers."""
 
 import collections
-import itertools
+import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model import modules
 from nvtxbridge.report.model.keys import SAMPLE, Context, Key, Site
 
-_FEWEST_LABELS = 3
-_UNKNOWN = Site("", 0, "")
+_FEWEST_LABELS, _MANY_LABELS, _SHORTEST_STEM = 3, 8, 4
 
 _Place = tuple[str, int | str]
-_Use = tuple[tuple[_Place, ...], frozenset[str]]
-"""A stack, innermost first, and the labels that were begun there."""
 
 
 class Stack(NamedTuple):
@@ -29,6 +26,14 @@ class Stack(NamedTuple):
     offsets: tuple[int, ...] = ()
 
 
+class _Use(NamedTuple):
+    """The labels of one sort that a stack began."""
+
+    frames: tuple[Site, ...]
+    labels: frozenset[str]
+    stack: Stack
+
+
 def _place(site: Site) -> _Place:
     """All instances of a template have one place."""
     return site.file, site.line or site.function.partition("<")[0]
@@ -36,42 +41,60 @@ def _place(site: Site) -> _Place:
 
 def _by_innermost(uses: Iterable[_Use]) -> dict[_Place, list[_Use]]:
     found = collections.defaultdict(list)
-    for places, labels in uses:
-        if places:
-            found[places[0]].append((places[1:], labels))
+    for use in uses:
+        if use.frames:
+            found[_place(use.frames[0])].append(use)
     return found
 
 
+def _labels(uses: Iterable[_Use]) -> set[str]:
+    return set[str]().union(*(use.labels for use in uses))
+
+
 def _told_apart(uses: list[_Use]) -> set[str]:
-    """The labels that have a caller to themselves."""
+    """The labels of one line that have a caller to themselves."""
     told: set[str] = set()
-    for further in _by_innermost(uses).values():
-        labels = set[str]().union(*(labels for _, labels in further))
+    for further in _by_innermost(use._replace(frames=use.frames[1:]) for use in uses).values():
+        labels = _labels(further)
         told |= labels if len(labels) == 1 else _told_apart(further)
     return told
 
 
-def _wrappers_among(uses: list[_Use]) -> set[_Place]:
-    """A wrapper begins several labels, and its callers tell them apart. A caller may be a wrapper in turn."""
-    wrappers: set[_Place] = set()
-    while True:
-        lines = _by_innermost((tuple(at for at in places if at not in wrappers), labels) for places, labels in uses)
-        found = {place for place, callers in lines.items() if len(_told_apart(callers)) >= _FEWEST_LABELS}
-        if not found:
-            return wrappers
-        wrappers |= found
+def _is_one_kernel(uses: list[_Use], labels: set[str]) -> bool:
+    """A C++ function that makes a few labels from one stem, such as `halo_u` and `halo_v`, has a kernel of its own."""
+    if len(labels) >= _MANY_LABELS or not all(use.stack.offsets for use in uses):
+        return False
+    if any(use.frames[0] in use.stack.take_lambdas for use in uses):
+        return False
+    stems = (os.path.commonprefix([label[::order] for label in labels]) for order in (1, -1))  # noqa: RUF071
+    functions = {re.sub(r"\b\d+\b", "", use.frames[0].function) for use in uses}
+    return len(functions) == 1 and max(map(len, stems)) >= _SHORTEST_STEM
 
 
-def _passing_lambdas_on(stacks: list[Stack]) -> set[_Place]:
-    """A template that gets a lambda and launches from one line is a wrapper, however seldom it is used. One that
-    launches from several, such as a solver, has kernels of its own."""
-    lines = collections.defaultdict(set)
-    for stack in stacks:
-        for frame, caller in itertools.pairwise(stack.frames):
-            if frame not in stack.take_lambdas:
-                break
-            lines[frame.function, caller].add(_place(frame))
-    return {place for places in lines.values() if len(places) == 1 for place in places}
+def _taking_labels(lines: dict[_Place, list[_Use]], are_kernels: bool) -> Iterator[_Place]:
+    for place, uses in lines.items():
+        if len(told := _told_apart(uses)) >= _FEWEST_LABELS and not (are_kernels and _is_one_kernel(uses, told)):
+            yield place
+
+
+def _has_own_label(uses: list[_Use]) -> bool:
+    """Its only label is that of several callers, or is its function's name."""
+    label, *others = _labels(uses)
+    name = uses[0].frames[0].function.partition("<")[0].rpartition("::")[2]
+    callers = {_place(use.frames[1]) for use in uses}
+    return not others and (len(callers) > 1 or label.rpartition(":")[2].lower() == name.lower())
+
+
+def _taking_lambdas(lines: dict[_Place, list[_Use]]) -> Iterator[str]:
+    """A template that launches a lambda is a wrapper, however seldom it is used. One that launches different labels
+    from different lines, such as a solver, has kernels of its own."""
+    calls: dict[tuple[str, Site], dict[_Place, set[str]]] = collections.defaultdict(dict)
+    for place, every in lines.items():
+        uses = [use for use in every if use.frames[1:] and use.frames[0] in use.stack.take_lambdas]
+        for (site, caller, *_), labels, _ in uses if uses and not _has_own_label(uses) else ():
+            if own := {label for label in labels if not label.startswith("Kokkos::")}:
+                calls[site.function, caller].setdefault(place, set()).update(own)
+    return (function for (function, _), labels in calls.items() if len(set(map(frozenset, labels.values()))) == 1)
 
 
 def _calling_themselves(stacks: Mapping[int, Stack], names: Mapping[int, list[Key]]) -> set[_Place]:
@@ -79,90 +102,55 @@ def _calling_themselves(stacks: Mapping[int, Stack], names: Mapping[int, list[Ke
     places, begun = collections.defaultdict(set), collections.defaultdict(set)
     for number, stack in stacks.items():
         if stack.frames and (site := stack.frames[0]).function.endswith("__call__"):
-            places[site.file, site.function].add(_place(site))
+            function = site.file, site.function
+            places[function].add(_place(site))
             for key in names.get(number, ()):
-                if _group_of(key) or modules.is_inner_path(key):
-                    begun[site.file, site.function].add(
-                        modules.is_inner_path(key) and modules.without_indices(key.name)
-                    )
+                if modules.is_inner_path(key):
+                    begun[function].add(modules.without_indices(key.name))
+                elif _sort_of(key):
+                    begun[function].add("")
     return {place for function, own in begun.items() if len(own) == 1 and all(own) for place in places[function]}
 
 
-def _group_of(key: Key) -> str | None:
+def _sort_of(key: Key) -> str | None:
     """None for a name that no caller can have passed."""
     if key.kind in (SAMPLE, "compile") or key.is_backward_node or modules.is_inner_path(key):
         return None
     return "kernel" if key.kind in KERNEL_KINDS else key.kind
 
 
-def _recognise(stacks: Mapping[int, Stack], names: Mapping[int, list[Key]]) -> Callable[[Site], bool]:
-    groups: dict[str | None, list[_Use]] = collections.defaultdict(list)
-    with_kernels = []
+def _uses_by_sort(stacks: Mapping[int, Stack], names: Mapping[int, list[Key]]) -> dict[str, list[_Use]]:
+    found = collections.defaultdict(list)
     for number, stack in stacks.items():
-        if len(stack.frames) < 2 or stack.compiled:
+        keys = names.get(number, ())
+        # Where a module is called, it is the module that chooses the operators.
+        if len(stack.frames) < 2 or stack.compiled or (not stack.offsets and any(map(modules.is_inner_path, keys))):
             continue
+        frames = tuple({_place(site): site for site in stack.frames}.values())  # a recursion's depth passes no label
         labels = collections.defaultdict(set)
-        for key in names.get(number, ()):
-            labels[_group_of(key)].add(key.name)
-        places = tuple(dict.fromkeys(map(_place, stack.frames)))  # the depth of a recursion passes no label
-        for group, own in labels.items():
-            groups[group].append((places, frozenset(own)))
-        if "kernel" in labels and stack.take_lambdas:
-            with_kernels.append(stack)
-    wrappers = _passing_lambdas_on(with_kernels) | _calling_themselves(stacks, names)
-    wrappers.update(*(_wrappers_among(uses) for group, uses in groups.items() if group))
-    return lambda site: _place(site) in wrappers
+        for key in keys:
+            labels[_sort_of(key)].add(key.name)
+        for sort, own in labels.items():
+            if sort:
+                found[sort].append(_Use(frames, frozenset(own), stack))
+    return found
 
 
-def _lines_to_enter(pairs: set[tuple[Site, Site]]) -> dict[Site, int]:
-    """Each pair is a line of a package and the user's line that led there. A package's lines tell more apart where one
-    of the user's leads to more of them than there are ways to any of those. It gives their number."""
-    ways = collections.Counter(installed for installed, _ in pairs)
-    reached = collections.defaultdict(list)
-    for installed, own in pairs:
-        reached[own].append(ways[installed])
-    return {own: len(counts) for own, counts in reached.items() if len(counts) > max(counts)}
+def recognise(stacks: Mapping[int, Stack], names: Mapping[int, list[Key]]) -> Callable[[Site], bool]:
+    """`names` has those that were begun at each stack."""
+    places, functions = _calling_themselves(stacks, names), set[str]()
 
+    def is_wrapper(site: Site) -> bool:
+        return site.function in functions or _place(site) in places
 
-def choose(
-    stacks: Mapping[int, Stack], uses: Iterable[tuple[Key, int]], skip_frames: re.Pattern[str] | None
-) -> dict[int, Site | None]:
-    names = collections.defaultdict(list)
-    for key, number in uses:
-        names[number].append(key)
-
-    def is_skipped(site: Site) -> bool:
-        return bool(skip_frames and (skip_frames.search(site.file) or skip_frames.search(site.function)))
-
-    is_wrapper = is_skipped if skip_frames else _recognise(stacks, names)
-    innermost = {
-        number: next((index for index, site in enumerate(stack.frames) if not is_wrapper(site)), 0)
-        for number, stack in stacks.items()
-    }
-    own = {
-        number: next((index for index in range(stack.own, len(stack.frames)) if not is_wrapper(stack.frames[index])), 0)
-        for number, stack in stacks.items()
-        if stack.own and innermost[number] < stack.own
-    }
-    launching = {
-        number: stack.frames
-        for number, stack in stacks.items()
-        if stack.frames and {key.kind for key in names[number]} != {SAMPLE}
-    }
-    pairs = {
-        (frames[innermost[number]], frames[own[number]]) for number, frames in launching.items() if own.get(number)
-    }
-    entered = _lines_to_enter(pairs)
-    lines = len({frames[innermost[number]] for number, frames in launching.items()}) if entered else 0
-
-    def site_of(number: int, stack: Stack) -> Site | None:
-        frames, index, context = stack.frames, innermost[number], stack.compiled or Context(offsets=stack.offsets)
-        if not frames:
-            return _UNKNOWN.within(context) if context.modules or context.is_backward else None
-        if own.get(number) and (users := frames[own[number]]) in entered:
-            context = context._replace(own=users, is_in_main_package=2 * entered[users] > lines)
-        elif own.get(number):
-            index = own[number]
-        return frames[index].within(context._replace(callers=frames[index + 1 :], through=frames[:index]))
-
-    return {number: site_of(number, stack) for number, stack in stacks.items()}
+    by_sort, known = _uses_by_sort(stacks, names), -1
+    while known < len(places) + len(functions):  # a wrapper's caller may be one in turn
+        known = len(places) + len(functions)
+        for sort, uses in by_sort.items():
+            lines = _by_innermost(
+                use._replace(frames=tuple(at for at in use.frames if not is_wrapper(at))) for use in uses
+            )
+            places.update(_taking_labels(lines, sort == "kernel"))
+            if sort == "kernel":
+                functions.update(_taking_lambdas(lines))
+    return is_wrapper

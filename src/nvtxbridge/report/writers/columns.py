@@ -92,8 +92,8 @@ def direction(row: Row) -> str:
 def remark(row: Row) -> str:
     """What only some rows have, and would waste a column each."""
     parts = [site(row)] if row.site else []
-    if own := row.site and row.site.context.own:
-        parts.append(f"from {place_of(own)}")
+    if own := row.own_lines:
+        parts.append(f"from {place_of(own[0])}" + f" +{len(own) - 1}" * (len(own) > 1))
     if row.backward_ns and direction(row) == "backward":
         parts.append("backward")
     if row.modules and row.kind != "region":

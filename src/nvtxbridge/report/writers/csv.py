@@ -2,6 +2,7 @@ import csv
 from typing import Any, TextIO
 
 from nvtxbridge._messages import printable
+from nvtxbridge.report.model import instances
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.writers import rows
 
@@ -15,6 +16,8 @@ def _cell(value: object) -> object:
 
 
 def write(report: Report, out: TextIO, **selection: Any) -> None:
+    if selection.get("filter"):
+        instances.note_names(report)
     # The kernels without a range are in their regions' rows already, so they come only when asked for.
     chosen = rows.select(report.all_rows if selection.get("kinds") else report.rows, **selection)
     records = [rows.fields(row) for row in chosen]

@@ -37,6 +37,8 @@ def _row(row: Row) -> dict[str, Any]:
 
 def _ranges(report: Report, selection: dict[str, Any]) -> Iterator[dict[str, Any]]:
     of_labels = collections.defaultdict(list)
+    if selection.get("filter"):
+        instances.note_names(report)
     if (split := instances.split(report)) is not report:
         split.steady = report.steady and instances.split(report.steady)
         add_steady_rows(split)

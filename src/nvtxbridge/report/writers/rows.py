@@ -49,10 +49,10 @@ def check_top(top: int | None) -> None:
 
 
 def _filtered(rows: list[Row], filter: str) -> list[Row]:
-    """An operator is also found by the GPU's kernels that it launches, and an instance by its label."""
+    """An operator is also found by the GPU's kernels that it launches, and a label and its instances by each other."""
 
     def names_of(row: Row) -> Iterator[str]:
-        yield row.name
+        yield from (row.name, *row.instances)
         if row.instance_of:
             yield row.instance_of
         if row.symbols and row.kind in ("kernel", SYMBOL):

@@ -160,7 +160,7 @@ def closing(report: Report) -> list[str]:
 def on_sites(rows: list[Row]) -> Iterator[str]:
     if any(row.site_count > 1 for row in rows):
         yield "+N counts a name's further call sites; --by line lists them."
-    if own := list(dict.fromkeys(place_of(row.site.context.own) for row in rows if row.site and row.site.context.own)):
+    if own := list(dict.fromkeys(place_of(line) for row in rows for line in row.own_lines)):
         yield f"The lines of installed packages are reached from {', '.join(own[:3])}{' and others' * bool(own[3:])}."
 
 
