@@ -154,8 +154,8 @@ static NB_COLD uint32_t make_site(PyThreadState *thread) {
 
 uint32_t nb_site_in(PyThreadState *thread) {
     cached *table = cache;
-    __asm__(""
-            : "+r"(table)); // NOLINT(portability-no-assembler): else the address is looked up for each frame
+    /* The compiler would otherwise look the address up again for each frame. */
+    __asm__("" : "+r"(table)); // NOLINT(portability-no-assembler)
     uint64_t key = walk(thread, table, (stack){0});
     cached *entry = &table[key >> (64U - CACHE_BITS)];
     if (NB_UNLIKELY(entry->key != key))

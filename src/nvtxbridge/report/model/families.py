@@ -48,9 +48,7 @@ class _Counter:
         steps = (max(self.values) - least) // math.gcd(*(value - least for value in self.values))
         if _is_doubling(self.values) or len(self.values) < _LEAST_DENSITY * steps:
             return False
-        import statistics  # late: it is slow to import
-
-        return len(self.values) >= _FEWEST_RECURRING or statistics.median(self.calls) <= 1
+        return len(self.values) >= _FEWEST_RECURRING or 2 * sum(calls <= 1 for calls in self.calls) > len(self.calls)
 
 
 def may_fold(key: Key) -> bool:

@@ -78,8 +78,6 @@ def without_indices(name: str) -> str:
 
 def folded_layers(times: Mapping[str, int]) -> dict[str, str]:
     """Gives `layers.*.mlp` for `layers.0.mlp`. A layer keeps its name if it takes far longer than most of its like."""
-    import statistics  # late: it is slow to import
-
     names = {name: name for name in times}
     for depth in range(1, max((name.count(".") for name in times), default=0) + 1):
         alike = collections.defaultdict(lambda: collections.defaultdict(list))  # type: ignore[var-annotated]
@@ -88,7 +86,8 @@ def folded_layers(times: Mapping[str, int]) -> dict[str, str]:
                 alike[".".join(parts[:depth])][parts[depth]].append(name)
         for layers in alike.values():
             own = {index: max(times[name] for name in members) for index, members in layers.items()}
-            usual = [index for index in own if own[index] <= _STANDS_OUT * statistics.median_high(own.values())]
+            median = sorted(own.values())[len(own) // 2]
+            usual = [index for index in own if own[index] <= _STANDS_OUT * median]
             for name in (name for index in usual for name in layers[index]) if len(usual) >= _FEWEST else ():
                 parts = names[name].split(".")
                 names[name] = ".".join([*parts[:depth], "*", *parts[depth + 1 :]])

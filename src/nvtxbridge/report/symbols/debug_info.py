@@ -12,13 +12,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nvtxbridge.report.model.keys import Site
 from nvtxbridge.report.symbols import debug_files
+from nvtxbridge.report.symbols.binaries import SUFFIX
 from nvtxbridge.report.symbols.debug_files import VARIABLE
 from nvtxbridge.report.symbols.dwarf.elf import DAMAGED, Elf
 
 if TYPE_CHECKING:
     from nvtxbridge.report.symbols.binary_units import BinaryUnits
 
-SUFFIX = ".nvtxsym"
 _NO_LINES = "its launches have no source lines"
 _PUT_IT_BACK = f"Put it beside the binary, or name its folder in {VARIABLE}."
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterable
 
 from nvtxbridge.report.model.keys import Site
-from nvtxbridge.report.symbols import binaries
+from nvtxbridge.report.symbols import native_frames
 from nvtxbridge.report.symbols.cubins import Chain
 
 _GPU_LIBRARY = re.compile(
@@ -20,7 +20,7 @@ _LONGEST_WRAPPER = 8
 
 @functools.lru_cache(1 << 12)
 def _is_users_file(file: str) -> bool:
-    return not (binaries.FRAMEWORK_SOURCE.search(file) or _GPU_LIBRARY.search(file))
+    return not (native_frames.FRAMEWORK_SOURCE.search(file) or _GPU_LIBRARY.search(file))
 
 
 def is_users(site: Site) -> bool:
@@ -35,7 +35,7 @@ class Lines:
         self._lengths = collections.Counter(site.function for site in set[Site]().union(*chains))
 
     def _is_wrapper(self, site: Site) -> bool:
-        name, takes_lambda = binaries.described(site.function)
+        name, takes_lambda = native_frames.described(site.function)
         if self._skip_frames:
             return any(map(self._skip_frames.search, (site.file, name)))
         return takes_lambda and self._lengths[site.function] <= _LONGEST_WRAPPER
@@ -46,6 +46,6 @@ class Lines:
         A wrapper keeps the instructions that no such line is around, such as those that work out a loop's indices."""
         own = list(filter(is_users, chain)) or [chain[-1]]
         found = next((site for site in own if not self._is_wrapper(site)), own[0])
-        if not self._skip_frames and binaries.described(found.function)[1]:  # it may be a long wrapper
+        if not self._skip_frames and native_frames.described(found.function)[1]:  # it may be a long wrapper
             found = own[0]
         return found._replace(function="")

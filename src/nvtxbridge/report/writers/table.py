@@ -1,4 +1,3 @@
-import html
 from collections.abc import Collection, Iterator
 from typing import TextIO
 
@@ -117,6 +116,8 @@ def write(
 
 def as_html(report: Report) -> str:
     """For a notebook. The class keeps MathJax from reading a name's dollar signs."""
+    import html  # late: it is slow to import
+
     chosen = sorted(_listed(report), key=by_cost)
     shown = [Column("name", [row.name for row in chosen]), *_figures(report, chosen), _remarks(chosen)]
     sides = ["left", "left", *["right"] * (len(shown) - 3), "left"]
