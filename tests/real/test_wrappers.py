@@ -383,3 +383,29 @@ def test_a_row_tells_of_all_the_lines_that_lead_into_a_package():
     cli("record", "-o", "out", sys.executable, app, env={"PYTHONPATH": package.parent})
     table = cli("report", "out").stdout
     assert re.search(r"package.py:3, from app.py:[23] \+1", table) and re.search("from app.py:., app.py:.", table)
+
+
+def test_a_decorator_that_names_regions_after_methods_is_a_wrapper():
+    app = script("""
+        import nvtxbridge
+
+        def profiled(method):
+            def call(self):
+                with nvtxbridge.region(method.__qualname__):
+                    method(self)
+            return call
+
+        class Solver:
+            @profiled
+            def read(self): pass
+            @profiled
+            def step(self): pass
+            @profiled
+            def write(self): pass
+
+        Solver().read()  # site: Solver.read
+        Solver().step()  # site: Solver.step
+        Solver().write()  # site: Solver.write
+    """)
+    cli("record", "-o", "out", sys.executable, app)
+    assert {row.name: row.site.line for row in load("out").rows} == marked_lines(app)

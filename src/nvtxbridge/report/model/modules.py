@@ -29,7 +29,7 @@ def is_inside_jit(key: Key, frameworks: Mapping[Key, str]) -> bool:
 
 
 def is_inner_path(key: Key) -> bool:
-    """Whether it looks like the path of a module inside another."""
+    """Whether one of PyTorch's names is that of a module inside another."""
     return key.kind == "region" and "." in key.name and bool(_MODULE.fullmatch(key.name))
 
 

@@ -4,6 +4,7 @@ import collections
 import re
 from collections.abc import Iterable, Mapping
 
+from nvtxbridge.report.model import modules
 from nvtxbridge.report.model.keys import SAMPLE, Context, Key, Site
 from nvtxbridge.report.symbols import wrappers
 from nvtxbridge.report.symbols.wrappers import Stack
@@ -22,11 +23,12 @@ def _lines_to_enter(pairs: set[tuple[Site, Site]]) -> dict[Site, int]:
 
 
 def choose(
-    stacks: Mapping[int, Stack], uses: Iterable[tuple[Key, int]], skip_frames: re.Pattern[str] | None
+    stacks: Mapping[int, Stack], uses: Iterable[tuple[Key, str, int]], skip_frames: re.Pattern[str] | None
 ) -> dict[int, Site | None]:
     names = collections.defaultdict(list)
-    for key, number in uses:
-        names[number].append(key)
+    for key, framework, number in uses:
+        is_module = framework == "torch" and modules.is_inner_path(key)
+        names[number].append(key._replace(kind=wrappers.MODULE) if is_module else key)
 
     def is_skipped(site: Site) -> bool:
         return bool(skip_frames and (skip_frames.search(site.file) or skip_frames.search(site.function)))

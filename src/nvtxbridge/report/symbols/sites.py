@@ -53,10 +53,10 @@ def _joined(native: binaries.Resolved, python: Stack) -> tuple[Stack, str]:
 def resolve(
     texts: Mapping[int, bytes],
     source: Source,
-    uses: Iterable[tuple[Key, int]] = (),
+    uses: Iterable[tuple[Key, str, int]] = (),
     skip_frames: re.Pattern[str] | None = None,
 ) -> Sites:
-    """`uses` tells which names were begun at which site."""
+    """`uses` tells which names of which frameworks were begun at which site."""
     if not texts:
         return Sites({}, [])
     parsed = {number: _parse(text) for number, text in texts.items()}

@@ -10,6 +10,8 @@ from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model import modules
 from nvtxbridge.report.model.keys import SAMPLE, Context, Key, Site
 
+MODULE = "module"
+"""Here, the kind of an inner module's region."""
 _FEWEST_LABELS, _MANY_LABELS, _SHORTEST_STEM = 3, 8, 4
 
 _Place = tuple[str, int | str]
@@ -105,7 +107,7 @@ def _calling_themselves(stacks: Mapping[int, Stack], names: Mapping[int, list[Ke
             function = site.file, site.function
             places[function].add(_place(site))
             for key in names.get(number, ()):
-                if modules.is_inner_path(key):
+                if key.kind == MODULE:
                     begun[function].add(modules.without_indices(key.name))
                 elif _sort_of(key):
                     begun[function].add("")
@@ -114,7 +116,7 @@ def _calling_themselves(stacks: Mapping[int, Stack], names: Mapping[int, list[Ke
 
 def _sort_of(key: Key) -> str | None:
     """None for a name that no caller can have passed."""
-    if key.kind in (SAMPLE, "compile") or key.is_backward_node or modules.is_inner_path(key):
+    if key.kind in (SAMPLE, MODULE, "compile") or key.is_backward_node:
         return None
     return "kernel" if key.kind in KERNEL_KINDS else key.kind
 
@@ -124,7 +126,7 @@ def _uses_by_sort(stacks: Mapping[int, Stack], names: Mapping[int, list[Key]]) -
     for number, stack in stacks.items():
         keys = names.get(number, ())
         # Where a module is called, it is the module that chooses the operators.
-        if len(stack.frames) < 2 or stack.compiled or (not stack.offsets and any(map(modules.is_inner_path, keys))):
+        if len(stack.frames) < 2 or stack.compiled or any(key.kind == MODULE for key in keys):
             continue
         frames = tuple({_place(site): site for site in stack.frames}.values())  # a recursion's depth passes no label
         labels = collections.defaultdict(set)

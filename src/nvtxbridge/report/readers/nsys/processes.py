@@ -37,12 +37,15 @@ def _source(profile: Profile, number: int, file: Path) -> Source:
     return source
 
 
+def _framework(profile: Profile, number: int, category: categories.Category) -> str:
+    return decode(categories.framework(profile.events.categories.get(number, {}).get(category.named_as, b"")))
+
+
 def _style(profile: Profile, number: int, sort: Sort, site_of: Mapping[int, Site | None]) -> Style:
     span = Nesting.NEVER if sort.changes_thread else Nesting.SPAN
     if category := categories.decode(sort.category):
         key, label = Key(decode(sort.text), category.kind), profile.facts["label"].get(sort.text, sort.text)
-        framework = categories.framework(profile.events.categories.get(number, {}).get(category.named_as, b""))
-        style = Style(key, site_of.get(category.site), Nesting.CERTAIN, decode(framework))
+        style = Style(key, site_of.get(category.site), Nesting.CERTAIN, _framework(profile, number, category))
     else:
         kind, label = {MARK: "mark", START_END: "section"}.get(sort.type, "region"), sort.text
         domain = profile.events.domains.get(number, {}).get(sort.domain, str(sort.domain or ""))
@@ -53,10 +56,10 @@ def _style(profile: Profile, number: int, sort: Sort, site_of: Mapping[int, Site
     )
 
 
-def _uses(sorts: Iterable[Sort]) -> Iterator[tuple[Key, int]]:
+def _uses(profile: Profile, number: int, sorts: Iterable[Sort]) -> Iterator[tuple[Key, str, int]]:
     for sort in sorts:
         if category := categories.decode(sort.category):
-            yield Key(decode(sort.text), category.kind), category.site
+            yield Key(decode(sort.text), category.kind), _framework(profile, number, category), category.site
 
 
 def _overhead(styles: Iterable[Style]) -> Overhead:
@@ -97,7 +100,7 @@ def _trace(profile: Profile, number: int, file: Path, request: Request) -> Trace
     ranges, work = profile.events.take_ranges(number), profile.work.where(profile.process_of_work == number)
     sorts = {code: profile.events.sorts[code] for code in present(ranges.style)}
     texts = categories.site_texts(profile.events.categories.get(number, {}))
-    found = sites.resolve(texts, source, _uses(sorts.values()), request.skip_frames)
+    found = sites.resolve(texts, source, _uses(profile, number, sorts.values()), request.skip_frames)
     styles = {code: _style(profile, number, sort, found.by_id) for code, sort in sorts.items()}
     threads = profile.thread_names.items()
     trace = Trace(

@@ -59,7 +59,8 @@ class Tree:
             self.keys.append(names[name])
             self.parents.append(parent - c.FIRST_NODE if parent else ROOT)
         texts = {number: text for number, _, text, *_ in file.texts(outline.sites)}
-        self.all_sites = sites.resolve(texts, source, zip(self.keys, site_ids, strict=False), skip_frames)
+        uses = zip(self.keys, map(self.frameworks.__getitem__, self.keys), site_ids, strict=False)
+        self.all_sites = sites.resolve(texts, source, uses, skip_frames)
         self.sites = list(map(self.all_sites.by_id.get, site_ids[: len(self.keys)]))
         self.counters = [index for index, key in enumerate(self.keys) if key.kind in _COUNTER_KINDS]
         self.ranges = [index for index, key in enumerate(self.keys) if key.kind not in _NO_DURATION]
