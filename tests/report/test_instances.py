@@ -70,7 +70,7 @@ def test_a_range_lists_the_gpus_kernels_and_a_filter_finds_them():
 
 @pytest.mark.parametrize("has_lines", [True, False])
 def test_a_real_profile_has_a_row_for_each_symbol_under_a_label(has_lines):
-    with tarfile.open(DATA / "wrapped_launches.tar.xz") as stored:
+    with tarfile.open(DATA / "stored/wrapped_launches.tar.xz") as stored:
         stored.extractall(filter="data")
     if not has_lines:
         Path("wrapped.nvtxsym").unlink()

@@ -15,7 +15,7 @@ from rich.cells import cell_len
 
 import nvtxbridge
 from nvtxbridge.report import load, write
-from nvtxbridge.report.model import units
+from nvtxbridge.report.model import instances, units
 from support import CLI, DATA, as_json, assert_one_line, cli, row, run
 
 
@@ -23,6 +23,7 @@ from support import CLI, DATA, as_json, assert_one_line, cli, row, run
 @pytest.mark.parametrize("source", ["hostile", DATA / "kokkos.sqlite"], ids=["ranks", "gpu"])
 def test_a_pipe_gets_plain_text_with_one_line_per_row(hostile, source, name):
     output, report = cli("report", source, "--format", name, "--full-names", "--steps=all").stdout, load(source)
+    report = instances.split(report)
     rows = report.all_rows if name == "table" else list(report.walk())
     assert len(output.split("\n\n")[1 + bool(load(source, steps="all").findings)].splitlines()) == 1 + len(rows)
     assert not re.search("[\x00-\x09\x0b-\x1f\u202e]", output)

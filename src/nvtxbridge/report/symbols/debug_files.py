@@ -73,6 +73,8 @@ def _crc_of(file: str) -> int:
 
 def separate(module: str, build_id: str, link: tuple[str, int] = ("", 0)) -> str | None:
     """The file with the debug information of the build that ran."""
+    if "\0" in module:  # from a damaged profile
+        return None
     name, crc = link
     linked = by_link(module, name) if name else ()
     by_id = _by_build_id(module, build_id) if re.fullmatch("[0-9a-f]{4,}", build_id) else ()
