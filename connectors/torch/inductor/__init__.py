@@ -53,7 +53,7 @@ class _Compilation:
     def check(self, inputs: Sequence[object]) -> None:
         """A compiled function that takes a module also serves others of its class."""
         for root in self._roots:
-            if root.witness and not root.witness.is_among(inputs) and root not in self._shared:
+            if root.witness and root not in self._shared and not root.witness.is_among(inputs):
                 self._shared.append(root)
                 for mapped in self._mapped:
                     self._map(*mapped)

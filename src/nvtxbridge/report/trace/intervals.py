@@ -45,6 +45,14 @@ def last_to_end(end: Integers) -> Integers:
     return np.maximum.accumulate(np.where(is_last_so_far, np.arange(len(end)), 0))
 
 
+def open_at(moments: Integers, start: Integers, end: Integers) -> tuple[Integers, Integers]:
+    """How many intervals are open at each moment, and which one at those moments that have exactly one. They must be
+    in the order of their starts."""
+    begun, ended = (np.searchsorted(np.sort(times), moments, side="right") for times in (start, end))
+    count = begun - ended
+    return count, last_to_end(end)[begun[count == 1] - 1]
+
+
 def crossing(start: Integers, end: Integers, asked: Flags) -> Flags:
     """Which of the asked intervals overlap another one without either lying inside the other. They must be in the
     order of their starts, with the longer one first.

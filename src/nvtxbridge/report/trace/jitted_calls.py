@@ -8,7 +8,7 @@ from nvtxbridge._messages import decode
 from nvtxbridge.report.model.process import ROOT
 from nvtxbridge.report.trace import matching
 from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, distinct, first_known, groups, look_up
-from nvtxbridge.report.trace.intervals import last_to_end
+from nvtxbridge.report.trace.intervals import open_at
 from nvtxbridge.report.trace.tables import KERNEL, Style, Trace
 
 _MOST_TRIES = 50  # for each kernel. Calls that are one loop each can be told apart in too many ways.
@@ -62,11 +62,10 @@ def _of_launching_threads(trace: Trace) -> Integers:
 def _give_to_open_calls(trace: Trace, rows: Integers, calls: Integers) -> bool:
     """A call for several GPUs waits while a thread for each launches. Returns whether that explains all kernels."""
     work, start, end = trace.work, trace.ranges.start[calls], trace.ranges.end[calls]
-    begun, ended = (np.searchsorted(np.sort(times), work.launched[rows], side="right") for times in (start, end))
-    is_one_open = begun - ended == 1
-    if len(distinct(work.device[rows])[0]) == 1 or (begun == ended)[work.computes[rows]].any():
+    count, only = open_at(work.launched[rows], start, end)
+    if len(distinct(work.device[rows])[0]) == 1 or (count == 0)[work.computes[rows]].any():
         return False
-    work.owner[rows[is_one_open]] = calls[last_to_end(end)[begun[is_one_open] - 1]]
+    work.owner[rows[count == 1]] = calls[only]
     return True
 
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from nvtxbridge.report.trace import nesting
 from nvtxbridge.report.trace.arrays import NONE
-from nvtxbridge.report.trace.intervals import last_to_end
+from nvtxbridge.report.trace.intervals import open_at
 from nvtxbridge.report.trace.tables import Trace
 
 
@@ -17,9 +17,8 @@ def _give_to_compilations(trace: Trace) -> None:
     compilations = nesting.outermost_of(trace, ["compile"])
     compilations = compilations[np.argsort(ranges.start[compilations])]
     start, end = ranges.start[compilations], ranges.end[compilations]
-    begun, ended = (np.searchsorted(np.sort(times), work.launched[rows], side="right") for times in (start, end))
-    is_one_open = begun - ended == 1
-    work.owner[rows[is_one_open]] = compilations[last_to_end(end)[begun[is_one_open] - 1]]
+    count, only = open_at(work.launched[rows], start, end)
+    work.owner[rows[count == 1]] = compilations[only]
 
 
 def find(trace: Trace) -> None:

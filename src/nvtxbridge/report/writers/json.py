@@ -106,11 +106,12 @@ def _kernel_line(line: KernelLine) -> dict[str, Any]:
 
 def _inside_kernels(report: Report, selection: dict[str, Any]) -> dict[str, Any]:
     choice = (selection.get("filter"), selection.get("kinds"))
+    kernel_lines = inside.selected(report.kernel_lines, *choice)
     found = {
         "device_regions": list(map(_device_region, inside.selected(report.device_regions, *choice))),
-        "kernel_lines": list(map(_kernel_line, inside.selected(report.kernel_lines, *choice))),
+        "kernel_lines": list(map(_kernel_line, kernel_lines)),
     }
-    labels = {line.kernel for line in inside.selected(report.kernel_lines, *choice)}
+    labels = {line.kernel for line in kernel_lines}
     found["kernel_instances"] = [
         {"kernel": label.name, "name": key.name, "kernel_lines": list(map(_kernel_line, lines))}
         | {"device_regions": list(map(_device_region, regions))}

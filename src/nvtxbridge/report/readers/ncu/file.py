@@ -3,24 +3,16 @@
 import contextlib
 import io
 import shutil
-import sys
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from nvtxbridge._compression import import_zstd
 from nvtxbridge._messages import Error
 
 MAGIC, COMPRESSED_MAGIC = b"NVR\0", b"\x28\xb5\x2f\xfd"
 _SOURCE_COUNT, _PAYLOAD_SIZE = 1, 5  # fields of a block's header
-
-
-def _zstd() -> Any:
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
-    return zstd
 
 
 def is_report(file: Path) -> bool:
@@ -28,7 +20,7 @@ def is_report(file: Path) -> bool:
     with file.open("rb") as opened:
         if opened.read(len(MAGIC)) == MAGIC:
             return True
-    zstd = _zstd()
+    zstd = import_zstd()
     with contextlib.suppress(zstd.ZstdError, EOFError), zstd.open(file) as stream:
         return bool(stream.read(len(MAGIC)) == MAGIC)
     return file.suffix == ".ncu-repz"
@@ -42,7 +34,7 @@ def uncompressed(file: Path) -> Iterator[Path]:
     if not is_compressed and file.suffix != ".ncu-repz":
         yield file
         return
-    zstd = _zstd()
+    zstd = import_zstd()
     with tempfile.TemporaryDirectory(prefix="nvtxbridge-", ignore_cleanup_errors=True) as folder:
         plain = Path(folder, "report.ncu-rep")
         try:

@@ -3,10 +3,11 @@
 import mmap
 import os
 import struct
-import sys
 import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
+
+from nvtxbridge._compression import import_zstd
 
 Bytes = bytes | mmap.mmap
 DAMAGED = (ValueError, LookupError, OverflowError, TypeError, struct.error, zlib.error)
@@ -38,10 +39,7 @@ def string_at(data: Bytes, offset: int) -> bytes:
 
 
 def _unzstd(data: bytes) -> bytes:
-    if sys.version_info >= (3, 14):
-        from compression import zstd
-    else:
-        from backports import zstd
+    zstd = import_zstd()
     try:
         return bytes(zstd.decompress(data))
     except zstd.ZstdError as error:
