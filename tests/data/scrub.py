@@ -28,7 +28,7 @@ PREFIXES = (
     "TARGET_INFO_GPU",
     "TARGET_INFO_CUDA_DEVICE",
 )
-STRING_COLUMNS = ("textId", "nameId", "fieldNameId", "shortName", "demangledName", "mangledName")
+STRING_COLUMNS = ("textId", "jsonTextId", "nameId", "fieldNameId", "shortName", "demangledName", "mangledName")
 # In a site, in a schedule's JSON, and in other text.
 FOLDERS = re.compile(r"(?<=\x1f)/[^\x1e\x1f\n]*/|(?<=\\u001f)/[^\\]*/|(?<![^\s\x1e'\"(=])/[^\s\x1e\x1f'\"]*/")
 

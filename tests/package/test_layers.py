@@ -33,7 +33,7 @@ PYTHON_LAYERS = {  # "" is the rest of the package
     "report.trace.tables": {"report.model", "report.trace.arrays", "report.trace.call_paths"},
     "report.readers": {"", "nsight", "report.model", "report.symbols", *_EVENTS},
     "report.trace": {"", "report.model", "report.trace.call_paths", *_EVENTS},
-    "report.analysis": {"", "report.model"},
+    "report.analysis": {"", "report.model", "report.trace.arrays"},
     "report.writers": {"", "report.model", *_EVENTS},
     "report": {"", "nsight", *_REPORT},
     "cli": {"", "connectors", "nsight", "report", *_REPORT},

@@ -133,7 +133,7 @@ def test_a_rank_that_the_other_waits_for_in_gloo_is_named():
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
     cli("record", "-o", "out", *torchrun, "--nproc-per-node=2", script(program), env={"GLOO_SOCKET_IFNAME": "lo"})
     finding = as_json("out")["findings"][0]
-    assert (finding["code"], finding["name"], finding["rank"]) == ("host-bound", "prepare", 1)
+    assert (finding["code"], finding["name"], finding["rank"]) == ("straggler", "prepare", 1)
 
 
 def test_tasks_that_run_side_by_side_are_no_steps():

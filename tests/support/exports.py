@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import json
 import sqlite3
 from pathlib import Path
 
@@ -11,7 +12,8 @@ from nvtxbridge.report import load
 _WORK = "start, end, globalPid, correlationId, deviceId, streamId"
 _TABLES = {
     "StringIds": "id INTEGER PRIMARY KEY, value",
-    "NVTX_EVENTS": "start, end, eventType, category, text, globalTid, endGlobalTid, textId, domainId, uint64Value",
+    "NVTX_EVENTS": "start, end, eventType, category, text, globalTid, endGlobalTid, textId, domainId, uint64Value, "
+    "jsonText",
     "CUPTI_ACTIVITY_KIND_RUNTIME": "start, end, globalTid, correlationId, nameId, returnValue",
     "CUPTI_ACTIVITY_KIND_KERNEL": f"{_WORK}, mangledName, demangledName, shortName, graphNodeId",
     "CUPTI_ACTIVITY_KIND_MEMCPY": f"{_WORK}, copyKind, bytes, srcKind",
@@ -21,6 +23,7 @@ _TABLES = {
     "TARGET_INFO_GPU": "id, busLocation, uuid",
     "TARGET_INFO_CUDA_DEVICE": "gpuId, cudaId, pid",
     "TARGET_INFO_SESSION_START_TIME": "utcEpochNs",
+    "TARGET_INFO_SYSTEM_ENV": "name, value",
     "ThreadNames": "nameId, globalTid",
     "VULKAN_WORKLOAD": "start, end",
     "OPENGL_WORKLOAD": "start, end",
@@ -49,7 +52,7 @@ class Export:
     def say(self, text, time=1, severity=2, of_process=True):
         self.rows["DIAGNOSTIC_EVENT"].append((time, severity, self.process if of_process else 1 << 48, text))
 
-    def range(self, name, start, end, kind=None, domain="", thread=1, span=False, ends_on=None):
+    def range(self, name, start, end, kind=None, domain="", thread=1, span=False, ends_on=None, payload=None):
         """With a kind it is the bridge's. Others have plain text."""
         domain = "nvtxbridge" if kind else domain
         if domain not in self._domains:
@@ -62,7 +65,7 @@ class Export:
         )
         threads = (self.process + thread, ends_on and self.process + ends_on)
         row = (start, end, 60 if span else 59, category, text, *threads, text_id, self._domains[domain], None)
-        self.rows["NVTX_EVENTS"].append(row)
+        self.rows["NVTX_EVENTS"].append((*row, json.dumps(payload)) if payload else row)
 
     def call(self, name, time, thread=1, status=0, length=1):
         row = (
@@ -113,7 +116,9 @@ class Export:
             for table, rows in self.rows.items():
                 if rows:  # as nsys does
                     database.execute(f"CREATE TABLE {table} ({_TABLES[table]})")
-                    database.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * len(rows[0]))})", rows)
+                    width = _TABLES[table].count(",") + 1
+                    filled = ((*row, *[None] * (width - len(row))) for row in rows)
+                    database.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * width)})", filled)
         return Path(file)
 
     def load(self, **options):

@@ -33,7 +33,7 @@ def add_parser(verbs: common.Verbs) -> None:
 
 
 def _read(path: str, options: argparse.Namespace) -> Report:
-    report = common.read([path], written_as="diff", **selection.window(options))
+    report = common.read([path], written_as="diff", **selection.as_arguments(options))
     if not report.all_rows:  # a gate must not pass because nothing was measured
         raise Error(" ".join([f"{path} has no ranges to compare.", *report.notes]))
     return report

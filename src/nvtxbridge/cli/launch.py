@@ -11,7 +11,7 @@ from pathlib import Path
 from nvtxbridge import _environment, _native
 from nvtxbridge._messages import Error, warn
 from nvtxbridge.cli import child, common, focus, profiling, repeating, results, settings, sites
-from nvtxbridge.nsight import commands, discovery, macros
+from nvtxbridge.nsight import commands, discovery, macros, mpi
 from nvtxbridge.nsight.commands import NCU, NSYS, Profiler
 from nvtxbridge.report import runs
 
@@ -189,6 +189,8 @@ def run(options: argparse.Namespace) -> int:
         stored = ", and the report stores the whole environment" * (profiler is commands.NSYS)
         warn(f"kernels keep their own names{stored}: {_native.missing}")
     request = _request(options)
+    if profiler is NSYS:
+        request.mpi = mpi.implementation(options.command, is_in_job=job is not None)
     folder = Path(name) if (name := macros.expanded(_folder_of_runs(options.output) or "")) else None
     run_id = settings.run_id(job, folder)
     repeats = repeating.suffixes(options.repeat, job)

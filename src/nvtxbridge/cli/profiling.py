@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import os
 import shlex
 import sys
 import tempfile
@@ -11,7 +12,7 @@ from pathlib import Path
 from nvtxbridge import _forks, _native
 from nvtxbridge._messages import Error, warn
 from nvtxbridge.cli import child
-from nvtxbridge.nsight import agent, commands, discovery, environment, export, failures, macros
+from nvtxbridge.nsight import agent, commands, discovery, environment, export, failures, macros, mpi
 
 
 class Profiling:
@@ -25,6 +26,8 @@ class Profiling:
     ) -> None:
         self._install, self._request, self._report = install, request, report
         self._changes = dict(changes)
+        if install.tool == "nsys" and "mpi" in commands.traced_apis(request):
+            self._changes |= {name: os.environ.get(name, value) for name, value in mpi.VARIABLES.items()}
         self._log = ""
         self._lost: agent.Failure | None = None
         self._before: set[tuple[Path, int]] = set()

@@ -62,7 +62,7 @@ def run(options: argparse.Namespace) -> int:
         raise Error(f"{options.output} is the trace to merge, and is not overwritten; choose another -o")
     common.prepare_to_only_read()
     fold = chosen in ("table", "tree", "html") if options.fold is None else options.fold
-    choices = {"by": options.by, "skip_frames": options.skip_frames, **selection.window(options)}
+    choices = {"by": options.by, "skip_frames": options.skip_frames, **selection.as_arguments(options)}
     report = common.read(options.paths, options.run_id, fold=fold, written_as=chosen, **choices)
     with common.output_file(options.output) as out:
         if options.output:

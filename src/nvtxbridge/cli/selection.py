@@ -1,9 +1,11 @@
-"""The options with which `report` and `diff` choose what counts."""
+"""The options with which `report` and `diff` choose what counts, and where it is read."""
 
 import argparse
 import os
+from typing import Any
 
 from nvtxbridge._kinds import KERNEL_KINDS, KINDS
+from nvtxbridge.cli import common
 from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, TRANSFER
 
 _GROUPS = {
@@ -34,8 +36,11 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     )
     add("--from", dest="since", metavar="NAME:N", help="only what began with or after the Nth range of that name")
     add("--fold", action=argparse.BooleanOptionalAction, help="merge labels that differ only in a running number")
+    add = parser.add_mutually_exclusive_group().add_argument
+    add("--jobs", metavar="N", type=common.at_least(1), help="read files in N processes (default: one for each core)")
+    add("--scheduler", metavar="ADDRESS", help="read files on this Dask cluster; it may also be a scheduler file")
 
 
-def window(options: argparse.Namespace) -> dict[str, str | None]:
-    """As `load` takes it."""
-    return {"since": options.since, "steps": options.steps, "marker": options.marker}
+def as_arguments(options: argparse.Namespace) -> dict[str, Any]:
+    """As `load` takes them."""
+    return {name: getattr(options, name) for name in ("since", "steps", "marker", "jobs", "scheduler")}

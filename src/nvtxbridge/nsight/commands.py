@@ -84,6 +84,7 @@ class Request:
     count: int | None = None
     force: bool = False
     inside: bool = False
+    mpi: str | None = None  # the implementation that the program uses
 
     @functools.cached_property
     def from_file(self) -> list[str]:
@@ -143,11 +144,18 @@ def _without_trace(options: list[str]) -> list[str]:
     return kept
 
 
+def traced_apis(request: Request) -> list[str]:
+    listed = request.value("-t", "--trace") or ("cuda,mpi" if request.mpi else "cuda")
+    return [api for api in listed.split(",") if api != "none"]
+
+
 def _tracing(request: Request) -> list[str]:
     """The user's options, with what the bridge's names need."""
     trace, exclude = ("-t", "--trace"), ("--nvtx-domain-exclude",)
-    traced = [api for api in (request.value(*trace) or "cuda").split(",") if api != "none"]
+    traced = traced_apis(request)
     options = _with_value(request.options, trace, ",".join(dict.fromkeys([*traced, "nvtx"])))
+    if "mpi" in traced and request.mpi and not request.has("--mpi-impl"):
+        options.append(f"--mpi-impl={request.mpi}")
     if any(api.startswith("cuda") for api in traced) and not request.has("--cuda-graph-trace"):
         options.append("--cuda-graph-trace=node")
     wants_xla = request.domain == _XLA_DOMAIN or (request.value("-p", "--nvtx-capture") or "").endswith(

@@ -26,7 +26,11 @@ def export_sqlite(report: Path, target: Path) -> None:
     faults = []
     for nsys in _exporters(report):
         options = ["--type=sqlite", "--force-overwrite=true", "--quiet=true", f"--output={target}"]
-        outcome = helper.run([nsys.path, "export", *options, report.absolute()], timeout=None)
+        # The JSON has NCCL's communicators and sizes. nsys 2024.4 and earlier lack both it and the option.
+        for more in (["--include-json=true"], []):
+            outcome = helper.run([nsys.path, "export", *options, *more, report.absolute()], timeout=None)
+            if "--include-json" not in outcome.output:
+                break
         if outcome.status == 0 and target.exists():
             return
         faults.append(f"nsys {nsys.version} says: {' '.join(outcome.output.split())[-300:]}")

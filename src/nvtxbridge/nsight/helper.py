@@ -20,10 +20,14 @@ class Outcome(NamedTuple):
         return next((line.strip() for line in reversed(self.output.splitlines()) if line.strip()), "no output")
 
 
+def without_profiler(environ: Mapping[str, str]) -> dict[str, str]:
+    return {name: value for name, value in environ.items() if name not in _INJECTION}
+
+
 def run(
     command: Sequence[str | os.PathLike[str]], timeout: float | None, environ: Mapping[str, str] | None = None
 ) -> Outcome:
-    environment = {name: value for name, value in (environ or os.environ).items() if name not in _INJECTION}
+    environment = without_profiler(environ or os.environ)
     # A file rather than a pipe, which a daemon that the helper leaves behind would hold open.
     with tempfile.TemporaryFile() as output:
         try:

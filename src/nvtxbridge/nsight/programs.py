@@ -25,15 +25,34 @@ class Kokkos(NamedTuple):
     variable: str = ""
 
 
-def _strings_in(file: Path, wanted: tuple[bytes, ...] = (_LOADS_TOOLS, *_VARIABLES, *_KOKKOS)) -> set[bytes]:
+def strings_in(file: Path, wanted: tuple[bytes, ...] = (_LOADS_TOOLS, *_VARIABLES, *_KOKKOS)) -> set[bytes]:
     with file.open("rb") as opened, mmap.mmap(opened.fileno(), 0, access=mmap.ACCESS_READ) as content:
         return {text for text in wanted if content.find(text) >= 0}
+
+
+def _is_binary(file: Path) -> bool:
+    with file.open("rb") as opened:
+        return opened.read(4) == b"\x7fELF"
+
+
+def _listed_by(*command: str | Path) -> list[Path]:
+    return list(map(Path, re.findall(r"=> (/.*) \(0x", helper.run(command, timeout=30).output)))
+
+
+def libraries_of(file: Path) -> list[Path]:
+    return _listed_by("ldd", file.absolute()) if _is_binary(file) else []
+
+
+def find_library(name: str, program: str | Path) -> Path | None:
+    """The file that the loader finds for that program, which it does not run."""
+    listed = _listed_by("env", f"LD_PRELOAD={name}", "LD_TRACE_LOADED_OBJECTS=1", program)
+    return next((library.resolve() for library in listed if library.name == name), None)
 
 
 def has_new_kokkos(program: str) -> bool:
     """Quick, and so blind to libraries: true only if the executable itself holds Kokkos 3.7 or later."""
     with contextlib.suppress(OSError, ValueError):
-        return _strings_in(Path(shutil.which(program) or program), (_LOADS_TOOLS, _VARIABLES[0])) == {
+        return strings_in(Path(shutil.which(program) or program), (_LOADS_TOOLS, _VARIABLES[0])) == {
             _LOADS_TOOLS,
             _VARIABLES[0],
         }
@@ -43,12 +62,10 @@ def has_new_kokkos(program: str) -> bool:
 def inspect(program: str) -> Kokkos:
     file = Path(program if os.path.isfile(program) else shutil.which(program) or program)
     try:
-        with file.open("rb") as opened:
-            if opened.read(4) != b"\x7fELF":
-                return Kokkos(is_binary=False)
-        libraries = re.findall(r"=> (/.*) \(0x", helper.run(["ldd", file.absolute()], timeout=30).output)
+        if not _is_binary(file):
+            return Kokkos(is_binary=False)
         # A tool that is linked in may have the variables' names too, but no Kokkos.
-        found = [texts for texts in map(_strings_in, (file, *map(Path, libraries))) if texts & set(_KOKKOS)]
+        found = [texts for texts in map(strings_in, (file, *libraries_of(file))) if texts & set(_KOKKOS)]
     except OSError as error:
         raise Error(f"cannot read {error.filename or program}: {error.strerror}") from error
     texts = set().union(*found)

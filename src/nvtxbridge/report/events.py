@@ -29,7 +29,7 @@ def link(found: "Trace | Process", request: Request) -> "Trace | Process":
 
 def linked(file: Path, format: Format, request: Request) -> Iterator["Trace | Process"]:
     """A file's processes. Those that have a timeline come as a Trace whose events are tied to each other."""
-    recorded = set() if format is RECORDING else forks.recorded_pids(file)
+    recorded = set() if format == RECORDING else forks.recorded_pids(file)
     for found in format.read(file, request):
         if forks.keep(process_of(found), recorded):
             yield link(found, request)

@@ -153,7 +153,7 @@ class Inputs:
     def _profiles(self) -> list[list[Path]]:
         """Each profile once, with the files that hold it in the order in which to try them."""
         forms: dict[object, dict[Path, Path]] = {}
-        for file in self.formats:
+        for file in sorted(self.formats, key=str):  # the result must not depend on the order of the paths
             status = file.stat()
             if file.suffix in (".nsys-rep", ".sqlite"):  # a report and its export are one profile
                 real = file.resolve()

@@ -1,31 +1,35 @@
 """Turns files and folders into one report."""
 
+import collections
+import contextlib
 import itertools
 import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, TypeVar
 
 from nvtxbridge._messages import Error
-from nvtxbridge.report import events, forks, result, runs, writers
+from nvtxbridge.report import events, reduction, result, scheduling, writers
 from nvtxbridge.report.analysis import folding
-from nvtxbridge.report.inputs import Batch, Inputs, why_unreadable
+from nvtxbridge.report.inputs import Batch, Inputs
 from nvtxbridge.report.model import roles
 from nvtxbridge.report.model.builder import Builder
-from nvtxbridge.report.model.gpus import Gpu
 from nvtxbridge.report.model.process import Process, Since, Source
-from nvtxbridge.report.model.steps import Choice
 from nvtxbridge.report.model.summary import SPLITS
 from nvtxbridge.report.readers import formats, recording
 from nvtxbridge.report.readers.request import Request
+from nvtxbridge.report.reduction import Reduced, Summary, Task
+from nvtxbridge.report.scheduling import Pending
 from nvtxbridge.report.steady import Steady, parse_choice
 from nvtxbridge.report.symbols import binaries
 
 if TYPE_CHECKING:
-    from nvtxbridge.report.trace.gpu_usage import Busy, Usage
-    from nvtxbridge.report.trace.tables import Trace
+    from concurrent.futures import Executor
 
+    from nvtxbridge.report.trace.gpu_usage import Usage
+
+_T = TypeVar("_T")
 Progress = Callable[[int, int], None]
 _MOST_LEFT_OUT = 5
 _MOST_TIMELINES = 100  # with more recordings, their totals give the steps
@@ -46,27 +50,11 @@ def _parse_skip_frames(text: str | None) -> re.Pattern[str] | None:
         raise Error(f"--skip-frames takes a regular expression, and {text} is none: {error}") from error
 
 
-class _Reduced(NamedTuple):
-    """All that stays of a process's events."""
-
-    process: Process
-    busy: dict[Gpu, "Busy"]
-    steady_busy: dict[Gpu, "Busy"]
-
-
-def _summarize(found: "Trace | Process", choice: Choice) -> _Reduced:
-    if isinstance(found, Process):
-        return _Reduced(found, {}, {})
-    from nvtxbridge.report.trace import gpu_usage, passes  # late: they need NumPy
-
-    passes.summarize(found, choice)
-    process, steady = found.process, found.process.steady
-    return _Reduced(process, gpu_usage.of(found, process.source), gpu_usage.of(found, steady.source) if steady else {})
-
-
 class _Loading:
-    def __init__(self, inputs: Inputs, request: Request, keeps_events: bool, reads_timelines: bool) -> None:
-        self._inputs, self._request, self._keeps_events = inputs, request, keeps_events
+    def __init__(self, inputs: Inputs, task: Task, reads_timelines: bool, scheduler: scheduling.Scheduler) -> None:
+        """`task` is that of every profile, but for its files."""
+        self._inputs, self._task, self._request, self._scheduler = inputs, task, task.request, scheduler
+        request = task.request
         self._builder = Builder(request.by)
         self._recordings = recording.Reader(request.by, request.since, request.skip_frames)
         self._traces, self.steady = events.Traces(request), Steady(request.by, request.steps)
@@ -76,62 +64,83 @@ class _Loading:
         self._notes = list(inputs.notes)
         self._faults: list[Error] = []
         self._sources: list[Source] = []
+        self._without_steps: list[Source] = []
+        """The recordings whose timelines are still to be read."""
         self._read_any = False
 
-    def _read(self, file: Path) -> list[_Reduced]:
-        """All of a file's processes or none."""
-        format, summaries, kept = self._inputs.formats[file], [], []
-        if format is None:
-            raise Error(why_unreadable(file))
-        if format is formats.RECORDING:
-            decoded = iter([events.link(self._recordings.read(file), self._request)])
-        else:
-            decoded = events.linked(file, format, self._request)
-        for found in decoded:
-            summaries.append(summary := _summarize(found, self._request.steps))
-            runs.split_off_repeat(summary.process.source)
-            forks.note_gpu_work(file, summary.process)
-            if self._keeps_events and not isinstance(found, Process):
-                kept.append(found)
-        if format is not formats.NCU:
-            self._traces.add(file, format, min((s.process.source.rank or 0 for s in summaries), default=0), kept)
-        return summaries
+    def _totals(self, _task: Task, file: Path, _format: object) -> list[Process]:
+        return list(filter(None, [self._recordings.read_totals(file)]))
 
-    def _read_first_whole(self, files: list[Path]) -> list[_Reduced]:
-        faults: list[Error] = []
-        for file in files:
-            try:
-                summaries = self._read(file)
-            except Error as error:
-                faults.append(error)
-            except OSError as error:
-                faults.append(Error(f"cannot read {error.filename or file}: {error.strerror or error}"))
-            else:
-                self._notes += (f"{fault}. Read {file} instead." for fault in faults)
-                self._read_any = True
-                return summaries
-        self._faults.append(faults[-1])
-        return []
+    def _start(self, files: list[Path]) -> Pending:
+        """Recordings' totals are added up here, which is quicker than to hand them over."""
+        task = self._task._replace(files=[(file, self._inputs.formats[file]) for file in files])
+        if task.files[0][1] is formats.RECORDING and not (task.request.since or task.request.by == "thread"):
+            reduced = reduction.reduce(task, self._totals)
+            if reduced.summaries or reduced.faults:
+                return scheduling.done(reduced)
+        return self._scheduler.start(task)
 
-    def add(self, batch: Batch, on_profile: Callable[[], None]) -> None:
-        summaries = []
-        for files in batch.profiles:
-            on_profile()
-            summaries += self._read_first_whole(files)
-        sources = [process.source for process, *_ in summaries]
-        roles.assign(sources, batch.run_has_ranks or any(source.rank is not None for source in sources))
+    def _in_order(self, started: Iterator[tuple[_T, list[Pending]]]) -> Iterator[tuple[_T, list[Pending]]]:
+        """Whichever file is read first, they are added in one order. So that does not change the result."""
+        waiting = collections.deque[tuple[_T, list[Pending]]]()
+        for entry in started:
+            waiting.append(entry)
+            while waiting and (len(waiting) > self._scheduler.ahead or all(each.is_done() for each in waiting[0][1])):
+                yield waiting.popleft()
+        while waiting:
+            yield waiting.popleft()
+
+    def _take(self, reduced: Reduced) -> list[Summary]:
+        if not (file := reduced.file):
+            self._faults.append(reduced.faults[-1])
+            return []
+        self._notes += (f"{fault}. Read {file} instead." for fault in reduced.faults)
+        self._read_any = True
+        if (format := self._inputs.formats[file]) and format is not formats.NCU:
+            lowest_rank = min((process.source.rank or 0 for process, *_ in reduced.summaries), default=0)
+            self._traces.add(file, format, lowest_rank, reduced.traces)
+        return reduced.summaries
+
+    def read(self, batches: list[Batch], progress: Progress) -> None:
+        done, total = itertools.count(1), sum(len(batch.profiles) for batch in batches)
+        progress(0, total)
+        for batch, pending in self._in_order((batch, list(map(self._start, batch.profiles))) for batch in batches):
+            summaries = []
+            for each in pending:
+                summaries += self._take(each.result())
+                if (count := next(done)) < total:
+                    progress(count, total)
+            self._add(summaries, batch.run_has_ranks)
+        task = self._task._replace(keeps_events=False, only_steps=True)
+        tasks = ((own, task._replace(files=[(Path(own.file), formats.RECORDING)])) for own in self._without_steps)
+        for count, (source, (timeline,)) in enumerate(
+            self._in_order((own, [self._scheduler.start(task)]) for own, task in tasks)
+        ):
+            progress(count, len(self._without_steps))
+            reduced = timeline.result()
+            self._faults += reduced.faults
+            self.steady.add(source, reduced.summaries[0].process if reduced.summaries else Process(source))
+
+    def _add(self, summaries: list[Summary], run_has_ranks: bool) -> None:
+        processes = [process for process, *_ in summaries]
+        sources = [process.source for process in processes]
+        roles.assign(sources, run_has_ranks or any(source.rank is not None for source in sources))
         self._sources += sources
-        self._recordings.add_up()
-        for process, *_ in summaries:
+        self._recordings.add_up(processes)
+        for process in processes:
             self._builder.add(process)
-            if not process.source.is_helper:
-                self.steady.add(process.source, self._with_steps(process))
+            if process.source.is_helper:
+                continue
+            if self._needs_timeline(process):
+                self._without_steps.append(process.source)
+            else:
+                self.steady.add(process.source, process)
         if any(summary.busy for summary in summaries):
             self._add_usage(summaries)
         if self._recordings.is_full:
             self._add_sums()
 
-    def _add_usage(self, summaries: list[_Reduced]) -> None:
+    def _add_usage(self, summaries: list[Summary]) -> None:
         from nvtxbridge.report.trace.gpu_usage import Usage
 
         whole, steady = self._usages = self._usages or (Usage(), Usage())
@@ -139,14 +148,11 @@ class _Loading:
         mains = [summary for summary in summaries if not summary.process.source.is_helper]
         steady.add([(process.steady.source, busy) for process, _, busy in mains if process.steady])
 
-    def _with_steps(self, process: Process) -> Process:
+    def _needs_timeline(self, process: Process) -> bool:
         """A recording's timeline gives its steps, if that is short or certain steps are asked for."""
-        source, request = process.source, self._request
-        is_wanted = request.steps.restricts or (source.has_short_timeline and self._reads_timelines)
-        if process.steps or source.format != "recording" or not source.elapsed or not is_wanted:
-            return process
-        (found,) = events.linked(Path(source.file), formats.RECORDING, request)
-        return _summarize(found, request.steps).process
+        source = process.source
+        is_wanted = self._request.steps.restricts or (source.has_short_timeline and self._reads_timelines)
+        return is_wanted and source.format == "recording" and bool(source.elapsed) and not process.steps
 
     def _add_sums(self) -> None:
         for source, paths in self._recordings.take_sums():
@@ -209,11 +215,15 @@ def load(
     steps: str | None = None,
     marker: str | None = None,
     skip_frames: str | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    executor: "Executor | None" = None,
 ) -> result.Report:
     """Read recordings, reports of Nsight, traces of PyTorch's profiler, and folders of them.
 
     Of a folder with several runs' recordings, the newest run is read, or the one that `run` names, or "all".
-    `by`, `fold`, `steps`, `marker` and `skip_frames` mean what the options of those names mean, and `since` is --from.
+    `by`, `fold`, `steps`, `marker`, `skip_frames`, `jobs` and `scheduler` mean what the options of those names mean,
+    and `since` is --from. With `executor`, the files are read on that, whose workers must see the same paths.
     `progress(done, total)` is called as files are read. With the name of a format in `written_as`, it reads just what
     that format shows. A file that cannot be read is named in `Report.losses`; if that leaves none, it raises
     nvtxbridge.Error.
@@ -224,6 +234,10 @@ def load(
         raise Error("a path is empty")
     if by not in SPLITS:
         raise Error(f"cannot split the rows by {by}; use one of {', '.join(SPLITS)}")
+    if [jobs, scheduler, executor].count(None) < 2:
+        raise Error("give only one of jobs, scheduler and executor")
+    if jobs is not None and jobs < 1:
+        raise Error(f"jobs must be at least 1, not {jobs}")
     request = Request(by, None if since is None else parse_since(since), _shows_instructions(written_as, by))
     request.steps, request.skip_frames = parse_choice(steps, marker), _parse_skip_frames(skip_frames)
     try:
@@ -232,20 +246,28 @@ def load(
     except OSError as error:
         raise Error(f"cannot read {error.filename or 'the input'}: {error.strerror or error}") from error
     total = sum(len(batch.profiles) for batch in batches)
+    # One profile's events are in memory at once anyway.
+    task = Task([], request, keeps_events=written_as in writers.WITH_EVENTS and total == 1)
+    reads_timelines = total <= _MOST_TIMELINES and written_as not in ("trace", "sites")  # these show no steps
 
-    def read_all() -> _Loading:
-        # One profile's events are in memory at once anyway.
-        keeps_events = written_as in writers.WITH_EVENTS and total == 1
-        reads_timelines = total <= _MOST_TIMELINES and written_as not in ("trace", "sites")  # these show no steps
-        loading = _Loading(inputs, request, keeps_events, reads_timelines)
-        done = itertools.count()
-        for batch in batches:
-            loading.add(batch, lambda: progress(next(done), total) if progress else None)
-        return loading
+    def count_jobs() -> int:
+        firsts = (files[0] for batch in batches for files in batch.profiles)
+        return min(jobs, total) if jobs else scheduling.default_jobs((file, inputs.formats[file]) for file in firsts)
 
-    with binaries.remembering():
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(binaries.remembering())
+        if scheduler is not None:
+            executor = stack.enter_context(scheduling.dask_executor(scheduler))
+        readers = stack.enter_context(scheduling.Scheduler(count_jobs, executor))
+
+        def read_all() -> _Loading:
+            loading = _Loading(inputs, task, reads_timelines, readers)
+            loading.read(batches, progress or (lambda done, total: None))
+            return loading
+
         loading = read_all()
         if choice := loading.steady.common_choice():
             request.steps = choice
+            del loading
             loading = read_all()
     return loading.finish(fold, shows_whole_run=steps == "all" or since is not None)

@@ -6,6 +6,7 @@ import dataclasses
 from nvtxbridge._messages import Error
 from nvtxbridge.report.analysis import steps_from_totals
 from nvtxbridge.report.model.builder import Builder
+from nvtxbridge.report.model.communication import Party
 from nvtxbridge.report.model.process import Process, Source
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.steps import Choice, Steps
@@ -64,6 +65,7 @@ class Steady:
         self._of_ranks: dict[tuple[str, int], int] = collections.Counter()
         """How many ranks have each marker and first step."""
         self._most_steps = self._unread = 0
+        self._parties: list[tuple[Source, Party]] = []
 
     def add(self, source: Source, timed: Process) -> None:
         """`timed` is that main process as its timeline gave it, if that was read."""
@@ -71,6 +73,8 @@ class Steady:
         if not steps:
             self._unread += bool(source.elapsed)
             return
+        if timed.party:
+            self._parties.append((source, timed.party))
         if window:
             window.source.run, window.source.repeat = source.run, source.repeat
         if not steps.marker:
@@ -138,4 +142,8 @@ class Steady:
         if report.steady and any(source.is_helper and source.elapsed for source in report.sources):
             note = "Helper processes, such as a loader's workers, are left out here; --steps all includes them."
             report.steady.notes = [*report.steady.notes, note]
+        if self._parties and not self._unread:
+            from nvtxbridge.report.analysis import communication  # late: it needs NumPy
+
+            communication.attach_to(report, self._parties)
         self._check(report)

@@ -36,7 +36,7 @@ def _waiting_place(report: Report, balance: Balance, waiting: list[int]) -> str 
 
 def unevenness(report: Report) -> Unevenness | None:
     balance = report.kernel_balance
-    if not (balance and balance.is_uneven):
+    if not (balance and balance.is_uneven) or report.rank_steps:
         return None
     mean = balance.mean_ns
     waiting = [rank for rank, ns in balance.by_rank.items() if ns <= mean]

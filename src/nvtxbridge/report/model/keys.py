@@ -48,7 +48,7 @@ class Key(NamedTuple):
 
     @property
     def is_communication(self) -> bool:
-        return self.name.startswith(("nccl", "c10d::", "gloo:"))
+        return self.name.startswith(("nccl", "c10d::", "_c10d_functional::", "record_param_comms", "gloo:"))
 
     @property
     def compiled_function(self) -> Function | None:

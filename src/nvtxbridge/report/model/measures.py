@@ -121,7 +121,7 @@ class Totals:
     gpu_ns: int | None = stored(
         sum, "ns", title="GPU kernels", columns="gpu:3:gpu ncu:2:gpu", sort="gpu", inclusive=True
     )
-    """Kernels and graphs launched in the range, or in a range inside it."""
+    """Kernels and graphs launched in the range, or in a range inside it. NCCL's count only for a collective."""
     gpu_mean_ns = derived(
         lambda t: _mean(t.gpu_ns or None, t.gpu_count),
         "ns",
@@ -130,6 +130,12 @@ class Totals:
     )
     gpu_copy_ns: int | None = stored(sum, "ns", title="GPU copies", columns="gpu:4:copies", inclusive=True)
     """As gpu_ns, for copies and fills."""
+    gpu_communication_ns: int | None = stored(
+        sum, "ns", title="GPU communication", columns="gpu:11:nccl", inclusive=True
+    )
+    """NCCL's kernels inside it. That includes their wait for other ranks."""
+    collective_ns: int | None = stored(sum, inclusive=True)
+    """The part of gpu_ns that is NCCL's."""
     gpu_self_ns: int | None = stored(sum, "ns")
     """Kernels and graphs for which this is the innermost range."""
     total_ns: int | None = stored(
@@ -142,6 +148,8 @@ class Totals:
         inclusive=True,
     )
     self_ns: int | None = stored(sum, "ns", title="Host self", columns="host:4:self?", sort="self", always=True)
+    communication_ns: int | None = stored(sum, "ns", title="Host communication", inclusive=True)
+    """The part of total_ns that went into calls of MPI, and into waits for Gloo."""
     nested_ns: int | None = stored(sum)
     """The host time of its calls inside itself, which total_ns leaves out."""
     mean_ns = derived(
@@ -188,6 +196,15 @@ class Totals:
     @property
     def device_ns(self) -> int:
         return (self.gpu_ns or 0) + (self.gpu_copy_ns or 0)
+
+    @property
+    def device_work_ns(self) -> int:
+        """As it counts for the ranges around it."""
+        return self.device_ns - (self.collective_ns or 0)
+
+    @property
+    def host_work_ns(self) -> int | None:
+        return self.total_ns and self.total_ns - (self.communication_ns or 0)
 
     @property
     def cost_ns(self) -> int:
@@ -289,6 +306,10 @@ class Row(Totals):
     @property
     def key(self) -> Key:
         return Key(self.name, self.kind)
+
+    @property
+    def is_communication(self) -> bool:
+        return bool(self.collective_ns) or self.key.is_communication
 
     @property
     def gpu_kernels(self) -> list[tuple[str, Runs]]:

@@ -7,6 +7,8 @@ from nvtxbridge.report.model.inside import DeviceRegion
 from nvtxbridge.report.model.process import Source
 from nvtxbridge.report.model.units import duration, percent
 
+_MOST_RUNS = 8
+
 
 def spell_ranks(ranks: list[int]) -> str:
     """[0, 1, 2, 5] gives "0-2, 5"."""
@@ -17,6 +19,11 @@ def spell_ranks(ranks: list[int]) -> str:
         else:
             runs.append([rank, rank])
     return ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in runs)
+
+
+def spell_some_ranks(ranks: list[int]) -> str:
+    runs = spell_ranks(ranks).split(", ")
+    return ", ".join(runs[:_MOST_RUNS]) + f" and others ({len(ranks):,} in all)" * bool(runs[_MOST_RUNS:])
 
 
 def on_settings(source: Source) -> Iterator[str]:
@@ -33,14 +40,14 @@ def with_files(notes: dict[str, list[str]]) -> list[str]:
 
 def on_inputs(sources: list[Source], missing: list[int]) -> Iterator[str]:
     if missing:
-        yield f"No data from rank {spell_ranks(missing)}: not profiled, no range marked, or the file is missing."
+        yield f"No data from rank {spell_some_ranks(missing)}: not profiled, no range marked, or the file is missing."
     runs = {source.run or source.file for source in sources if source.run or source.rank is None}
     repeats = {source.repeat for source in sources}
     processes = collections.Counter((source.rank, source.repeat) for source in sources if not source.is_helper)
     if len(runs) > 1:
         yield f"The figures add up {len(runs)} runs."
     elif shared := sorted({rank for (rank, _), count in processes.items() if rank is not None and count > 1}):
-        yield f"The figures add up several processes of rank {spell_ranks(shared)}."
+        yield f"The figures add up several processes of rank {spell_some_ranks(shared)}."
     if len(repeats) > 1:
         yield f"The figures add up {len(repeats)} repeats."
     if len(formats := {source.format for source in sources if not source.is_helper}) > 1:

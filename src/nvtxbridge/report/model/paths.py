@@ -8,7 +8,7 @@ from nvtxbridge.report.model.keys import Key, Site
 from nvtxbridge.report.model.measures import Totals, merged
 from nvtxbridge.report.model.process import RankFigures
 
-_rank_figures = operator.attrgetter("count", "total_ns", "gpu_ns", "gpu_copy_ns")
+_rank_figures = operator.attrgetter("count", "host_work_ns", "gpu_ns", "gpu_copy_ns")
 
 
 class MergedPath:

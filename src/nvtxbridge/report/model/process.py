@@ -5,6 +5,7 @@ from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from nvtxbridge.report.model.communication import Party
 from nvtxbridge.report.model.inside import Counters, DeviceRegion
 from nvtxbridge.report.model.keys import SYMBOL, Key, Site
 from nvtxbridge.report.model.measures import Totals
@@ -22,6 +23,7 @@ class RankFigures(NamedTuple):
     rank: Sequence[int | None]
     calls: Sequence[int]
     total_ns: Sequence[int | None]
+    """Without what is known to be communication."""
     gpu_ns: Sequence[int | None] = ()
     gpu_copy_ns: Sequence[int | None] = ()
 
@@ -145,10 +147,8 @@ class Source:
     knows_wall_time: bool = True
     """False for a file that has none. Otherwise `elapsed` is None only if nothing of the process is counted."""
     gpu_busy_ns: dict[int, int] = field(default_factory=dict)
-    """By device: the part of the wall time in which any of its streams worked for this process."""
+    """By device: the part of the wall time in which any of its streams computed or copied for this process."""
     mpi_ns: int | None = None
-    communication_ns: int = 0
-    """The GPU time of collectives, which includes their wait for other ranks."""
     marker: str | None = None
     """The setting with which it ran."""
     steps: int = 0
@@ -195,6 +195,7 @@ class Process:
     from_bridge: bool = True
     steps: Steps | None = None
     """Only where a timeline was read."""
+    party: Party | None = None
     steady: "Process | None" = None
     """The same process within those steps, unless they are the whole run."""
 

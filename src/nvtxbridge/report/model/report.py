@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model import inside, launches
 from nvtxbridge.report.model.balance import Balance
+from nvtxbridge.report.model.communication import Collective, RankSteps
 from nvtxbridge.report.model.diagnosis import Diagnosis, Finding
 from nvtxbridge.report.model.gpus import GpuUsage
 from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, Key
@@ -71,6 +72,10 @@ class Report:
     """Over all kernels, or all regions where there are none. Waiting in a fence is not work."""
     kernel_launches: dict[int, int] = field(default_factory=dict, repr=False)
     """How many kernels each rank has, if their times are uneven."""
+    collectives: list[Collective] = field(default_factory=list)
+    """The longest first."""
+    rank_steps: list[RankSteps] = field(default_factory=list, repr=False)
+    """Of `steps`, if it is known how long the ranks wait for each other."""
     kernels: list[Row] = field(default_factory=list)
     """GPU kernels that no kernel range names, by their own symbol and the range around them. Costliest first."""
     transfers: list[Row] = field(default_factory=list)
@@ -198,14 +203,22 @@ class Report:
 
     @property
     def device_ns(self) -> int:
-        """All of the GPU's time. The rows' would count it again for each range around a launch."""
-        return sum(path.totals.device_ns for path in self.paths if path.parent == ROOT) if self.has_gpu_times else 0
+        """All of the GPU's time but NCCL's. The rows' would count it again for each range around a launch."""
+        outermost = (path for path in self.paths if path.parent == ROOT)
+        return sum(path.totals.device_work_ns for path in outermost) if self.has_gpu_times else 0
+
+    @property
+    def slowest_rank(self) -> int | None:
+        """The one with the most work. Waiting for another rank is none."""
+        if ranks := [each for each in (self.steady or self).rank_steps if each.rank is not None]:
+            return max(ranks, key=lambda each: each.work_ns).rank
+        return self.kernel_balance.slowest_rank if self.kernel_balance else None
 
     @property
     def named_share(self) -> float | None:
         """The part of the GPU's time that was launched inside some range."""
         everything = self.device_ns
-        outside = sum(path.totals.device_ns for path in self.paths if path.key == OUTSIDE)
+        outside = sum(path.totals.device_work_ns for path in self.paths if path.key == OUTSIDE)
         return 1 - outside / everything if everything else None
 
     @functools.cached_property

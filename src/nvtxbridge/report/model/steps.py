@@ -8,7 +8,7 @@ from typing import NamedTuple
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model.keys import Frame, Key, Site, place_of
 
-PARTS = ("compute", "communication", "copy", "input", "host", "launch", "sync", "allocation", "compile", "other")
+PARTS = tuple("compute communication copy rank input host launch sync allocation compile other".split())
 PAGEABLE, PINNED, ROUND_TRIP = "pageable", "pinned", "round trip"
 """The sorts of transfer between the host and a GPU."""
 LEAST_TRANSFER_BYTES = 1 << 18
@@ -119,13 +119,13 @@ def total(costs: Iterable[Cost]) -> Cost:
     return found
 
 
-def _alike(place: Place) -> Hashable:
+def alike(place: Place) -> Hashable:
     if place.part == "host":
         return place.name, bool(place.function), None if place.name else place.site
     return place.name, place.site
 
 
-def grouped(costs: Costs, identity: Callable[[Place], Hashable] = _alike) -> list[tuple[Place, Cost]]:
+def grouped(costs: Costs, identity: Callable[[Place], Hashable] = alike) -> list[tuple[Place, Cost]]:
     """Each group's costliest place with the cost of all of them, costliest first."""
     groups = collections.defaultdict(list)
     for place in sorted(costs, key=lambda place: -costs[place].ns):

@@ -30,6 +30,12 @@ def _cost(paths: list[MergedPath]) -> tuple[int, int]:
     return sum(path.totals.device_ns for path in paths), sum(path.totals.total_ns or 0 for path in paths)
 
 
+def _without_collective(totals: Totals) -> Totals:
+    if not totals.collective_ns:
+        return totals
+    return dataclasses.replace(totals, gpu_ns=(totals.gpu_ns or 0) - totals.collective_ns, collective_ns=None)
+
+
 class _Summary:
     def __init__(self, report: Report, split_unnamed: bool = True) -> None:
         self._report, self._paths, self._split_kinds = report, report.paths, UNNAMED if split_unnamed else ()
@@ -146,6 +152,8 @@ class _Summary:
         if self._inner_kernels and (
             inner := [self._paths[k] for at in members for k in self._inner_kernels.get(at, ())]
         ):
+            if not row.collective_ns:  # then its GPU time has none of NCCL's
+                inner = [path.with_totals(_without_collective(path.totals)) for path in inner]
             row.inner_symbols_ns = sum(path.totals.device_ns for path in inner if path.key.kind == SYMBOL)
             row.inner_kernels = self._other_kernels(members, [path for path in inner if path.key.kind != SYMBOL])
         row.steps = self._steps[() if self._report.by in _OVER_ALL_PROCESSES else part[:3]]
@@ -169,7 +177,7 @@ class _Summary:
             row.count = row.gpu_count or row.count
         if metrics := names.weighted_metrics.get(key):
             row.metrics = {name: weighted / weight for name, (weighted, weight) in metrics.items() if weight}
-        if len(self._report.ranks) > 1 and self._report.by in _OVER_ALL_PROCESSES:
+        if len(self._report.ranks) > 1 and self._report.by in _OVER_ALL_PROCESSES and not row.is_communication:
             members = [index for index in members if not self._paths[index].is_helper] or members
             row.balance = self._balance([self._paths[index] for index in members if index not in self._nested])
             row.rank_counts = rank_totals([self._paths[index] for index in members], self._report.ranks, "count")
@@ -209,6 +217,14 @@ class _Summary:
         clock = "gpu" if any(path.totals.device_ns for path in paths) else "host"
         return Balance(clock, rank_totals(paths, self._report.ranks, clock))
 
+    def _collectives_in(self, outer: list[MergedPath]) -> Iterator[MergedPath]:
+        around = set(outer)
+        for path in self._paths:
+            if path.key.is_communication and path.key.kind in KERNEL_KINDS:
+                chain = list(self._report.chain(path))[1:]
+                if not around.isdisjoint(chain) and not any(each.key.is_communication for each in chain):
+                    yield path
+
     def work_by_rank(self) -> tuple[Balance | None, dict[int, int]]:
         """The main processes' time in kernels or else in regions, and their numbers of kernels if it is uneven."""
         for kinds in _WORK if len(self._report.ranks) > 1 else ():
@@ -216,15 +232,15 @@ class _Summary:
                 path
                 for index, path in enumerate(self._paths)
                 if path.key.kind in kinds
-                and not path.is_helper
+                and not (path.is_helper or path.key.is_communication or path.totals.collective_ns)
                 and (path.totals.count or path.totals.device_ns)
                 and not any(self._paths[outer].key.kind in kinds for outer in self._enclosing(index))
             ]
             if outermost:
                 balance = self._balance(outermost)
-                for source in self._report.main_sources if balance.clock == "gpu" and SYMBOL in kinds else ():
-                    if source.rank is not None:  # in a collective, a rank waits for the others
-                        balance.by_rank[source.rank] = max(balance.by_rank[source.rank] - source.communication_ns, 0)
+                if balance.clock == "host":
+                    for rank, ns in rank_totals(self._collectives_in(outermost), self._report.ranks, "host").items():
+                        balance.by_rank[rank] -= ns
                 is_needed = SYMBOL in kinds and balance.is_uneven
                 return balance, rank_totals(outermost, self._report.ranks, "count") if is_needed else {}
         return None, {}

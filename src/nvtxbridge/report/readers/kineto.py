@@ -16,7 +16,7 @@ import numpy as np
 from nvtxbridge._messages import Error, describe
 from nvtxbridge.report.model.keys import Key
 from nvtxbridge.report.model.process import MOST_RANKS, Process, Source
-from nvtxbridge.report.readers import cuda, naming
+from nvtxbridge.report.readers import cuda, kineto_collectives, naming
 from nvtxbridge.report.readers.request import Request
 from nvtxbridge.report.trace.arrays import NONE
 from nvtxbridge.report.trace.tables import KERNEL, Calls, Nesting, Ranges, Style, Trace, Work, WorkName
@@ -70,6 +70,7 @@ class _Events:
         self.range_names: dict[tuple[str, str], int] = {}
         self.work_names: dict[tuple[str, str], int] = {}
         self.programs: dict[object, str] = {}
+        self.collectives = kineto_collectives.Collectives()
         self.pid: object = 0
 
     def add(self, event: dict[str, Any]) -> None:
@@ -85,6 +86,8 @@ class _Events:
             device, stream = details.get("device", event["pid"]), details.get("stream", event["tid"])
             code = self.work_names.setdefault((category, name), len(self.work_names))
             self.work.extend((*times, _number(device), _number(stream), correlation, code, details.get("bytes", 0), 0))
+            if "Collective name" in details:
+                self.collectives.add(correlation, details)
             return
         self.pid = event["pid"] or self.pid
         if is_range:
@@ -136,7 +139,7 @@ def _trace(file: Path, events: _Events, facts: dict[str, list[Any]]) -> Trace:
     source.identity = f"{source.host}:{source.pid}:{source.rank}"  # a schedule writes a file for each cycle
     warnings = (str(text).strip() for text in facts["WARNING.item"])
     losses = [f"PyTorch's profiler lost events. It says: {text}" for text in warnings if "Exceeded max" in text]
-    return Trace(
+    trace = Trace(
         Process(source, losses=losses, from_bridge=False),
         ranges,
         {code: _style(*event) for event, code in events.range_names.items()},
@@ -146,6 +149,8 @@ def _trace(file: Path, events: _Events, facts: dict[str, list[Any]]) -> Trace:
         has_gpu_times=len(work) > 0,
         began_late=True,
     )
+    events.collectives.give_to(trace)
+    return trace
 
 
 def read(file: Path, _: Request) -> Iterator[Trace]:

@@ -150,6 +150,13 @@ def remembering(earlier: Session | None = None) -> Iterator[dict[str, dict[Chain
         _session.reset(token)
 
 
+def note_used(chains: dict[str, dict[Chain, Resolved]]) -> None:
+    """Takes what `remembering` yielded in another process."""
+    session = _session.get(None) or Session()
+    for run, own in chains.items():
+        session.used.setdefault(run, {}).update(own)
+
+
 def resolve(chains: Iterable[Chain], source: Source) -> dict[Chain, Resolved]:
     """`source` needs its file, its run and its origin, and is told which files have been edited."""
     wanted = set(chains)

@@ -145,3 +145,14 @@ def sums(group: Integers, values: Integers, size: int) -> Integers:
     result = np.zeros(size, np.int64)
     np.add.at(result, group, values)
     return result
+
+
+def components(size: int, first: Integers, second: Integers) -> Integers:
+    """For each of `size` rows, the lowest one that a chain of these pairs joins it to."""
+    root = np.arange(size)
+    while (differs := root[first] != root[second]).any():
+        first, second = root[first[differs]], root[second[differs]]
+        np.minimum.at(root, np.maximum(first, second), np.minimum(first, second))
+        while not np.array_equal(above := root[root], root):
+            root = above
+    return root

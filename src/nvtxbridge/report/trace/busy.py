@@ -21,13 +21,16 @@ from nvtxbridge.report.trace.arrays import (
     last_before,
     look_up,
     present,
+    unique,
 )
 from nvtxbridge.report.trace.intervals import covered_before, union
 from nvtxbridge.report.trace.tables import Trace
 
 PART = {name: code for code, name in enumerate(steps.PARTS)}
 TRANSFERS = ("", steps.PINNED, steps.PAGEABLE, steps.ROUND_TRIP)
-_PRECEDENCE = ("input", "compile", "compute", "launch", "communication", "copy")
+_ON_GPU = ("compute", "communication", "copy")
+_ON_HOST = ("input", "compile", "communication", "compute", "launch", "copy")
+"""Which part counts where two overlap. On the host, a collective may lie inside an operator."""
 _LATENCY_NS = 20_000
 
 
@@ -70,7 +73,7 @@ def _transfers(trace: Trace) -> Integers:
 
 def on_gpu(trace: Trace, low: int, high: int) -> Busy:
     work = trace.work
-    collective = trace.work_where(lambda name: name.key.is_communication)
+    collective = trace.is_work_communication
     part = np.select([collective, work.computes], [PART["communication"], PART["compute"]], PART["copy"])
     ready = np.where(work.call == NONE, work.start, look_up(trace.calls.end, work.call) + _LATENCY_NS)
     path = jitted_calls.whole_calls(trace, trace.path_of(work.scope))
@@ -86,6 +89,9 @@ def _holds_up(key: Key) -> bool:
 def on_host(trace: Trace, thread: int, low: int, high: int, launches: frozenset[Key]) -> Busy:
     """It also has the loop's compilations and waits for input, since kernels lie around and inside those."""
     rows = nesting.outermost_of(trace, [*KERNEL_KINDS, "copy"])
+    collectives = trace.ranges_where(lambda style: style.key.is_communication and style.key.kind in KERNEL_KINDS)
+    if collectives.any():
+        rows = unique(np.append(rows, np.flatnonzero(collectives)))
     rows = rows[~trace.paths.are_inside(trace.ranges.path[rows], _holds_up)]
     holding_up = np.flatnonzero(
         trace.ranges_where(lambda style: _holds_up(style.key)) & (trace.ranges.thread == thread)
@@ -98,11 +104,11 @@ def on_host(trace: Trace, thread: int, low: int, high: int, launches: frozenset[
     return Busy(start, ranges.end, look_up(parts, ranges.path), ranges.path, start, start, nothing, nothing > 0)
 
 
-def exposed(busy: Busy, low: int, high: int) -> Integers:
+def exposed(busy: Busy, low: int, high: int, on_gpu: bool) -> Integers:
     """The time of each row that no earlier row covers, nor one whose part takes precedence."""
     start, end, found = np.clip(busy.start, low, high), np.clip(busy.end, low, high), np.zeros(len(busy), np.int64)
     taken = NO_ROWS, NO_ROWS
-    for part in sorted(present(busy.part), key=lambda part: _PRECEDENCE.index(steps.PARTS[part])):
+    for part in sorted(present(busy.part), key=lambda part: (_ON_GPU if on_gpu else _ON_HOST).index(steps.PARTS[part])):
         rows = np.flatnonzero(busy.part == part)
         own_start = np.maximum(start[rows], np.append(low, np.maximum.accumulate(end[rows])[:-1]))
         own_end = np.maximum(end[rows], own_start)

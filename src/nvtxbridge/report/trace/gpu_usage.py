@@ -48,8 +48,8 @@ def _span(sources: list[Source]) -> tuple[int, int]:
 
 
 def of(trace: Trace, source: Source) -> dict[Gpu, Busy]:
-    """Within the source's wall time."""
-    work, found = trace.work, {}
+    """Within the source's wall time. NCCL's kernels mostly wait, and do not count."""
+    work, found = trace.work.where(~trace.is_work_communication), {}
     for device, rows in groups(work.device) if source.elapsed else ():
         gpu = trace.gpus.get(device) or Gpu(f"{source.identity or source.file}:{device}", device)
         found[gpu] = _exact(work.start[rows] + source.origin_ns, work.end[rows] + source.origin_ns, *_span([source]))

@@ -48,6 +48,8 @@ def _repeat_captures(trace: Trace, rows: Integers, captured_in: Integers) -> Non
 def follow_to_captures(trace: Trace) -> None:
     work, calls, notes = trace.work, trace.calls, trace.process.notes
     work.lacks_capture = look_up(calls.role, work.call) == Role.LAUNCH_GRAPH
+    if len(trace.nccl_calls):
+        work.made, work.made_on = work.launched.copy(), np.where(work.lacks_capture, NONE, work.thread)
     is_own = ~jitted_calls.owns(trace)  # XLA builds its graphs in whichever call comes first, without ranges
     work.lacks_capture &= (work.sort != GRAPH) & is_own
     rows = np.flatnonzero((work.node > 0) & is_own)
@@ -66,5 +68,7 @@ def follow_to_captures(trace: Trace) -> None:
         notes.append(
             "a CUDA graph was captured before the collection began, so its kernels have their own symbols' names."
         )
+    if len(work.made):
+        work.made[rows], work.made_on[rows] = look_up(graphs.nodes.time, node), look_up(graphs.nodes.thread, node)
     made_in = nesting.innermost(trace, graphs.nodes.thread, graphs.nodes.time)
     _repeat_captures(trace, rows[was_seen], made_in[node[was_seen]])

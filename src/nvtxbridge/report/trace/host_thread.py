@@ -31,10 +31,6 @@ def _waits_without_a_call(style: Style) -> bool:
     return style.framework == "jax" and style.key.kind == "fence"
 
 
-def _is_collective(style: Style) -> bool:
-    return style.key.kind == "section" and style.key.is_communication
-
-
 def _in_order(calls: Calls, ranges: Ranges) -> Calls:
     found = joined([Calls(calls.start, calls.end), Calls(ranges.start, ranges.end)])
     return found[np.argsort(found.start, kind="stable")]
@@ -89,7 +85,7 @@ class HostThread:
 
     def _find_collectives(self) -> Calls:
         """MPI's calls, and the sections in which gloo works for the loop on a thread of its own."""
-        sections = self._trace.ranges[self._trace.ranges_where(_is_collective)]
+        sections = self._trace.ranges[self._trace.ranges_where(lambda style: style.is_collective_in_flight)]
         return _in_order(self.calls_of(Role.COMMUNICATE), sections)
 
     def makes_calls_at(self, moments: Integers) -> Flags:

@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model.measures import Recurrence, Totals
 from nvtxbridge.report.trace import nesting
 from nvtxbridge.report.trace.arrays import EARLIEST, NONE, sums
 from nvtxbridge.report.trace.durations import spreads
-from nvtxbridge.report.trace.tables import Ranges, Trace
+from nvtxbridge.report.trace.intervals import covered_before, without
+from nvtxbridge.report.trace.tables import Ranges, Role, Trace
 
 _BLOCK = 1 << 20  # bounds the memory for intermediate results
 
@@ -52,6 +54,23 @@ def add_up(trace: Trace) -> None:
             path.totals.recurrence = Recurrence(1, began[1], trace.process.source.origin_ns + end - sum(began))
         total_ns = path.totals.total_ns or 0  # it may only have been replayed, or have begun before the cutoff
         path.totals.total_ns, path.totals.self_ns = total_ns, max(total_ns - inner_ns, 0)
+
+
+def add_communication(trace: Trace) -> None:
+    """A thread is in its own calls of MPI. It waits for Gloo if it runs no operator while a collective is in flight."""
+    ranges, calls = trace.ranges, trace.calls[trace.calls.role == Role.COMMUNICATE]
+    in_flight = ranges[trace.ranges_where(lambda style: style.is_collective_in_flight)]
+    if not (len(calls) or len(in_flight)):
+        return
+    found = np.zeros(len(trace.paths), np.int64)
+    for thread, stack in trace.stacks.items():
+        own, mpi = ranges[stack].where(trace.counts(ranges.start[stack])), calls[calls.thread == thread]
+        operators = own[trace.paths.are_within(own.path, KERNEL_KINDS) & bool(len(in_flight))]
+        start, end = without((in_flight.start, in_flight.end), (operators.start, operators.end))
+        start, end = np.append(start, mpi.start), np.append(end, mpi.end)
+        found += sums(own.path, covered_before(own.end, start, end) - covered_before(own.start, start, end), len(found))
+    for index in np.flatnonzero(found).tolist():
+        trace.paths[index].totals.communication_ns = int(found[index])
 
 
 def add_waits(trace: Trace) -> None:

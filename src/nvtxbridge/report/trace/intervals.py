@@ -17,6 +17,13 @@ def union(start: Integers, end: Integers) -> tuple[Integers, Integers]:
     return start[np.append(True, is_after_gap)], reach[np.append(is_after_gap, True)]
 
 
+def without(some: tuple[Integers, Integers], others: tuple[Integers, Integers]) -> tuple[Integers, Integers]:
+    """The time that the first intervals cover, and the others do not."""
+    start, end = union(*some)
+    low, high = union(np.concatenate([[EARLIEST], end, others[0]]), np.concatenate([start, [LATEST], others[1]]))
+    return high[:-1], low[1:]
+
+
 def covered(start: Integers, end: Integers, low: int = EARLIEST, high: int = LATEST) -> int:
     """The time between `low` and `high` that at least one interval covers."""
     start, end = union(np.clip(start, low, high), np.clip(end, low, high))

@@ -1,5 +1,6 @@
 """Divides the time of the counted steps into parts that add up to it."""
 
+import collections
 import functools
 from dataclasses import dataclass
 
@@ -7,10 +8,11 @@ import numpy as np
 
 from nvtxbridge.report.model.keys import OUTSIDE, TRANSFER, Frame, Key
 from nvtxbridge.report.model.process import ROOT
-from nvtxbridge.report.model.steps import PARTS, Cost, Costs, Place, add_to
+from nvtxbridge.report.model.steps import PARTS, Cost, Costs, Place, add_to, alike, grouped
 from nvtxbridge.report.trace import busy as device
 from nvtxbridge.report.trace import host_code, idle
 from nvtxbridge.report.trace.arrays import (
+    EARLIEST,
     NONE,
     Flags,
     Integers,
@@ -25,6 +27,7 @@ from nvtxbridge.report.trace.busy import PART, TRANSFERS, Busy
 from nvtxbridge.report.trace.tables import Trace
 
 _WITHOUT_PLACES = ("compute", "communication")
+_OF_THE_HOST = [PART["host"], PART["launch"], PART["sync"]]
 
 
 @dataclass
@@ -120,10 +123,9 @@ def _of_gaps(trace: Trace, thread: int, pieces: idle.Pieces) -> _Slices:
     return joined([slices[~is_host], host])
 
 
-def _slices(trace: Trace, thread: int, edges: Integers, launches: frozenset[Key]) -> _Slices:
+def _slices(trace: Trace, thread: int, edges: Integers, busy: Busy) -> _Slices:
     low, high = int(edges[0]), int(edges[-1])
-    busy = device.on_gpu(trace, low, high) if len(trace.work) else device.on_host(trace, thread, low, high, launches)
-    exposed_ns, gaps = device.exposed(busy, low, high), device.gaps(busy, low, high)
+    exposed_ns, gaps = device.exposed(busy, low, high, len(trace.work) > 0), device.gaps(busy, low, high)
     found = [_by_step(edges, part, busy.start, exposed_ns * (busy.part == PART[part])) for part in _WITHOUT_PLACES]
     has_place = ~np.isin(busy.part, [PART[part] for part in _WITHOUT_PLACES])
     found.append(_of_work(busy[has_place], exposed_ns[has_place]))
@@ -135,24 +137,62 @@ def _slices(trace: Trace, thread: int, edges: Integers, launches: frozenset[Key]
     return joined(found)
 
 
-def divide(
-    trace: Trace, thread: int, edges: Integers, is_slow: Flags, places: Places, launches: frozenset[Key]
-) -> Costs:
+class Division:
     """`edges` has the first step's start and each step's end. `launches` are the kernels that only launch."""
-    slices = _slices(trace, thread, edges, launches)
-    slices = slices[slices.ns > 0]
-    codes = (slices.part, slices.path, slices.transfer, slices.after, slices.before, slices.sample)
-    group = functools.reduce(lambda one, other: distinct_pairs(one, other)[2], codes)
-    size = int(group.max(initial=NONE)) + 1
-    example = np.empty(size, np.int64)
-    example[group] = np.arange(len(group))
-    in_slow_step = is_slow[np.clip(last_before(edges, slices.start), 0, len(is_slow) - 1)]
-    ns, profiler_ns, slow_ns = (sums(group, v, size) for v in (slices.ns, slices.profiler_ns, slices.ns * in_slow_step))
-    usual_ns = (ns - slow_ns) * np.count_nonzero(is_slow) // np.count_nonzero(~is_slow)
-    times = np.bincount(distinct_pairs(group, slices.event)[0], minlength=size)
-    figures = zip(
-        *(values.tolist() for values in (ns, times, profiler_ns, np.maximum(slow_ns - usual_ns, 0))), strict=True
-    )
-    rank, found = trace.process.source.rank, map(places.of, *(values[example].tolist() for values in codes))
-    costs = add_to({}, zip(found, (Cost(*row) for row in figures), strict=True))
-    return {place: cost._replace(peak=(cost.own_ns / len(is_slow), rank)) for place, cost in costs.items()}
+
+    def __init__(self, trace: Trace, thread: int, edges: Integers, places: Places, launches: frozenset[Key]) -> None:
+        low, high = int(edges[0]), int(edges[-1])
+        on_gpu = len(trace.work) > 0
+        self.busy = device.on_gpu(trace, low, high) if on_gpu else device.on_host(trace, thread, low, high, launches)
+        slices = _slices(trace, thread, edges, self.busy)
+        self._slices = slices = slices[slices.ns > 0]
+        codes = (slices.part, slices.path, slices.transfer, slices.after, slices.before, slices.sample)
+        self._group = functools.reduce(lambda one, other: distinct_pairs(one, other)[2], codes)
+        example = np.empty(int(self._group.max(initial=NONE)) + 1, np.int64)
+        example[self._group] = np.arange(len(slices))
+        self._places = list(map(places.of, *(values[example].tolist() for values in codes)))
+        self._rank, self._steps = trace.process.source.rank, len(edges) - 1
+        self._step = np.clip(last_before(edges, slices.start), 0, self._steps - 1)
+
+    def _by_place(self, values: Integers) -> Integers:
+        return sums(self._group, values, len(self._places))
+
+    def _excess_in(self, chosen: Flags) -> Integers:
+        """By place: what it takes in some of the steps, beyond what as many of the others have."""
+        ns, chosen_ns = self._by_place(self._slices.ns), self._by_place(self._slices.ns * chosen[self._step])
+        some = int(np.count_nonzero(chosen))
+        excess: Integers = chosen_ns - (ns - chosen_ns) * some // (len(chosen) - some)
+        return np.maximum(excess, 0)
+
+    def costs(self, is_slow: Flags) -> Costs:
+        slices = self._slices
+        times = np.bincount(distinct_pairs(self._group, slices.event)[0], minlength=len(self._places))
+        columns = (self._by_place(slices.ns), times, self._by_place(slices.profiler_ns), self._excess_in(is_slow))
+        figures = zip(*(values.tolist() for values in columns), strict=True)
+        costs = add_to({}, zip(self._places, (Cost(*row) for row in figures), strict=True))
+        return {place: cost._replace(peak=(cost.own_ns / self._steps, self._rank)) for place, cost in costs.items()}
+
+    def surplus(self) -> tuple[Place, int] | None:
+        """In a step in which this rank hardly communicates, it is the last. Gives what takes longer in such a step."""
+        ns = sums(self._step, self._slices.ns * (self._slices.part == PART["communication"]), self._steps)
+        if not (is_last := ns < ns.mean() / 2).any():
+            return None
+        excess = (Cost(ns // np.count_nonzero(is_last)) for ns in self._excess_in(is_last).tolist())
+        costs = add_to({}, zip(self._places, excess, strict=True))
+        place, cost = grouped(costs, lambda place: (place.part, alike(place)))[0]
+        return place, int(cost.ns)
+
+    def places_within(self, start: Integers, end: Integers, label: Integers) -> dict[int, dict[Place, int]]:
+        """For each label: the places that have the time of its stretches. Those must not overlap."""
+        found = collections.defaultdict[int, dict[Place, int]](collections.Counter)
+        if not len(start):
+            return found
+        order, slices = np.argsort(start, kind="stable"), self._slices
+        stretch = look_up(order, last_before(start[order], slices.start))
+        rows = np.flatnonzero((slices.start < look_up(end, stretch, EARLIEST)) & np.isin(slices.part, _OF_THE_HOST))
+        labels, places, pair = distinct_pairs(label[stretch[rows]], self._group[rows])
+        for own, place, ns in zip(
+            labels.tolist(), places.tolist(), sums(pair, slices.ns[rows], len(labels)).tolist(), strict=True
+        ):
+            found[own][self._places[place]] += ns
+        return found

@@ -44,6 +44,7 @@ _LINKING = (
 _ADDING_UP = (
     host_totals.add_up,
     host_totals.add_waits,
+    host_totals.add_communication,
     unnamed_work.give_own_names,
     gpu_totals.add_up,
     reallocations.count_views,

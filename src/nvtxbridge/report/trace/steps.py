@@ -11,7 +11,7 @@ from nvtxbridge.report.model.keys import Key
 from nvtxbridge.report.model.loops import Loop, Repetitions
 from nvtxbridge.report.model.process import Process
 from nvtxbridge.report.model.steps import Choice, Steps
-from nvtxbridge.report.trace import boundaries, parts, reallocations, slow_steps, warm_up
+from nvtxbridge.report.trace import boundaries, communication, parts, reallocations, slow_steps, warm_up
 from nvtxbridge.report.trace.arrays import LATEST, NONE, Integers, groups
 from nvtxbridge.report.trace.boundaries import Boundaries
 from nvtxbridge.report.trace.tables import Role, Trace
@@ -52,7 +52,10 @@ class _Finder:
         lengths, places = np.diff(found.done), parts.Places(trace, self._repetitions.folded)
         is_slow = slow_steps.among(lengths) & found.is_even
         if len(trace.work) or np.count_nonzero(trace.counts(trace.ranges.start)) <= MOST_DIVIDED:
-            steps.parts = parts.divide(trace, found.thread, found.done, is_slow, places, self._launches)
+            division = parts.Division(trace, found.thread, found.done, places, self._launches)
+            steps.parts = division.costs(is_slow)
+            party = communication.summarize(self._trace, trace, found, steps, division, self._repetitions.folded)
+            self._trace.process.party = party
         else:
             steps.parts = totals_by_part.of(trace.paths, steps, self._launches, self._repetitions.folded)
         steps.reallocations, steps.on_gpu = reallocations.on_gpu(trace, places), len(trace.work) > 0

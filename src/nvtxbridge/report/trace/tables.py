@@ -61,6 +61,11 @@ class Style(NamedTuple):
     def frame(self) -> Frame:
         return Frame(self.key, self.site)
 
+    @property
+    def is_collective_in_flight(self) -> bool:
+        """The section in which Gloo works on a thread of its own."""
+        return self.key.kind == "section" and self.key.is_communication
+
 
 @dataclass
 class Ranges(Table):
@@ -103,6 +108,41 @@ class Calls(Table):
     role: Integers = column()
 
 
+class Action(enum.IntEnum):
+    COLLECTIVE = 0
+    SEND = 1
+    RECEIVE = 2
+    COMPLETE = 3
+    BEGIN_GROUP = 4
+    END_GROUP = 5
+
+
+@dataclass
+class Messages(Table):
+    """Calls of MPI or of NCCL, with a row for each operation that a call begins or completes."""
+
+    start: Integers = column()
+    end: Integers = column()
+    thread: Integers = column()
+    name: Integers = column()
+    """A place in `Trace.message_names`."""
+    action: Integers = column()
+    communicator: Integers = column()
+    peer: Integers = column()
+    bytes: Integers = column()
+    """For a collective, what one rank gives to one other. Like the two before, it is NONE where it is unknown."""
+    request: Integers = column()
+    """MPI's handle, or the correlation of NCCL's kernel where the profiler tells that."""
+
+
+class Communicator(NamedTuple):
+    identity: str
+    """The same in all of its processes."""
+    size: int = 0
+    rank: int | None = None
+    """This process's, numbered as its peers are."""
+
+
 KERNEL, GRAPH, COPY, FILL = range(4)
 """The sorts of work. A graph is one only if its nodes were not traced."""
 
@@ -143,6 +183,9 @@ class Work(Table):
     """That of its call, or NONE."""
     launched: Integers = column()
     """When its call began or, without a call, it did."""
+    made: Integers = column()
+    made_on: Integers = column()
+    """The moment and the thread of its call or, for a graph's node, of its capture. Only NCCL's calls need them."""
     owner: Integers = column()
     """The scope of the innermost range that it belongs to, or that of its instruction in a jitted function."""
     lacks_capture: Flags = column()
@@ -234,6 +277,10 @@ class Trace:
     work: Work = field(default_factory=Work)
     work_names: dict[int, WorkName] = field(default_factory=dict)
     nodes: Nodes = field(default_factory=Nodes)
+    mpi_calls: Messages = field(default_factory=Messages)
+    nccl_calls: Messages = field(default_factory=Messages)
+    message_names: list[str] = field(default_factory=list)
+    communicators: list[Communicator] = field(default_factory=list)
     samples: list[Samples] = field(default_factory=list)
     device_passes: list[Pass] = field(default_factory=list)
     schedules: list[Schedule] = field(default_factory=list)
@@ -284,6 +331,10 @@ class Trace:
     @property
     def is_work_counted(self) -> Flags:
         return self.counts(self.work.launched)
+
+    @property
+    def is_work_communication(self) -> Flags:
+        return self.work_where(lambda name: name.key.is_communication)
 
     @property
     def is_call_waiting(self) -> Flags:

@@ -65,8 +65,7 @@ def measure(trace: Trace) -> None:
     source.elapsed = Elapsed(high - low, high - low - marked, _compiling_ns(trace))
     source.began_ns = source.origin_ns + low
     trace.process.gaps = _gaps(trace, rows)
-    collectives = work[counted & trace.work_where(lambda name: name.key.is_communication)]
-    source.communication_ns = int((collectives.end - collectives.start).sum())
+    work = work.where(~trace.is_work_communication)
     for device, own in groups(work.device):
         source.gpu_busy_ns[device] = covered(work.start[own], work.end[own], low, high)
     if len(mpi := trace.calls[trace.calls.role == Role.COMMUNICATE]):

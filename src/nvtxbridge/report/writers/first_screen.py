@@ -8,7 +8,7 @@ from nvtxbridge._messages import Error, printable
 from nvtxbridge.report.model.measures import Row
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.units import duration, percent, size
-from nvtxbridge.report.writers import columns, inside, rows, steps, summary
+from nvtxbridge.report.writers import columns, inside, ranks, rows, steps, summary
 from nvtxbridge.report.writers.columns import Column
 from nvtxbridge.report.writers.fitting import print_balance, print_table
 from nvtxbridge.report.writers.step_rows import StepRows
@@ -16,7 +16,7 @@ from nvtxbridge.report.writers.text import GAP, Screen
 
 _WIDTH, _HEIGHT = 100, 38  # a launcher adds two lines
 _FEWEST_KERNELS, _MOST_KERNELS = 3, 15
-_MOST_FINDINGS, _MOST_REGIONS, _UNEVEN_ROWS = 3, 8, 3
+_MOST_FINDINGS, _MOST_REGIONS, _MOST_COLLECTIVES, _UNEVEN_ROWS = 3, 8, 3, 3
 _WIDEST_SURROUNDINGS, _NARROWEST_NAME, _NARROWEST_REGION = 20, 24, 45
 _LEAST_SHARE, _WHOLE = 0.02, 1.05
 
@@ -123,11 +123,11 @@ class _Contents:
         self._report, self._rows = report, StepRows(report)
         self.kernels, self.regions = self._rows.kernels(), self._rows.regions()
         self._around = self._rows.surroundings(self.kernels)
-        self._uneven = [row for row in self.kernels if _loses_much(row) and not row.key.is_communication]
+        self._uneven = [row for row in self.kernels if _loses_much(row)]
         every = (*self.kernels, *self.regions, *report.all_rows)
         self._names, self._dropped = _display.shown(dict.fromkeys(row.name for row in every))
 
-    def write(self, screen: Screen, findings: int | None, kernels: int, regions: int) -> None:
+    def write(self, screen: Screen, findings: int | None, kernels: int, regions: int, collectives: int) -> None:
         report, names = self._report, self._names
         write_opening(screen, report, names, findings)
         if chosen := self.kernels[:kernels]:
@@ -139,10 +139,13 @@ class _Contents:
             if chosen:
                 screen.blank_line()
             _write_regions(screen, report, self.regions[:regions], "region", names)
-        print_balance(screen, self._uneven, names, _UNEVEN_ROWS, names.values())
+        ranks.write_collectives(screen, report, collectives)
+        ranks.write_ranks(screen, report)
+        uneven = [] if report.rank_steps and findings is not None else self._uneven  # a finding names the kernel
+        print_balance(screen, uneven, names, _UNEVEN_ROWS, names.values())
         notes = inside.write(screen, report, names, None, None, None)
-        ranks = summary.on_ranks(report) if self._uneven or not self.kernels else ()
-        closing = [*ranks, *map(summary.on_memory, report.memory), *summary.on_counters(report)]
+        slowest = summary.on_ranks(report) if (uneven or not self.kernels) and not report.rank_steps else ()
+        closing = [*slowest, *map(summary.on_memory, report.memory), *summary.on_counters(report)]
         closing += summary.on_sites([*chosen, *self.regions[:regions]])
         if not report.has_gpu_times and any((row.share or 0) > _WHOLE for row in self.regions[:regions]):
             closing.append("Threads or tasks overlap, so a share can be more than 100%.")
@@ -153,13 +156,15 @@ def write(screen: Screen, report: Report, top: int | None) -> None:
     contents = _Contents(report)
     if top is not None:
         rows.check_top(top)
-        contents.write(screen, None, top, top)
+        contents.write(screen, None, top, top, top)
         return
     screen.width = screen.width or _WIDTH
     regions = min(sum((row.share or 0) >= _LEAST_SHARE for row in contents.regions), _MOST_REGIONS)
     findings, kernels = min(len(report.findings), _MOST_FINDINGS), min(len(contents.kernels), _MOST_KERNELS)
+    large = sum(each.total_ns >= _LEAST_SHARE * report.whole_ns for each in report.collectives)
+    collectives = min(max(large, 1), _MOST_COLLECTIVES)
     while True:
-        contents.write(draft := screen.draft(), findings, kernels, regions)
+        contents.write(draft := screen.draft(), findings, kernels, regions, collectives)
         if draft.lines_drafted <= _HEIGHT:
             break
         if regions and (2 * regions >= kernels or kernels <= _FEWEST_KERNELS):
@@ -168,7 +173,7 @@ def write(screen: Screen, report: Report, top: int | None) -> None:
             kernels -= 1
         else:  # notes are never left out
             break
-    contents.write(screen, findings, kernels, regions)
+    contents.write(screen, findings, kernels, regions, collectives)
 
 
 def write_modules(screen: Screen, report: Report, top: int | None, filter: str | None) -> None:

@@ -9,7 +9,7 @@ from nvtxbridge.report.model.keys import Context, Site
 from nvtxbridge.report.model.process import Allocations, Memory
 from nvtxbridge.report.model.report import Report, Row
 from nvtxbridge.report.model.summary import add_steady_rows
-from nvtxbridge.report.writers import inside, rows, steps
+from nvtxbridge.report.writers import inside, ranks, rows, steps
 
 VERSION = 1
 
@@ -123,7 +123,6 @@ def _inside_kernels(report: Report, selection: dict[str, Any]) -> dict[str, Any]
 
 
 def document(report: Report, **selection: Any) -> dict[str, Any]:
-    overall = report.kernel_balance
     return {
         "version": VERSION,
         "ranges": list(_ranges(report, selection)),
@@ -136,7 +135,8 @@ def document(report: Report, **selection: Any) -> dict[str, Any]:
         **_inside_kernels(report, selection),
         "ranks": report.ranks,
         "missing_ranks": report.missing_ranks,
-        "slowest_rank": overall.slowest_rank if overall else None,
+        "slowest_rank": report.slowest_rank,
+        **ranks.as_data(report),
         "metadata": report.metadata,
         "findings": [finding._asdict() for finding in report.findings],
         "notes": [*report.notes, *report.instruction_counters.notes],

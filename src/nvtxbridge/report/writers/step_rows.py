@@ -34,7 +34,10 @@ class StepRows:
         self._report, self._rows = report, regrouped(report, "name")
         self._modules = modules.of_paths(report.paths, report.names.frameworks)
         self._compiled = compiled_modules.of(report, self._modules)
-        self._regions = [*(row for row in self._rows if row.kind in _GROUPING), *self._compiled.rows]
+        regions = (
+            row for row in self._rows if row.kind in _GROUPING and not (report.collectives and row.is_communication)
+        )
+        self._regions = [*regions, *self._compiled.rows]
         times = collections.Counter[str]()
         for row in self._regions:
             times[row.name] += row.cost_ns
@@ -45,7 +48,9 @@ class StepRows:
     def kernels(self) -> list[Row]:
         """Each piece of work counts once. Without GPU times, waits are among them."""
         kinds = (*KERNEL_KINDS, *UNNAMED, "copy", "compile", *["fence"] * (not self._report.has_gpu_times))
-        own = (row.without_inner_kernels() for row in self._rows if row.kind in kinds)
+        has_table = bool(self._report.collectives)
+        chosen = (row for row in self._rows if row.kind in kinds and not (has_table and row.is_communication))
+        own = (row.without_inner_kernels() for row in chosen)
         return sorted(housekeeping.grouped([row for row in own if row.cost_ns]), key=by_cost)
 
     def _holds_steps(self, row: Row) -> bool:

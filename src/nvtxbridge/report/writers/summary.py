@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 
 from nvtxbridge.report.model import gpus
 from nvtxbridge.report.model.keys import place_of
-from nvtxbridge.report.model.notes import spell_ranks
+from nvtxbridge.report.model.notes import spell_some_ranks
 from nvtxbridge.report.model.process import Allocations, Memory
 from nvtxbridge.report.model.report import Report, Row
 from nvtxbridge.report.model.steps import grouped
@@ -96,23 +96,33 @@ def found(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[st
         yield f"{number}. {finding.code}{saving}: {name}{where}. {finding.text}"
 
 
+def _on_work_without_waiting(report: Report) -> str:
+    ranks = report.rank_steps
+    slowest, mean_ns = max(ranks, key=lambda each: each.work_ns), sum(each.work_ns for each in ranks) / len(ranks)
+    work = f"{duration(slowest.work_ns)} of work{' a step' if report.loop else ''}"
+    return f"Slowest of {len(ranks)} ranks: {slowest.title}, with {work} against a mean of {duration(mean_ns)}."
+
+
 def on_ranks(report: Report) -> Iterator[str]:
+    if (report.steady or report).rank_steps:
+        yield _on_work_without_waiting(report.steady or report)
+        return
     if not (balance := report.kernel_balance):
         return
-    slowest, work = balance.slowest_rank, "launches" if balance.clock == "host" and report.launches else "work"
+    rank, work = balance.slowest_rank, "launches" if balance.clock == "host" and report.launches else "work"
     line = (
-        f"Slowest of {len(report.ranks)} ranks: rank {slowest}, with {duration(balance.max_ns)} "
+        f"Slowest of {len(report.ranks)} ranks: rank {rank}, with {duration(balance.max_ns)} "
         f"of {work} against a mean of {duration(balance.mean_ns)}."
     )
     if unevenness := report.diagnosis.unevenness:
         counts, waiting, where = unevenness
         if counts and balance.cause(counts) == "more":
             mean = sum(counts.values()) / len(counts)
-            line += f" It has more launches: {counts[slowest]:,} against a mean of {mean:,.0f}."
+            line += f" It has more launches: {counts[rank]:,} against a mean of {mean:,.0f}."
         elif counts:
             line += " Its launches are slower."
         if where:
-            who = f"Ranks {spell_ranks(waiting)} wait" if waiting[1:] else f"Rank {waiting[0]} waits"
+            who = f"Ranks {spell_some_ranks(waiting)} wait" if waiting[1:] else f"Rank {waiting[0]} waits"
             line += f" {who} for it {where}."
     yield line
 

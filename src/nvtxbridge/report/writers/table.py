@@ -8,7 +8,7 @@ from nvtxbridge.report.model.keys import OUTSIDE, UNNAMED
 from nvtxbridge.report.model.report import Report, Row
 from nvtxbridge.report.model.summary import by_cost
 from nvtxbridge.report.model.units import duration
-from nvtxbridge.report.writers import columns, first_screen, housekeeping, inside, rows, summary
+from nvtxbridge.report.writers import columns, first_screen, housekeeping, inside, ranks, rows, summary
 from nvtxbridge.report.writers.columns import Column
 from nvtxbridge.report.writers.fitting import BALANCE_ROWS, print_balance, print_table
 from nvtxbridge.report.writers.text import Screen
@@ -107,6 +107,9 @@ def write(
         screen.sentences([_rest(hidden, report)], "dim")
     if filter:
         _write_gpu_kernels(screen, chosen, names)
+    if not (filter or kinds):
+        ranks.write_collectives(screen, report, top)
+        ranks.write_ranks(screen, report)
     print_balance(screen, every, names, len(chosen) if sort == "imbalance" else BALANCE_ROWS, everyone)
     notes = inside.write(screen, report, names, top, filter, kinds)
     screen.paragraph(

@@ -6,7 +6,7 @@ function stays silent unless its fault is the only likely explanation.
 
 from collections.abc import Callable, Iterator
 
-from nvtxbridge.report.analysis.findings import idle_time, program
+from nvtxbridge.report.analysis.findings import idle_time, program, ranks
 from nvtxbridge.report.analysis.findings.evidence import Evidence, Run
 from nvtxbridge.report.model.diagnosis import Finding
 from nvtxbridge.report.model.keys import place_of
@@ -22,9 +22,17 @@ DETECTORS: dict[str, Callable[[Run], Iterator[Evidence]]] = {
     "slow-steps": idle_time.slow_steps,
     "allocation-in-loop": program.allocation_in_loop,
     "recompilation": program.recompilation,
-    "imbalance": program.imbalance,
+    "straggler": ranks.straggler,
+    "exposed-communication": ranks.exposed_communication,
+    "imbalance": ranks.imbalance,
     "leak": program.leak,
 }
+
+
+def _is_repeated(finding: Finding, straggler: Finding) -> bool:
+    """The straggler's finding has its cause already."""
+    has_its_cause = (finding.name, finding.line) == (straggler.name, straggler.line) or finding.code == "imbalance"
+    return finding.rank == straggler.rank and has_its_cause and finding is not straggler
 
 
 def find(steady: Report, whole: Report) -> list[Finding]:
@@ -39,4 +47,6 @@ def find(steady: Report, whole: Report) -> list[Finding]:
             if saving is None and cost is not None:
                 saving = run.share(cost)
             found.append(Finding(code, name, text, None if cost is None else round(cost), file, line, saving, rank))
+    if straggler := next((finding for finding in found if finding.code == "straggler"), None):
+        found = [finding for finding in found if not _is_repeated(finding, straggler)]
     return sorted(found, key=lambda finding: (-(finding.saving or 0), -(finding.cost_ns or 0), finding.name))[:MOST]

@@ -65,6 +65,10 @@ class Run:
             return f"{count:,.0f} times"
         return "once a step" if per_step < 1.5 else f"{per_step:,.0f} times a step"
 
+    def total_of(self, *parts: str) -> int:
+        """Over all processes."""
+        return sum(cost.ns for cost in self.steps.of(*parts).values())
+
     def usual(self, *parts: str) -> Costs:
         """Without the profiler's own time, and without what `slow-steps` explains."""
         slow = self.steps.slow

@@ -12,7 +12,7 @@ from nvtxbridge.report.model.units import duration, percent
 
 _LARGE_SHARE = 0.1
 _EMPTY_KERNEL_NS = 1500  # fusing also saves what even an empty kernel takes on the GPU
-_HOST_CODE = "host code"
+HOST_CODE = "host code"
 _COPY_TO_DEVICE = re.compile(r"deep_copy .* \[(?!Host\])\w+\]")
 _TRANSFERS = {
     ROUND_TRIP: "The same amount of data goes to the host and back. Keep it on the GPU.",
@@ -31,7 +31,7 @@ def _may_be_hidden_ns(run: Run) -> float:
         return 0
     on_gpu = any(source.uses_gpu for source in run.report.sources)
     parts = ("sync", "copy") if run.report.launches else ("compute", "sync") if on_gpu else ()
-    return run.each(total(run.steps.of(*parts).values()).ns)
+    return run.each(run.total_of(*parts))
 
 
 def _on_worst_rank(run: Run, cost: Cost) -> tuple[float, int | None]:
@@ -43,6 +43,15 @@ def _on_worst_rank(run: Run, cost: Cost) -> tuple[float, int | None]:
     return run.each(cost.ns), None
 
 
+def loader_remedy(place: Place, is_rare: bool = False) -> str:
+    if "SingleProcess" in (place.name or ""):
+        return "It has no workers. Set num_workers, and pin_memory=True."
+    if is_rare:
+        remedy = "If those begin an epoch, set persistent_workers=True, and if not, raise num_workers."
+        return f"A few steps wait long. {remedy}"
+    return "Its workers cannot keep up. Raise num_workers, or do less for each sample."
+
+
 def input_bound(run: Run) -> Iterator[Evidence]:
     for place, cost in grouped(run.steps.of("input")):
         ns, rank = _on_worst_rank(run, cost._replace(ns=cost.own_ns))
@@ -50,13 +59,7 @@ def input_bound(run: Run) -> Iterator[Evidence]:
             run.steps.marker or run.recurs(cost.times)
         ):
             continue
-        if "SingleProcess" in (place.name or ""):
-            remedy = "It has no workers. Set num_workers, and pin_memory=True."
-        else:
-            remedy = "Its workers cannot keep up. Raise num_workers, or do less for each sample."
-            if cost.slow_ns >= cost.ns / 2:
-                remedy = "A few steps wait long. If those begin an epoch, set persistent_workers=True, and if not, "
-                remedy += "raise num_workers."
+        remedy = loader_remedy(place, is_rare=cost.slow_ns >= cost.ns / 2)
         yield Evidence("DataLoader", f"{_waits(run)} {run.time(ns)} for it. {remedy}", ns, place.site, rank)
 
 
@@ -65,7 +68,7 @@ def _host_time(run: Run, cost: Cost) -> tuple[float, int | None]:
     one rank is blamed only if the others are seen to wait, and what uneven work explains is nobody's host code."""
     steps, (ns, rank) = run.steps, _on_worst_rank(run, cost)
     if rank is not None:
-        waiting_ns = total(steps.of("communication").values()).ns / (steps.processes - 1)
+        waiting_ns = run.total_of("communication", "rank") / (steps.processes - 1)
         if waiting_ns >= ns / 2:
             return ns, rank
         ns = (cost.ns - ns) / (steps.processes - 1)
@@ -91,7 +94,7 @@ def host_bound(run: Run) -> Iterator[Evidence]:
         if place.function == "garbage collection":
             remedy = "Make fewer objects, or call gc.freeze() after the set-up."
         text = f"{idle} for {run.time(ns)} while it runs{where}{place.between}{who}. {remedy}"
-        yield Evidence(place.name or _HOST_CODE, text, ns, place.site, rank)
+        yield Evidence(place.name or HOST_CODE, text, ns, place.site, rank)
 
 
 def copy_bound(run: Run) -> Iterator[Evidence]:
@@ -152,7 +155,7 @@ def launch_bound(run: Run) -> Iterator[Evidence]:
         text += "That is the host's work between the replays of a CUDA graph. Capture it too, or fuse its kernels."
     else:
         text += "Fuse the kernels, give each more work, or replay them as a CUDA graph."
-    busy_ns = run.each(total(run.steps.of("compute", "other").values()).ns)
+    busy_ns = run.each(run.total_of("compute", "other"))
     yield Evidence(name, text, ns + min(times * _EMPTY_KERNEL_NS, busy_ns / 2), site)
 
 
@@ -191,7 +194,7 @@ def _as_content(place: Place) -> str:
     if place.function:
         return place.function
     if place.part == "host":
-        return f"that much {_HOST_CODE}" + f' in "{place.name}"' * bool(place.name) + place.between
+        return f"that much {HOST_CODE}" + f' in "{place.name}"' * bool(place.name) + place.between
     return f"{place.name}" + (f" at {place_of(place.site)}" if place.site and place.site.line else "")
 
 
@@ -213,4 +216,4 @@ def slow_steps(run: Run) -> Iterator[Evidence]:
         f"{which}{f' ({numbers})' if numbers else ''} {takes} {duration(slow.mean_ns)} instead of "
         f"{duration(run.steps.p50_ns)}, and no other contains {names}. {remedy}"
     )
-    yield Evidence(contents[0].name or _HOST_CODE, text, slow.extra_ns, contents[0].site)
+    yield Evidence(contents[0].name or HOST_CODE, text, slow.extra_ns, contents[0].site)

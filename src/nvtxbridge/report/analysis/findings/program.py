@@ -1,14 +1,13 @@
-"""The findings that come from counts and totals: allocations, compilations, ranks and leaks."""
+"""The findings that come from counts and totals: allocations, compilations and leaks."""
 
 import collections
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.analysis.findings.evidence import Evidence, Run
-from nvtxbridge.report.model.keys import SYMBOL, Function, Site
-from nvtxbridge.report.model.paths import MergedPath, rank_totals
-from nvtxbridge.report.model.report import Report, Row
+from nvtxbridge.report.model.keys import Function, Site
+from nvtxbridge.report.model.paths import MergedPath
+from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.steps import grouped, total
 from nvtxbridge.report.model.units import duration, size
 
@@ -74,7 +73,7 @@ def allocation_in_loop(run: Run) -> Iterator[Evidence]:
         yield Evidence(place.name or "the program", f"{text} {remedy}", all_idle, place.site)
 
 
-def _compilations(report: Report) -> list[MergedPath]:
+def compilations(report: Report) -> list[MergedPath]:
     """The outermost ones."""
     every = (path for path in report.paths if path.key.kind == "compile")
     return [path for path in every if sum(step.key.kind == "compile" for step in report.chain(path)) == 1]
@@ -82,7 +81,7 @@ def _compilations(report: Report) -> list[MergedPath]:
 
 def _by_function(report: Report) -> dict[Function, list[MergedPath]]:
     found = collections.defaultdict(list)
-    for path in _compilations(report):
+    for path in compilations(report):
         if function := path.key.compiled_function:
             found[function].append(path)
     return found
@@ -112,45 +111,6 @@ def recompilation(run: Run) -> Iterator[Evidence]:
                 "Define it once, and keep its arguments' types, shapes and constants the same."
             )
             yield Evidence(function.name, text, cost, site, saving=run.share(steady_ns) if run.steps.marker else None)
-
-
-def imbalance(run: Run) -> Iterator[Evidence]:
-    report, balance = run.report, run.report.kernel_balance
-    kernels = [row for row in report.all_rows if row.balance and row.kind in (*KERNEL_KINDS, SYMBOL)]
-    if not balance or not kernels or report.missing_ranks:
-        return
-    if balance.clock == "host" and report.launches:
-        return
-    inner = [
-        path for path in _compilations(report) if any(step.key.kind in KERNEL_KINDS for step in report.chain(path))
-    ]
-    compiling = rank_totals(inner, report.ranks, balance.clock)
-    # A rank with no kernel has another job, such as handing out work.
-    work = {rank: time - compiling[rank] for rank, time in balance.by_rank.items() if time}
-    if len(work) < 2:
-        return
-    slowest, mean, repeats = max(work, key=work.__getitem__), sum(work.values()) / len(work), len(report.repeats) or 1
-    cost = (work[slowest] - mean) / repeats
-
-    def excess(by_rank: dict[int, int]) -> float:
-        return by_rank[slowest] - sum(by_rank[rank] for rank in work) / len(work)
-
-    def own_excess(row: Row) -> float:
-        """A kernel range around another one differs as much as that does, but is not the cause."""
-        own_part = row.without_inner_kernels().cost_ns / max(row.cost_ns, 1)
-        return excess(row.balance.by_rank) * own_part if row.balance else 0
-
-    row = max(kernels, key=own_excess)
-    # One slow call among many is a disturbance, such as another process on the same core.
-    is_outlier = balance.clock == "host" and row.rank_counts[slowest] >= 10 and (row.max_ns or 0) >= cost * repeats
-    if work[slowest] >= 1.2 * mean and cost >= 20e6 and run.matters(cost) and not is_outlier:
-        how = (row.balance or balance).cause(row.rank_counts)
-        text = (
-            f"Rank {slowest} spent {duration(work[slowest] / repeats)} in kernels and the mean rank "
-            f"{duration(mean / repeats)}. The largest part of the difference is {how} launches of this one. "
-            "Divide the work more evenly."
-        )
-        yield Evidence(row.name, text, cost, row.site, slowest, round(min(cost / (report.wall_ns or cost), 1), 4))
 
 
 def leak(run: Run) -> Iterator[Evidence]:

@@ -9,25 +9,38 @@ from typing import Any
 class Exports:
     """Keeps each export in the temporary folder for as long as it lives itself, since a timeline needs it again."""
 
-    def __init__(self) -> None:
-        self._made: dict[Path, Path] = {}
+    def __init__(self, shared: Path | None = None) -> None:
+        self._folder, self._is_shared = shared, False
 
     def __reduce__(self) -> Any:
-        return Exports, ()
+        return Exports, (self._folder if self._is_shared else None,)
+
+    def _own_folder(self) -> Path:
+        import tempfile  # late, like the others: most inputs need no nsys
+
+        if not (self._folder and self._folder.is_dir()):
+            self._folder = Path(tempfile.mkdtemp(prefix="nvtxbridge-"))
+            weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+        return self._folder
+
+    def share(self) -> None:
+        """From now on, the copies that this machine's workers get keep their exports here too."""
+        self._own_folder()
+        self._is_shared = True
 
     def of(self, report: Path) -> Path:
-        import tempfile  # late, like the next: most inputs need no nsys
+        import hashlib
 
         from nvtxbridge.nsight.export import export_sqlite
 
-        report = report.absolute()
-        if report not in self._made or not self._made[report].exists():
-            self._made[report] = Path(tempfile.mkdtemp(prefix="nvtxbridge-"), "export.sqlite")
-            weakref.finalize(self, shutil.rmtree, self._made[report].parent, ignore_errors=True)
-            export_sqlite(report, self._made[report])
-        return self._made[report]
+        export = self._own_folder() / f"{hashlib.sha256(bytes(report.absolute())).hexdigest()}.sqlite"
+        if not export.exists():
+            export_sqlite(report.absolute(), partial := export.with_suffix(".partial.sqlite"))
+            partial.replace(export)
+        return export
 
     def make_room(self, export: Path) -> None:
-        """The next rank's export may need it."""
-        if shutil.disk_usage(export).free < 4 * export.stat().st_size:
+        """The next ranks' exports may need it."""
+        usage = shutil.disk_usage(export)
+        if usage.free < max(4 * export.stat().st_size, usage.total // 10):
             export.unlink()

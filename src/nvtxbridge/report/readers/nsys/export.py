@@ -1,4 +1,4 @@
-"""Nsight Systems' SQLite export, as arrays. The tables that hold the environment are never read."""
+"""Nsight Systems' SQLite export, as arrays. The environment that it holds is never read."""
 
 import collections
 import contextlib
@@ -151,6 +151,10 @@ class Export:
     def thread_names(self) -> dict[int, str]:
         query = "SELECT globalTid, value FROM ThreadNames JOIN StringIds ON id = nameId WHERE globalTid IS NOT NULL"
         return {thread: decode(name) for thread, name in self.rows("ThreadNames", query)}
+
+    def host(self) -> str:
+        query = "SELECT value FROM TARGET_INFO_SYSTEM_ENV WHERE name = 'Hostname'"
+        return next((decode(name or b"") for (name,) in self.rows("TARGET_INFO_SYSTEM_ENV", query)), "")
 
     def traced_forks(self) -> bool:
         query = "SELECT 1 FROM META_DATA_CAPTURE WHERE name = 'TRACE_AFTER_FORK_BEFORE_EXEC' AND value = 'true'"

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from nvtxbridge._messages import decode
 from nvtxbridge.report.model.keys import Key, Site
-from nvtxbridge.report.model.process import Counter, Process, Source
+from nvtxbridge.report.model.process import MOST_RANKS, Counter, Process, Source
 from nvtxbridge.report.readers import naming
 from nvtxbridge.report.readers.bridge import categories, device_regions, losses, memory, schedules
 from nvtxbridge.report.readers.nsys import export
@@ -29,6 +29,9 @@ def _source(profile: Profile, number: int, file: Path) -> Source:
     source.origin_ns, source.idle_ns, source.run = profile.origin_ns, profile.idle_ns, decode(run.get(b"id", b""))
     at_start = profile.events.categories.get(number, {}).get(categories.RANK, b"")
     source.rank, source.ranks = categories.rank(profile.facts["rank"].get(pid, at_start))
+    if source.rank is None and (in_mpi := profile.communication[number]).ranks > 1:
+        source.rank, source.ranks = in_mpi.rank, min(in_mpi.ranks, MOST_RANKS)
+    source.host = profile.host
     source.is_worker, source.synced = pid in profile.facts["worker"], b"synced" in run
     source.uses_gpu, source.may_be_fork = profile.uses_gpu, profile.traced_forks
     every = run.get(b"sampled", b"1")  # the first release wrote "yes"
@@ -102,7 +105,7 @@ def _trace(profile: Profile, number: int, file: Path, request: Request) -> Trace
     texts = categories.site_texts(profile.events.categories.get(number, {}))
     found = sites.resolve(texts, source, _uses(profile, number, sorts.values()), request.skip_frames)
     styles = {code: _style(profile, number, sort, found.by_id) for code, sort in sorts.items()}
-    threads = profile.thread_names.items()
+    threads, communication = profile.thread_names.items(), profile.communication[number]
     trace = Trace(
         _process(profile, number, source, found),
         ranges,
@@ -111,6 +114,10 @@ def _trace(profile: Profile, number: int, file: Path, request: Request) -> Trace
         work,
         {code: profile.work_names[code] for code in present(work.name)},
         profile.nodes[profile.process_of_node == number],
+        communication.mpi_calls,
+        communication.nccl_calls,
+        communication.names,
+        communication.communicators,
         profile.samples.get(number, []),
         thread_names={thread & ID_MASK: name for thread, name in threads if thread >> THREAD_BITS == number},
         gpus=profile.gpus.get(source.pid, {}),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from nvtxbridge.report.readers.bridge import categories
-from nvtxbridge.report.readers.nsys import activity
+from nvtxbridge.report.readers.nsys import activity, communication
 from nvtxbridge.report.readers.nsys.diagnostics import Diagnostics
 from nvtxbridge.report.readers.nsys.events import Events
 from nvtxbridge.report.readers.nsys.export import THREAD_BITS, Export
@@ -16,6 +16,7 @@ class Profile:
         self.work, self.process_of_work, self.work_names = activity.work(export)
         self.calls, self.process_of_call, self._flushes = activity.calls(export)
         self.nodes, self.process_of_node = activity.graph_nodes(export)
+        self.communication, self.host = communication.read(export, self.events.domains), export.host()
         self.samples, self.facts = export.samples(), export.notes()
         self.gpus, self.thread_names = export.gpus(), export.thread_names()
         self.origin_ns, self.programs = export.origin_ns(), export.programs()

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -71,12 +71,23 @@ class Reader:
     ) -> None:
         self._by, self._since, self._skip_frames = by, since, skip_frames
         self._trees: dict[object, Tree] = {}
-        self._waiting: list[_Totals] = []
+        self._waiting: dict[int, _Totals] = {}
         self._sums: dict[object, Sum] = {}
         self._figures = 0
 
-    def read(self, path: Path) -> "Trace | Process":
-        """A Trace if only the timeline can tell the figures. Otherwise the process gets them from `add_up`."""
+    def read_alone(self, path: Path) -> "Trace | Process":
+        found = self._read(path, with_timeline=True)
+        assert found
+        if isinstance(found, Process):
+            self.add_up([found], may_join=False)
+        return found
+
+    def read_totals(self, path: Path) -> Process | None:
+        """The process gets its figures from `add_up`. None if only the timeline can tell them."""
+        found = self._read(path, with_timeline=False)
+        return found if isinstance(found, Process) else None
+
+    def _read(self, path: Path, with_timeline: bool) -> "Trace | Process | None":
         with layout.opened(path) as file:
             source, stored = records.source_of(file), file.table(c.NODE_CHUNK, layout.NODE)
             identity = (outline := Outline.of(file, stored), path.parent, source.run, file.has(c.FINISHED))
@@ -94,22 +105,21 @@ class Reader:
             wall_time.measure(file, tree, nodes, process)
             # The tree cannot tell what ran inside a start/end range, or when all threads were outside their ranges.
             lacks_nesting = source.elapsed and source.elapsed.unmarked_ns is None
-            result: Trace | Process = process
             if self._since or self._by == "thread" or (lacks_nesting and not still_open and _can_recount(file, tree)):
-                result = _from_timeline(file, tree, process)
-            else:
-                if lacks_nesting and _has_task_regions(tree):
-                    process.notes.append(_UNNESTED)
-                histograms = file.table(c.HISTOGRAM_CHUNK, layout.HISTOGRAM)
-                self._waiting.append(_Totals(process, file.header, tree, nodes, histograms))
+                return _from_timeline(file, tree, process) if with_timeline else None
+            if lacks_nesting and _has_task_regions(tree):
+                process.notes.append(_UNNESTED)
+            histograms = file.table(c.HISTOGRAM_CHUNK, layout.HISTOGRAM)
+            self._waiting[id(process)] = _Totals(process, file.header, tree, nodes, histograms)
         self._trees[identity] = tree
-        return result
+        return process
 
-    def add_up(self) -> None:
-        """Call it once the processes that were read have their roles."""
-        for process, header, tree, nodes, histograms in self._waiting:
+    def add_up(self, processes: Iterable[Process], may_join: bool = True) -> None:
+        """Call it once they have their roles."""
+        waiting = (self._waiting.pop(id(process), None) for process in processes)
+        for process, header, tree, nodes, histograms in filter(None, waiting):
             source, tick, counts = process.source, rounded_tick(header.ns_per_tick), nodes["count"]
-            if self._by in ("name", "line", "module"):
+            if may_join and self._by in ("name", "line", "module"):
                 settings = (source.every, source.synced, source.knows_wall_time, source.is_helper)
                 # A range that never ended is a path of its own, so the ranks must agree on those too.
                 alike = (id(tree), tick, settings, bytes(map(bool, counts)))
@@ -119,7 +129,6 @@ class Reader:
             else:
                 (total := Sum(tree, source, tick)).add(header, source.rank, nodes, histograms)
                 process.paths = total.paths()
-        self._waiting = []
 
     @property
     def is_full(self) -> bool:

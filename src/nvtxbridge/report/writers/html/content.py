@@ -91,6 +91,15 @@ def _findings(report: Report, rows: list[Row]) -> list[dict[str, Any]]:
     ]
 
 
+def _balance(report: Report) -> dict[str, Any] | None:
+    if not (balance := report.kernel_balance):
+        return None
+    clock, values = balance.clock, list(balance.by_rank.values())
+    if [each.rank for each in report.rank_steps] == report.ranks:
+        clock, values = "host", [round(each.work_ns * each.steps.counted) for each in report.rank_steps]
+    return {"text": printable(" ".join(summary.on_ranks(report))), "clock": clock, "values": values}
+
+
 def _memory(memory: Memory) -> dict[str, Any]:
     holders = [entry for entry in memory.labels if entry.at_peak_bytes][:_MOST_HOLDERS]
     return {
@@ -109,7 +118,8 @@ def _tree(nodes: list[tuple[int, Node]], places: dict[Key, int]) -> list[list[in
     for depth, node in nodes:
         runs = node.gpu_count or 0
         count = runs or node.count if node.key.kind in UNNAMED else node.count
-        found.append([depth, places[node.key], count, runs, node.extent_ns, node.device_ns, node.gpu_ns or 0])
+        kernels_ns = (node.gpu_ns or 0) - (node.collective_ns or 0)
+        found.append([depth, places[node.key], count, runs, node.extent_ns, node.device_work_ns, kernels_ns])
     return found
 
 
@@ -150,7 +160,6 @@ def of(report: Report, traces: Iterable[Trace], with_source: bool) -> dict[str, 
     ]
     if any((row.share or 0) > 1.005 for row in rows):
         notes.append("A name takes more than all of the wall time if it runs on several threads or streams at once.")
-    balance = report.kernel_balance
     return {
         "title": printable(_title(report)),
         "processes": len(report.sources),
@@ -180,12 +189,7 @@ def of(report: Report, traces: Iterable[Trace], with_source: bool) -> dict[str, 
         "tree": _tree(nodes, places),
         "source": source_text.of(report, rows, places, with_source),
         "ranks": report.ranks,
-        "balance": balance
-        and {
-            "text": printable(" ".join(summary.on_ranks(report))),
-            "clock": balance.clock,
-            "values": list(balance.by_rank.values()),
-        },
+        "balance": _balance(report),
         "memory": list(map(_memory, report.memory)),
         "counters": list(map(printable, summary.on_counters(report))),
         "over_time": over_time.of(report, traces, dict(list(places.items())[:_MOST_CHARTED])),
