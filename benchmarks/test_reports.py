@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 
-from support import CLI, DATA, need_path, run
+from support import CLI, DATA, jobs, need_path, run
 from support.exports import Export
 from support.native import Host, as_script, unfolding_label
 
@@ -164,6 +164,15 @@ def test_many_ranks(measure, record_ratio):
     shutil.rmtree("busy")
     record_ratio("1,024 ranks against 128", many[0], few[0], "s", 9)
     record_ratio("1,024 ranks: memory with 50 times the events", busy[1], many[1], "MB", 1.05)
+
+
+def test_two_workers(measure, record_ratio):
+    """A simulated job, in which no two ranks have the same times. Each has 5,000 kernels and 50 collectives."""
+    jobs.training(256, steps=50, late=77, layers=100).write()
+    two, one = compare(measure, *([*CLI, "report", "job", "--jobs", count] for count in ("2", "1")), rounds=3)
+    assert "Rank 77 on node9 is late" in run(*CLI, "report", "job").stdout
+    shutil.rmtree("job")
+    record_ratio("Exports of 256 different ranks: two workers against one", two[0], one[0], "s", 0.6)
 
 
 @pytest.mark.parametrize(

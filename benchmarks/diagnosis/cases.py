@@ -11,6 +11,7 @@ class Case(NamedTuple):
     finding: str
     cause: str
     fix: str
+    ranks: int = 0
 
 
 CASES = [
@@ -218,5 +219,38 @@ CASES = [
         "sync-in-loop",
         "host scalars and a convergence check in each iteration",
         "device scalars, rare checks",
+    ),
+]
+
+_LATE = ("straggler", "rank 1 is late on the host", "leave that out")
+_WORK = ("straggler", "rank 1 has four times the work", "divide it evenly")
+_LOADER = ("straggler", "rank 1 reads slowly", "leave that out")
+RANK_CASES = [
+    Case("gloo_ddp_late", "PyTorch", "torch_ranks.py gloo ddp late", *_LATE, ranks=2),
+    Case("gloo_ddp_work", "PyTorch", "torch_ranks.py gloo ddp work", *_WORK, ranks=2),
+    Case("gloo_ddp_loader", "PyTorch", "torch_ranks.py gloo ddp loader", *_LOADER, ranks=2),
+    Case("gloo_fsdp_late", "PyTorch", "torch_ranks.py gloo fsdp late", *_LATE, ranks=2),
+    Case("gloo_fsdp_work", "PyTorch", "torch_ranks.py gloo fsdp work", *_WORK, ranks=2),
+    Case("gloo_fsdp_loader", "PyTorch", "torch_ranks.py gloo fsdp loader", *_LOADER, ranks=2),
+    Case(
+        "gloo_ddp_moving",
+        "PyTorch",
+        "torch_ranks.py gloo ddp moving",
+        "straggler",
+        "the ranks take turns to be late",
+        "leave that out",
+        ranks=2,
+    ),
+    Case("mpi_late", "Kokkos", "kokkos_ranks late", *_LATE, ranks=2),
+    Case("mpi_work", "Kokkos", "kokkos_ranks work", *_WORK, ranks=2),
+    Case("mpi_reader", "Kokkos", "kokkos_ranks reader", *_LOADER, ranks=2),
+    Case(
+        "mpi_transfer",
+        "Kokkos",
+        "kokkos_ranks transfer",
+        "exposed-communication",
+        "halos of 34 MB",
+        "send only the edges",
+        ranks=2,
     ),
 ]

@@ -21,13 +21,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from cases import CASES, Case
+from cases import CASES, RANK_CASES, Case
 
 from nvtxbridge.nsight.export import export_sqlite
 
 PROGRAMS = Path(__file__).resolve().parent / "programs"
 SCRUB = PROGRAMS.parents[2] / "tests/data/scrub.py"
 TIMEOUT_S = 150  # includes the wait for the GPU; the programs limit their own turn on it
+TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
 VARIABLES = {
     # The programs share the machine's cores and the GPU's memory.
     "OMP_NUM_THREADS": "1",
@@ -37,14 +38,18 @@ VARIABLES = {
     # Tuning matrix products would keep the GPU from the others for many seconds.
     "XLA_FLAGS": "--xla_gpu_autotune_level=0 --xla_gpu_enable_triton_gemm=false",
     "HF_HUB_OFFLINE": "1",
+    "GLOO_SOCKET_IFNAME": "lo",
+    "OMPI_MCA_oob_tcp_if_include": "lo",
 }
 
 
 def command_of(case: Case) -> list[str]:
     program, *arguments = case.command.split()
     if program.endswith(".py"):
-        return [sys.executable, str(PROGRAMS / program), *arguments]
-    return [str(Path(os.environ["NVTXBRIDGE_TEST_KOKKOS_CUDA"], program).resolve()), *arguments]
+        launcher = [*TORCHRUN, f"--nproc-per-node={case.ranks}"] if case.ranks else []
+        return [sys.executable, *launcher, str(PROGRAMS / program), *arguments]
+    launcher = ["mpirun", "-n", str(case.ranks)] if case.ranks else []
+    return [*launcher, str(Path(os.environ["NVTXBRIDGE_TEST_KOKKOS_CUDA"], program).resolve()), *arguments]
 
 
 def gpu_name() -> str | None:
@@ -78,7 +83,7 @@ class Recorder:
         # Recording some cases again keeps the times of the others.
         file = out / "times.json"
         self.times: dict[str, Any] = json.loads(file.read_text()) if file.exists() else {"cases": {}}
-        self.times["gpu"] = gpu_name()
+        self.times["gpu"] = gpu_name() or self.times.get("gpu")
 
     def run(self, command: list[str], folder: Path, log: Path) -> int:
         # Each nsys cleans up its TMPDIR when it ends. A pipe would stay open in a worker that is left behind.
@@ -155,14 +160,14 @@ def main() -> int:
     parser.add_argument("--jobs", metavar="N", type=int, default=max((os.cpu_count() or 1) // 2, 1))
     parser.add_argument("--keep", metavar="FOLDER", type=Path, help="also save nsys's own reports there")
     options = parser.parse_intermixed_args()
-    by_name = {case.name: case for case in CASES}
+    by_name = {case.name: case for case in (*CASES, *RANK_CASES)}
     if unknown := set(options.cases) - set(by_name):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
     cases = [by_name[name] for name in dict.fromkeys(options.cases or by_name)]
     if options.jobs < 1:
         parser.error("--jobs must be at least 1")
     if any(case.framework == "Kokkos" for case in cases) and "NVTXBRIDGE_TEST_KOKKOS_CUDA" not in os.environ:
-        parser.error("set NVTXBRIDGE_TEST_KOKKOS_CUDA to the folder that has kokkos_cases and kokkos_grid")
+        parser.error("set NVTXBRIDGE_TEST_KOKKOS_CUDA to the folder that has the Kokkos programs' binaries")
     for folder in filter(None, (options.out / "logs", options.keep)):
         folder.mkdir(parents=True, exist_ok=True)
 

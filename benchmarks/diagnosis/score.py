@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from cases import CASES, Case
+from cases import CASES, RANK_CASES, Case
 
 from nvtxbridge.report import Report, load
 
@@ -71,7 +71,7 @@ def main() -> None:
     folder = Path(sys.argv[1]) if sys.argv[1:] else PROFILES
     print("| Program | Cause | First finding | `saving` | Gain | Profiled | Estimate | Alone | The twin's findings |")
     print("|---|---|---|--:|--:|--:|--:|--:|---|")
-    for case in CASES:
+    for case in (*CASES, *RANK_CASES):
         print(f"| {' | '.join(row(score(case, folder)))} |")
 
 

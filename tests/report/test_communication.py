@@ -91,6 +91,7 @@ def test_more_work_is_told_from_slower_work(factors, calls, verdict, saving):
     finding = straggler(report)
     assert (finding.rank, finding.name, codes(report)) == (1, "gemm", ["straggler"]) and verdict in finding.text
     assert finding.saving == pytest.approx(saving, abs=0.03)
+    assert job.load(by="rank").findings == report.findings
 
 
 def test_lateness_that_moves_blames_no_rank():

@@ -9,14 +9,34 @@ from support import ROOT, cli
 
 sys.path.insert(0, str(ROOT / "benchmarks/diagnosis"))
 import score
-from cases import CASES
+from cases import CASES, RANK_CASES
 
 result_of = functools.cache(score.score)
-each_case = pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
+each_case = pytest.mark.parametrize("case", [*CASES, *RANK_CASES], ids=lambda case: case.name)
 
 
 def test_the_first_finding_is_the_planted_cause():
     assert [case.name for case in CASES if not result_of(case).is_first] == ["cupy_cg"]
+
+
+@pytest.mark.parametrize(
+    ("case", "rank", "name", "words"),
+    [
+        *((f"gloo_{strategy}_late", 1, "write_log", "in host code") for strategy in ("ddp", "fsdp")),
+        *((f"gloo_{strategy}_work", 1, "AddmmBackward0", "It has more work") for strategy in ("ddp", "fsdp")),
+        *((f"gloo_{strategy}_loader", 1, "DataLoader", "for its DataLoader") for strategy in ("ddp", "fsdp")),
+        ("gloo_ddp_moving", None, "write_log", "changes from step to step"),
+        ("mpi_late", 1, "step", "in host code between kokkos_ranks.cpp"),
+        ("mpi_work", 1, "diffuse", "It has more work"),
+        ("mpi_reader", 1, "read forcing", "in host code"),
+        ("mpi_transfer", None, "MPI_Waitall", "while nothing computes"),
+    ],
+)
+def test_the_first_finding_of_a_job_has_its_rank_and_its_cause(case, rank, name, words):
+    result = result_of(next(each for each in RANK_CASES if each.name == case))
+    finding = result.report.findings[0]
+    assert result.is_first and (finding.rank, finding.name) == (rank, name) and words in finding.text
+    assert {finding.code for finding in result.twin.findings} <= {"exposed-communication"}
 
 
 @each_case

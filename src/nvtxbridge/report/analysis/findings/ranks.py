@@ -13,6 +13,7 @@ from nvtxbridge.report.model.notes import spell_some_ranks
 from nvtxbridge.report.model.paths import rank_totals
 from nvtxbridge.report.model.report import Row
 from nvtxbridge.report.model.steps import BEYOND_CHANCE_NS, Place, alike, grouped
+from nvtxbridge.report.model.summary import regrouped
 from nvtxbridge.report.model.units import duration, percent, size
 
 _LEAST_SHARE, _LEAST_IRREGULAR_SHARE = 0.1, 0.2
@@ -39,7 +40,7 @@ class _Cause(NamedTuple):
 
 
 def _kernels(run: Run) -> list[Row]:
-    return [row for row in run.report.all_rows if row.balance and row.kind in (*KERNEL_KINDS, SYMBOL)]
+    return [row for row in regrouped(run.report, "name") if row.balance and row.kind in (*KERNEL_KINDS, SYMBOL)]
 
 
 def _beside(figures: Mapping[int, int], rank: int) -> float:
@@ -126,7 +127,8 @@ def _over_all_steps(run: Run, ns: float) -> float:
 def _one_late_rank(run: Run, late: RankSteps, others: list[RankSteps], lateness_ns: float) -> Iterator[Evidence]:
     """A machine's noise makes one rank a little later than another in some of the steps."""
     is_usual = bool(run.steps.marker) and late.late_steps >= max(_MOST * late.sampled_steps, _FEWEST_FOR_USUAL)
-    if not run.matters(_over_all_steps(run, lateness_ns), _LEAST_SHARE if is_usual else _LEAST_IRREGULAR_SHARE):
+    least = _LEAST_SHARE if is_usual else _LEAST_IRREGULAR_SHARE
+    if not run.matters(_over_all_steps(run, lateness_ns), least):
         return
     if late.late_steps < min(FEWEST, late.sampled_steps) if run.steps.marker else lateness_ns < BEYOND_CHANCE_NS:
         return
@@ -142,7 +144,8 @@ def _one_late_rank(run: Run, late: RankSteps, others: list[RankSteps], lateness_
         text += f" So {'are ranks' if ranks[1:] else 'is rank'} {spell_some_ranks(ranks)}{', on that host' * is_there}."
     cause = _cause(run, late, [each for each in others if each not in like_it], lateness_ns)
     saved_ns = lateness_ns * (len(others) - len(like_it)) / (len(others) + 1) if cause.is_work else lateness_ns
-    yield Evidence(cause.name, f"{text} {cause.text}", _over_all_steps(run, saved_ns), cause.site, late.rank)
+    if run.matters(saved_ns := _over_all_steps(run, saved_ns), least):
+        yield Evidence(cause.name, f"{text} {cause.text}", saved_ns, cause.site, late.rank)
 
 
 def _moving_lateness(run: Run, ranks: list[RankSteps]) -> Iterator[Evidence]:
@@ -162,11 +165,12 @@ def _moving_lateness(run: Run, ranks: list[RankSteps]) -> Iterator[Evidence]:
         f"The late rank changes from step to step, and a rank waits {_per_step(run, wait_ns)}. None causes more of "
         f"that than {worst.title}, with {share}. A late rank spends up to {duration(ns)} more {_DOINGS[part]}"
     )
-    remedy = "Give all ranks batches of one size." if part == "compute" else "Let all ranks do that in the same step."
-    if part == "input":
-        remedy = "Raise num_workers or prefetch_factor."
+    remedies = {"compute": "Give all ranks batches of one size.", "input": "Raise num_workers or prefetch_factor."}
+    remedy = remedies.get(part, "Make that faster, or let all ranks do it in the same step.")
+    # Work can only be shared out. Without any other cause, the late rank saves its time too.
+    saved_ns = wait_ns if part == "compute" else max(min(ns, wait_ns * len(ranks) / (len(ranks) - 1)), wait_ns)
     name = "DataLoader" if part == "input" else place.name or "the ranks"
-    yield Evidence(name, f"{text}{place.between}. {remedy}", _over_all_steps(run, wait_ns), place.site)
+    yield Evidence(name, f"{text}{place.between}. {remedy}", _over_all_steps(run, saved_ns), place.site)
 
 
 def straggler(run: Run) -> Iterator[Evidence]:
@@ -209,8 +213,8 @@ def exposed_communication(run: Run) -> Iterator[Evidence]:
 
 
 def imbalance(run: Run) -> Iterator[Evidence]:
-    report, balance, kernels = run.report, run.report.kernel_balance, _kernels(run)
-    if not balance or not kernels or report.missing_ranks:
+    report, balance = run.report, run.report.kernel_balance
+    if not balance or report.missing_ranks:
         return
     if balance.clock == "host" and report.launches:
         return
@@ -227,10 +231,13 @@ def imbalance(run: Run) -> Iterator[Evidence]:
     slowest, mean, repeats = max(work, key=work.__getitem__), sum(work.values()) / len(work), len(report.repeats) or 1
     if slowest != report.slowest_rank and report.rank_steps:  # it waits for another one even so
         return
-    cost, row = (work[slowest] - mean) / repeats, _costliest_difference(kernels, slowest)
+    cost = (work[slowest] - mean) / repeats
+    if work[slowest] < 1.2 * mean or cost < 20e6 or not run.matters(cost) or not (kernels := _kernels(run)):
+        return
+    row = _costliest_difference(kernels, slowest)
     # One slow call among many is a disturbance, such as another process on the same core.
     is_outlier = balance.clock == "host" and row.rank_counts[slowest] >= 10 and (row.max_ns or 0) >= cost * repeats
-    if work[slowest] >= 1.2 * mean and cost >= 20e6 and run.matters(cost) and not is_outlier:
+    if not is_outlier:
         how = (row.balance or balance).cause(row.rank_counts)
         text = (
             f"Rank {slowest} spent {duration(work[slowest] / repeats)} in kernels and the mean rank "
