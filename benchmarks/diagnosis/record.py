@@ -155,7 +155,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", metavar="OUT", type=lambda text: Path(text).resolve())
     parser.add_argument(
-        "cases", metavar="CASE", nargs="*", default=[], help="these cases, in this order (default: all)"
+        "cases", metavar="CASE", nargs="*", default=[], help="these cases, in this order (default: those of one process)"
     )
     parser.add_argument("--jobs", metavar="N", type=int, default=max((os.cpu_count() or 1) // 2, 1))
     parser.add_argument("--keep", metavar="FOLDER", type=Path, help="also save nsys's own reports there")
@@ -163,7 +163,7 @@ def main() -> int:
     by_name = {case.name: case for case in (*CASES, *RANK_CASES)}
     if unknown := set(options.cases) - set(by_name):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
-    cases = [by_name[name] for name in dict.fromkeys(options.cases or by_name)]
+    cases = [by_name[name] for name in dict.fromkeys(options.cases)] or CASES
     if options.jobs < 1:
         parser.error("--jobs must be at least 1")
     if any(case.framework == "Kokkos" for case in cases) and "NVTXBRIDGE_TEST_KOKKOS_CUDA" not in os.environ:
