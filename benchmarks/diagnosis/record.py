@@ -155,7 +155,11 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", metavar="OUT", type=lambda text: Path(text).resolve())
     parser.add_argument(
-        "cases", metavar="CASE", nargs="*", default=[], help="these cases, in this order (default: those of one process)"
+        "cases",
+        metavar="CASE",
+        nargs="*",
+        default=[],
+        help="these cases, in this order (default: those of one process)",
     )
     parser.add_argument("--jobs", metavar="N", type=int, default=max((os.cpu_count() or 1) // 2, 1))
     parser.add_argument("--keep", metavar="FOLDER", type=Path, help="also save nsys's own reports there")

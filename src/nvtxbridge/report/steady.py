@@ -2,15 +2,18 @@
 
 import collections
 import dataclasses
+from typing import TYPE_CHECKING
 
 from nvtxbridge._messages import Error
 from nvtxbridge.report.analysis import steps_from_totals
 from nvtxbridge.report.model.builder import Builder
-from nvtxbridge.report.model.communication import Party
 from nvtxbridge.report.model.process import Process, Source
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.steps import Choice, Steps
 from nvtxbridge.report.model.summary import without_helpers
+
+if TYPE_CHECKING:
+    from nvtxbridge.report.model.communication import Party
 
 # What the steps have figures of their own for. The rest holds for the whole run.
 _OWN = (

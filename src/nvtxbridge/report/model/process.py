@@ -3,13 +3,15 @@
 import re
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from nvtxbridge.report.model.communication import Party
 from nvtxbridge.report.model.inside import Counters, DeviceRegion
 from nvtxbridge.report.model.keys import SYMBOL, Key, Site
 from nvtxbridge.report.model.measures import Totals
 from nvtxbridge.report.model.steps import Steps
+
+if TYPE_CHECKING:
+    from nvtxbridge.report.model.communication import Party
 
 ROOT = -1
 """The parent of a call path that lies inside no other."""
@@ -195,7 +197,7 @@ class Process:
     from_bridge: bool = True
     steps: Steps | None = None
     """Only where a timeline was read."""
-    party: Party | None = None
+    party: "Party | None" = None
     steady: "Process | None" = None
     """The same process within those steps, unless they are the whole run."""
 

@@ -4,11 +4,11 @@ import collections
 import functools
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model import inside, launches
 from nvtxbridge.report.model.balance import Balance
-from nvtxbridge.report.model.communication import Collective, RankSteps
 from nvtxbridge.report.model.diagnosis import Diagnosis, Finding
 from nvtxbridge.report.model.gpus import GpuUsage
 from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, Key
@@ -16,6 +16,9 @@ from nvtxbridge.report.model.measures import Row, Totals, merged
 from nvtxbridge.report.model.paths import MergedPath
 from nvtxbridge.report.model.process import ROOT, CallPath, Counter, Gap, Memory, Source
 from nvtxbridge.report.model.steps import Steps
+
+if TYPE_CHECKING:
+    from nvtxbridge.report.model.communication import Collective, RankSteps
 
 __all__ = ["Balance", "Names", "Node", "Report", "Row"]
 
@@ -72,9 +75,9 @@ class Report:
     """Over all kernels, or all regions where there are none. Waiting in a fence is not work."""
     kernel_launches: dict[int, int] = field(default_factory=dict, repr=False)
     """How many kernels each rank has, if their times are uneven."""
-    collectives: list[Collective] = field(default_factory=list)
+    collectives: list["Collective"] = field(default_factory=list)
     """The longest first."""
-    rank_steps: list[RankSteps] = field(default_factory=list, repr=False)
+    rank_steps: list["RankSteps"] = field(default_factory=list, repr=False)
     """Of `steps`, if it is known how long the ranks wait for each other."""
     kernels: list[Row] = field(default_factory=list)
     """GPU kernels that no kernel range names, by their own symbol and the range around them. Costliest first."""

@@ -1,25 +1,27 @@
 """A job's collectives and its ranks, as tables and as data."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from nvtxbridge.report.model.communication import Collective, RankSteps
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.units import duration, percent, size
 from nvtxbridge.report.writers.columns import Column
 from nvtxbridge.report.writers.fitting import print_table
 from nvtxbridge.report.writers.text import Screen
 
+if TYPE_CHECKING:
+    from nvtxbridge.report.model.communication import Collective, RankSteps
+
 _MOST_RANKS, _MOST_OUTLIERS = 4, 3
 _STANDS_OUT = 0.05  # of a step
-_FIGURES: dict[str, Callable[[RankSteps], float]] = {
+_FIGURES: dict[str, Callable[["RankSteps"], float]] = {
     "work": lambda each: each.work_ns,
     "communication": lambda each: each.communication_ns,
     "waiting": lambda each: each.wait_ns,
 }
 
 
-def _waits_most(collective: Collective) -> str:
+def _waits_most(collective: "Collective") -> str:
     if not collective.wait_ns:
         return ""
     worst = max(collective.shares, key=lambda share: share.ns - (share.transfer_ns or 0))
@@ -31,7 +33,7 @@ def write_collectives(screen: Screen, report: Report, most: int | None) -> None:
     if not (chosen := report.collectives[:most]):
         return
 
-    def of_one(each: Collective, figure: float | None) -> float | None:
+    def of_one(each: "Collective", figure: float | None) -> float | None:
         steps = report.loop.counted / report.loop.processes if report.loop else 1
         return None if figure is None else figure / steps / len({share.title for share in each.shares})
 
@@ -52,7 +54,7 @@ def write_collectives(screen: Screen, report: Report, most: int | None) -> None:
     print_table(screen, "collective", names, known, Column("waits most", list(map(_waits_most, chosen))), (), False)
 
 
-def _outliers(ranks: list[RankSteps]) -> list[RankSteps]:
+def _outliers(ranks: list["RankSteps"]) -> list["RankSteps"]:
     middle = sorted(ranks, key=lambda each: each.work_ns)[len(ranks) // 2]
     least_ns = _STANDS_OUT * middle.steps.mean_ns
     found = [each for each in ranks if abs(each.work_ns - middle.work_ns) >= least_ns]
