@@ -84,6 +84,7 @@ def test_more_work_is_told_from_slower_work(factors, calls, verdict, saving):
     for _ in job.steps(20):
         for name, ms, factor in zip(("gemm", "gelu", "update"), (8, 1, 2), factors, strict=True):
             job.compute(name, lambda rank, ns=ms * MS, factor=factor: ns * factor**rank)
+        job.compute("check", 30 * US)  # too brief to be held up
         for _ in range(calls - 1):
             job.compute("gemm", lambda rank: 8 * MS * rank)
         job.collective(world, 100 * US)

@@ -17,6 +17,7 @@ from nvtxbridge.report.model.units import duration, percent
 _LEAST_SHARE, _LEAST_IRREGULAR_SHARE = 0.1, 0.2
 _MOST, _FEWEST_FOR_USUAL = 0.8, 8
 _SHORTEST_TELLING_CALL_NS = 20_000  # a shorter one takes what it takes, however fast the device is
+_LEAST_UNCHANGED = 0.01  # of the kernels' time; a busy core spares a brief kernel by chance
 _DOINGS = {
     "compute": "in kernels",
     "copy": "in copies",
@@ -48,17 +49,17 @@ def _more_or_slower(rows: list[Row], row: Row, rank: int) -> tuple[str, bool]:
     if not usual or ratio(row.rank_counts) - 1 >= (longer - 1) / 2:
         more = f"calls this kernel {calls / usual:.1f} times as often" if usual else "is alone in calling this kernel"
         return f"It has more work, and {more}. Divide the work more evenly.", True
-    telling = [each for each in rows if each.balance and each.cost_ns >= _SHORTEST_TELLING_CALL_NS * each.count]
-    ratios = [
-        ratio(each.balance.by_rank) for each in telling if each.balance and median_of_others(each.rank_counts, rank)
-    ]
+    chosen = [each for each in rows if each.cost_ns >= _SHORTEST_TELLING_CALL_NS * each.count]
+    telling = [each.balance.by_rank for each in chosen if each.balance and median_of_others(each.rank_counts, rank)]
+    unchanged = [times for times in telling if ratio(times) - 1 < (longer - 1) / 4]
+    unchanged_ns, all_ns = (sum(median_of_others(times, rank) for times in some) for some in (unchanged, telling))
     takes = f"each call of this kernel takes {longer:.1f} times as long"
-    if min(ratios, default=longer) - 1 < (longer - 1) / 4:
+    if unchanged_ns > _LEAST_UNCHANGED * all_ns:
         return f"It has more work: {takes}, while other kernels do not differ. Divide the work more evenly.", True
-    if len(ratios) < FEWEST:
+    if len(telling) < FEWEST:
         return f"{takes.capitalize()}. Divide the work more evenly or, if it is even, check that rank's device.", False
     remedy = "Unless its inputs are larger, check that device's clock, and what else runs on it."
-    return f"Its work is slower: {takes}, and all other kernels are slower too. {remedy}", False
+    return f"Its work is slower: {takes}, and its other kernels are slower too. {remedy}", False
 
 
 def _places(late: RankSteps, others: list[RankSteps], part: str) -> list[tuple[Place, float, float]]:
