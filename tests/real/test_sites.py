@@ -158,7 +158,7 @@ def test_a_million_generated_lines_keep_memory_flat_and_no_frame_alive():
     done = python("""
         import resource, weakref, nvtxbridge
 
-        nvtxbridge.install(output="out", limit="64K")
+        nvtxbridge.install(output="out", limit="64K", events="region")  # a sample would take one of the sites
         region, peaks = nvtxbridge.region("generated"), []
         code = compile("with region: pass\\n" * 1000, "", "exec")
         for block in range(1000):
