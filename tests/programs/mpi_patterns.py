@@ -1,4 +1,4 @@
-"""`mpi_patterns.py PATTERN`, under mpirun with four ranks. Rank 2 is 30 ms late in every step."""
+"""`mpi_patterns.py PATTERN`, under mpirun with four ranks. Rank 2 is 100 ms late in every step."""
 
 import sys
 import time
@@ -40,7 +40,7 @@ def any_source():
 
 
 def prepare():
-    time.sleep(0.032 if rank == 2 else 0.002)
+    time.sleep(0.102 if rank == 2 else 0.002)
 
 
 for _ in range(30):

@@ -18,11 +18,11 @@ MS = 1_000_000
 
 
 @pytest.fixture(scope="module")
-def kokkos_ranks():
+def kokkos_app():
     compiler = [need_program("mpicxx.openmpi"), "-std=c++14", "-O2", "-g", "-I/usr/include/trilinos"]
-    with built_once("kokkos_ranks") as (folder, is_new):
+    with built_once("kokkos_late_reader") as (folder, is_new):
         if is_new:
-            run(*compiler, PLANTED / "kokkos_ranks.cpp", "-o", folder / "app", "-ltrilinos_kokkoscore")
+            run(*compiler, PROGRAMS / "kokkos_late_reader.cpp", "-o", folder / "app", "-ltrilinos_kokkoscore")
     return folder / "app"
 
 
@@ -58,7 +58,7 @@ def test_mpi4py(profiled_ranks, pattern, sizes):
     report = profiled_ranks(4, *PATTERNS, pattern)
     assert sizes_in(report) == sizes
     assert stragglers(report) == [(2, "prepare")]
-    assert [each.wait_ns > 15 * MS for each in report.steady.rank_steps] == [True, True, False, True]
+    assert [each.wait_ns > 50 * MS for each in report.steady.rank_steps] == [True, True, False, True]
 
 
 def test_receives_from_any_rank_are_not_matched(profiled_ranks):
@@ -79,14 +79,14 @@ def test_a_job_of_which_only_some_ranks_are_profiled_ends(profiled_ranks):
     }
 
 
-def test_kokkos_under_nsys(profiled_ranks, kokkos_ranks):
-    report = profiled_ranks(2, kokkos_ranks, "reader")
+def test_kokkos_under_nsys(profiled_ranks, kokkos_app):
+    report = profiled_ranks(2, kokkos_app)
     assert stragglers(report) == [(1, "read forcing")]
-    assert sizes_in(report) == {"MPI_Waitall": 16, "MPI_Allreduce": None}
+    assert sizes_in(report) == {"MPI_Allreduce": None}
 
 
-def test_kokkos_in_a_recording(mpirun, kokkos_ranks):
-    run(*mpirun, "-n", 2, *CLI, "record", "-o", "out", kokkos_ranks, "reader")
+def test_kokkos_in_a_recording(mpirun, kokkos_app):
+    run(*mpirun, "-n", 2, *CLI, "record", "-o", "out", kokkos_app)
     assert stragglers(load("out")) == [(1, "read forcing")]
 
 
@@ -113,8 +113,8 @@ def test_intel_mpi_is_traced_only_where_that_is_safe(sandbox, nsys, is_link):
     assert {each.name: each.wait_ns for each in load("out").collectives} == expected
 
 
-def test_the_program_may_stand_behind_others(kokkos_ranks, mpirun):
-    assert mpi.implementation([*mpirun, "-n", "2", "env", "A=1", str(kokkos_ranks)], is_in_job=False) == "openmpi"
+def test_the_program_may_stand_behind_others(kokkos_app, mpirun):
+    assert mpi.implementation([*mpirun, "-n", "2", "env", "A=1", str(kokkos_app)], is_in_job=False) == "openmpi"
     assert mpi.implementation([*mpirun, "-n", "2", "true"], is_in_job=True) is None
     assert mpi.implementation([sys.executable, "app.py"], is_in_job=False) is None
 
@@ -128,7 +128,7 @@ def test_the_program_may_stand_behind_others(kokkos_ranks, mpirun):
         (["--mpi-impl=mpich"], "cuda,mpi,nvtx mpich"),
     ],
 )
-def test_the_users_options_stay(nsys, kokkos_ranks, given, expected):
-    words = cli("nsys", "--dry-run", *given, kokkos_ranks).stdout.replace("=", " ").split()
+def test_the_users_options_stay(nsys, kokkos_app, given, expected):
+    words = cli("nsys", "--dry-run", *given, kokkos_app).stdout.replace("=", " ").split()
     values = {name: words[words.index(name) + 1] for name in ("-t", "--trace", "--mpi-impl") if name in words}
     assert " ".join(values.values()) == expected
