@@ -14,7 +14,7 @@ from nvtxbridge.report.model.process import Source
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.steps import Cost, Costs, Place, Steps, add_to, total
 from nvtxbridge.report.model.units import percent
-from nvtxbridge.report.trace.arrays import NONE, Flags, sums
+from nvtxbridge.report.trace.arrays import NONE, Flags, sums, unique
 
 _MOST_REFUSED = 0.1  # of an operation's time
 _WORTH_A_NOTE = 0.02  # of a step
@@ -41,17 +41,16 @@ class _Split(NamedTuple):
 
 def _split(side: _Side, index: int, figures: Figures, chosen: Flags) -> _Split | None:
     """Transfers vary far less than waits do. So those that were matched stand for the others."""
-    sample, (transfer_ns, is_refused, members, _) = side.member.sample, side.matched
+    sample, (transfer_ns, exposed_ns, is_refused, members, _) = side.member.sample, side.matched
     own = chosen & (sample.use == index)
     rows = np.flatnonzero(own & (transfer_ns != NONE))
     if not len(rows) or sample.ns[own & is_refused].sum() > _MOST_REFUSED * sample.ns[own].sum():
         return None
-    exposed_ns = np.clip(transfer_ns[rows] - sample.hidden_tail_ns[rows], 0, sample.exposed_ns[rows])
     peers, shape = members[rows] - 1, side.member.uses[index].operation.shape
     factor = {"all-reduce": 2 * peers / members[rows], "all-gather": peers}.get(shape, 0)
     return _Split(
         min(round(transfer_ns[rows].mean() * figures.times), figures.ns),
-        min(round(exposed_ns.mean() * figures.times), figures.exposed_ns),
+        min(round(exposed_ns[rows].mean() * figures.times), figures.exposed_ns),
         float((np.maximum(sample.bytes[rows], 0) * factor).sum()),
         int(transfer_ns[rows].sum()),
     )
@@ -130,7 +129,7 @@ def _rank_steps(side: _Side, waits: dict[Place, int], unmatched_ns: int) -> Rank
     _take_waits(steps.parts, waits)
     found = RankSteps(side.title, side.source.rank, side.source.host, steps, unmatched_ns, surplus=party.surplus)
     if (rows := (step != NONE) & (side.matched.transfer_ns != NONE)).any():
-        caused = sums(step[rows], side.matched.caused_ns[rows], party.counted)[np.unique(step[rows])]
+        caused = sums(step[rows], side.matched.caused_ns[rows], party.counted)[unique(step[rows])]
         found.sampled_steps, found.late_steps = len(caused), int(np.count_nonzero(caused > caused.mean() / 2))
         found.caused_ns = float(caused.mean())
     return found

@@ -18,6 +18,7 @@ class Matched(NamedTuple):
 
     transfer_ns: Integers
     """NONE unless it was matched."""
+    exposed_transfer_ns: Integers
     is_refused: Flags
     """It cannot be matched. Others only lie where some rank's window or sample ends."""
     members: Integers
@@ -115,8 +116,9 @@ def match(members: list[Member], has_all_ranks: bool) -> list[Matched]:
     shortest = np.full(size, LATEST)
     np.minimum.at(shortest, group, sample.ns)
     transfer_ns = shortest[group]
-    exposed_wait_ns = sample.exposed_ns - np.clip(transfer_ns - sample.hidden_tail_ns, 0, sample.exposed_ns)
+    exposed_transfer_ns = np.clip(transfer_ns - sample.hidden_tail_ns, 0, sample.exposed_ns)
+    exposed_wait_ns = sample.exposed_ns - exposed_transfer_ns
     others = np.maximum(np.bincount(group, minlength=size) - 1, 1)
     caused_ns = (sums(group, exposed_wait_ns, size) // others)[group] * (sample.ns == transfer_ns)
-    columns = (np.where(is_refused | is_partial, NONE, transfer_ns), is_refused, sizes, caused_ns)
+    columns = (np.where(is_refused | is_partial, NONE, transfer_ns), exposed_transfer_ns, is_refused, sizes, caused_ns)
     return [Matched._make(own) for own in zip(*(np.split(values, firsts[1:-1]) for values in columns), strict=True)]

@@ -120,11 +120,12 @@ def _one_late_rank(run: Run, late: RankSteps, others: list[RankSteps], lateness_
         when = " in every step" if is_always else f" in {late.late_steps} of {late.sampled_steps} steps"
     text = f"{late.title[0].upper()}{late.title[1:]}{f' on {late.host}' if late.host else ''} is late{when}, and "
     text += f"{'the others wait' if others[1:] else f'{others[0].title} waits'} {_per_step(run, lateness_ns)} for it."
-    like_it = [each for each in others if each.wait_ns < late.wait_ns + lateness_ns / 2]
+    halfway_ns = late.wait_ns + lateness_ns / 2
+    like_it = [each for each in others if each.wait_ns < halfway_ns]
     if ranks := [each.rank for each in like_it if each.rank is not None]:
         is_there = bool(late.host) and all(each.host == late.host for each in like_it)
         text += f" So {'are ranks' if ranks[1:] else 'is rank'} {spell_some_ranks(ranks)}{', on that host' * is_there}."
-    cause = _cause(run, late, [each for each in others if each not in like_it], lateness_ns)
+    cause = _cause(run, late, [each for each in others if each.wait_ns >= halfway_ns], lateness_ns)
     saved_ns = lateness_ns * (len(others) - len(like_it)) / (len(others) + 1) if cause.is_work else lateness_ns
     if run.matters(saved_ns := _over_all_steps(run, saved_ns), least):
         yield Evidence(cause.name, f"{text} {cause.text}", saved_ns, cause.site, late.rank)
