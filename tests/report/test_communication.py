@@ -7,6 +7,7 @@ import pytest
 from nvtxbridge.report import load
 from nvtxbridge.report.trace import communication
 from support import as_json, cli, row
+from support.exports import Export
 from support.jobs import MS, US, Job, training
 
 
@@ -208,3 +209,23 @@ def test_many_ranks_are_a_distribution_with_its_outliers():
     table = lines[next(place for place, line in enumerate(lines) if line.startswith("a rank's step")) :]
     assert [line.split("  ")[0] for line in table[1:5]] == ["least", "median of 40", "most", "rank 21"]
     assert table[4].endswith("node2") and len(lines) <= 38 and not any(line.startswith("rank ") for line in table[5:])
+
+
+def test_without_gpu_times_a_wait_for_nccl_is_found_in_the_next_fence():
+    export, chance = Export(), random.Random(0)
+    delays = [chance.randint(8, 12) * MS for _ in range(20)]
+    for rank in range(2):
+        export.as_process(100 + rank, rank, 2)
+        now = rank * 10**9
+        for delay in delays:
+            arrival, end = now + MS + delay * rank, now + 3 * MS + delay
+            export.range("step", now, end, "region")
+            export.range("prepare", now + 1, arrival, "region")
+            export.range("aten::mm", arrival + 1, arrival + 50 * US, "kernel")
+            export.range("c10d::allreduce_", arrival + 51 * US, arrival + 90 * US, "kernel")
+            export.range("aten::item", arrival + 91 * US, end - 1, "fence")
+            now = end + 1
+    report = export.load()
+    finding = straggler(report)
+    assert (finding.rank, finding.name) == (1, "prepare")
+    assert [each.wait_ns for each in report.steady.rank_steps] == [near(sum(delays) / 20), 0]
