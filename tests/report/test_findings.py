@@ -9,8 +9,9 @@ from support.exports import Export
 
 
 def found(*command, prefix=()):
+    """Without the two findings that the machine's speed and load can make true of any short program."""
     run(*prefix, *CLI, "record", "-o", "out", "--events", "all", *command)
-    return as_json("out")["findings"]
+    return [each for each in as_json("out")["findings"] if each["code"] not in ("host-bound", "slow-steps")]
 
 
 def line_of(text, file="planted.cpp"):
@@ -24,7 +25,7 @@ def test_in_kokkos(kokkos_34, code, name, source):
     (finding,) = found(kokkos_34 / "planted", code)
     assert (finding["code"], finding["name"], finding["line"]) == (code, name, line_of(source))
     table = " ".join(cli("report", "out").stdout.split())
-    assert f"1. {code}" in table and f": {name} (planted.cpp:{finding['line']}). {finding['text']}" in table
+    assert f". {code}" in table and f": {name} (planted.cpp:{finding['line']}). {finding['text']}" in table
     assert code not in [each["code"] for each in found(kokkos_34 / "planted", code, "fixed")]
 
 
