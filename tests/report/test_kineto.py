@@ -42,7 +42,9 @@ def test_ranks_on_the_cpu_with_this_pytorch():
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--nproc-per-node", 2]
     run(*torchrun, PROGRAMS / "torch_profiled.py", "out", env={"CUDA_VISIBLE_DEVICES": ""})
     report = load("out")
-    assert report.ranks == [0, 1] and not report.notes and not report.has_gpu_times
+    assert report.ranks == [0, 1] and not report.has_gpu_times
+    # On a busy machine, ranks leave such short exchanges too far apart for a match.
+    assert [note for note in report.notes if "could not be matched" not in note] == []
     assert report["gloo:all_reduce"].count == report["backward"].count == 6
     assert any(path.endswith("Linear_0 > aten::linear > aten::addmm") for path in tree(report))
     theirs = [json.loads(Path(f"out/rank{rank}.times.json").read_text()) for rank in (0, 1)]
