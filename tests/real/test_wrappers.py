@@ -74,10 +74,11 @@ class TestKokkos:
         assert "regular expression" in cli("report", recorded, "--skip-frames", "(", status=2).stderr
 
     def test_a_templates_instances_get_rows_in_the_table_and_a_list_in_the_json(self, recorded):
-        for options in ([], ["--filter", "^flux$"], ["--format", "tree"]):
-            table = cli("report", recorded, *options).stdout
-            assert table.index("flux {flux<2>}") < table.index("flux {flux<1>}") < table.index("flux {flux<0>}")
         (flux,) = (row for row in as_json(recorded)["ranges"] if row["name"] == "flux")
+        by_cost = [each["name"] for each in sorted(flux["instances"], key=lambda each: -each["step_ns"])]
+        assert sorted(by_cost) == ["flux {flux<0>}", "flux {flux<1>}", "flux {flux<2>}"]
+        for options in ([], ["--filter", "^flux$"], ["--format", "tree"]):
+            assert sorted(by_cost, key=cli("report", recorded, *options).stdout.index) == by_cost
         assert [(each["count"], each["line"]) for each in flux["instances"]] == [(12, LINES["flux"])] * 3
         assert [row["name"] for row in as_json(recorded, "--filter", "flux<1>")["ranges"]] == ["flux"]
         assert '"flux"' in cli("report", recorded, "--filter", "flux<1>", "--format", "csv").stdout
