@@ -9,9 +9,8 @@ from support.exports import Export
 
 
 def found(*command, prefix=()):
-    """Without the two findings that the machine's speed and load can make true of any short program."""
     run(*prefix, *CLI, "record", "-o", "out", "--events", "all", *command)
-    return [each for each in as_json("out")["findings"] if each["code"] not in ("host-bound", "slow-steps")]
+    return as_json("out")["findings"]
 
 
 def line_of(text, file="planted.cpp"):
@@ -25,7 +24,7 @@ def test_in_kokkos(kokkos_34, code, name, source):
     (finding,) = found(kokkos_34 / "planted", code)
     assert (finding["code"], finding["name"], finding["line"]) == (code, name, line_of(source))
     table = " ".join(cli("report", "out").stdout.split())
-    assert f". {code}" in table and f": {name} (planted.cpp:{finding['line']}). {finding['text']}" in table
+    assert f"1. {code}" in table and f": {name} (planted.cpp:{finding['line']}). {finding['text']}" in table
     assert code not in [each["code"] for each in found(kokkos_34 / "planted", code, "fixed")]
 
 
@@ -43,6 +42,12 @@ def test_recompilation():
     assert found(sys.executable, PROGRAMS / "planted.py", "recompilation", "fixed") == []
 
 
+def found_while_compiling(program):
+    """JAX takes so long to free an executable that the machine's speed decides whether such a loop is host-bound."""
+    findings = found(sys.executable, script(program))
+    return [(each["code"], each["name"]) for each in findings if each["code"] != "host-bound"]
+
+
 RECOMPILING = {
     "defined anew": "for _ in range(8): call(make())",
     "new types": "f = make()\nfor n in range(1, 9): call(f, n)",
@@ -57,7 +62,7 @@ def test_recompilation_goes_by_the_functions_identity(module, jit, case):
     need_module(module)
     preamble = f"import numpy, {module}\njit = {jit}\ndef call(f, n=1): f(numpy.ones([2] * n))\n"
     preamble += "def make():\n    def inner(x): return x + 1\n    return jit(inner)\n"
-    findings = [(each["code"], each["name"]) for each in found(sys.executable, script(preamble + RECOMPILING[case]))]
+    findings = found_while_compiling(preamble + RECOMPILING[case])
     assert findings == ([] if case == "different lambdas" else [("recompilation", "make.<locals>.inner")])
 
 
@@ -66,7 +71,7 @@ def test_different_functions_behind_one_wrapper_are_no_recompilation(wrapper):
     need_module("jax")
     functions = ", ".join(f"lambda x: x ** {power}" for power in range(2, 8))
     program = f"import jax\ndef wrap(f): return {wrapper}\nfor f in [{functions}]: jax.jit(wrap(f))(1.0)"
-    assert found(sys.executable, script(program)) == []
+    assert found_while_compiling(program) == []
 
 
 def test_one_label_at_two_sites_is_judged_by_site(kokkos_34):

@@ -98,7 +98,7 @@ def test_findings_and_the_gates_wall_time_are_those_of_the_main_process():
     need_module("numba")
     cli("record", "-o", "out", sys.executable, script(RECOMPILING), 4)
     report = load("out", steps="all")
-    assert report.findings[0].code == "recompilation" and "12 times" in report.findings[0].text
+    assert [(finding.code, "12 times" in finding.text) for finding in report.findings] == [("recompilation", True)]
     compiling_ns = sum(row.total_ns for row in report if row.name.startswith("compile <lambda>"))
     assert diff(report, report, wall=True)[0].new_ns == pytest.approx(report.wall_ns - compiling_ns, abs=1000)
 
