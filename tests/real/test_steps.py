@@ -128,6 +128,7 @@ def test_a_rank_that_the_other_waits_for_in_gloo_is_named():
             prepare()
             net(torch.ones(8, 64)).sum().backward()
             optimizer.step()
+        del net
         dist.destroy_process_group()
     """
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]

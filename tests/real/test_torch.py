@@ -204,6 +204,7 @@ def test_ddp_under_torchrun(sandbox):  # noqa: F811
             model(torch.tensor([[1.0 + dist.get_rank()]])).sum().backward()
         dist.all_reduce(gradient := model.module[0].weight.grad)
         assert gradient.item() == 2 * 3 * 1.5
+        del model
         dist.destroy_process_group()
     """)
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--master-addr=127.0.0.1", "--nproc-per-node=2"]

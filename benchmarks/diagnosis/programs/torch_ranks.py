@@ -67,7 +67,7 @@ def main():
         optimizer.step()
         loss.item()
         write_log(step)
-    distributed.destroy_process_group()
 
 
 main()
+distributed.destroy_process_group()  # only now: PyTorch can deadlock if DDP's model outlives its Gloo group
