@@ -7,12 +7,11 @@ import pytest
 
 from nvtxbridge.nsight import mpi
 from nvtxbridge.report import load
-from support import CLI, PROGRAMS, QUICK, ROOT, built_once, cli, need_module, need_path, need_program, run
+from support import CLI, PROGRAMS, QUICK, built_once, cli, need_module, need_path, need_program, run, script
 from support.sandbox import sandbox  # noqa: F401
 
 # ruff: noqa: F811 (a fixture is an argument)
 
-PLANTED = ROOT / "benchmarks/diagnosis/programs"
 PATTERNS = [sys.executable, PROGRAMS / "mpi_patterns.py"]
 MS = 1_000_000
 
@@ -90,12 +89,39 @@ def test_kokkos_in_a_recording(mpirun, kokkos_app):
     assert stragglers(load("out")) == [(1, "read forcing")]
 
 
-def test_a_loader_with_gloo():
+# The model is tiny, so that the delay is most of a step even on a busy machine.
+DDP = """
+    import sys, time, torch, torch.distributed as dist
+
+    class Data(torch.utils.data.Dataset):
+        def __len__(self): return 20
+        def __getitem__(self, index):
+            time.sleep(0.15 * dist.get_rank() * ("DataLoader" in sys.argv))
+            return torch.ones(8, 64)
+
+    def prepare():
+        time.sleep(0.15 * dist.get_rank() * ("prepare" in sys.argv))
+
+    dist.init_process_group("gloo")
+    net = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64))
+    optimizer = torch.optim.SGD(net.parameters(), 0.01)
+    for batch in torch.utils.data.DataLoader(Data()):
+        prepare()
+        net(batch).sum().backward()
+        optimizer.step()
+    del net
+    dist.destroy_process_group()
+"""
+
+
+@pytest.mark.parametrize("cause", ["prepare", "DataLoader"])
+def test_ddp_with_gloo(cause):
     need_module("torch")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    job = [*torchrun, "--nproc-per-node=2", PLANTED / "torch_ranks.py", "gloo", "ddp", "loader"]
+    job = [*torchrun, "--nproc-per-node=2", script(DDP), cause]
     cli("record", "-o", "out", *job, env={"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": 1})
-    assert stragglers(load("out")) == [(1, "DataLoader")]
+    report = load("out")
+    assert stragglers(report) == [(1, cause)] and report.findings[0].code == "straggler"
 
 
 @pytest.mark.parametrize("is_link", [True, False], ids=["libmpi.so is the library", "it is a copy"])

@@ -112,31 +112,6 @@ def test_a_rare_call_of_jax_that_compiles_is_not_the_loop():
     assert as_json("out")["steps"]["count"] == 60
 
 
-def test_a_rank_that_the_other_waits_for_in_gloo_is_named():
-    need_module("torch")
-    program = """
-        import time, torch, torch.distributed as dist
-        torch.set_num_threads(1)
-        dist.init_process_group("gloo")
-        net = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(64, 64))
-        optimizer = torch.optim.SGD(net.parameters(), 0.01)
-
-        def prepare():
-            time.sleep(0.1 * dist.get_rank())
-
-        for _ in range(15):
-            prepare()
-            net(torch.ones(8, 64)).sum().backward()
-            optimizer.step()
-        del net
-        dist.destroy_process_group()
-    """
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    cli("record", "-o", "out", *torchrun, "--nproc-per-node=2", script(program), env={"GLOO_SOCKET_IFNAME": "lo"})
-    finding = as_json("out")["findings"][0]
-    assert (finding["code"], finding["name"], finding["rank"]) == ("straggler", "prepare", 1)
-
-
 def test_tasks_that_run_side_by_side_are_no_steps():
     program = """
         import asyncio, nvtxbridge
