@@ -49,4 +49,5 @@ if is_traced:
     times = {event.key: [event.count, event.self_device_time_total] for event in profiler.key_averages()}
     Path(sys.argv[1], f"rank{rank}.times.json").write_text(json.dumps(times))
 if "RANK" in os.environ:
+    del model
     distributed.destroy_process_group()
