@@ -75,6 +75,10 @@ static void *everything(void *unused) {
 static void *leave_a_region_open(void *unused) {
     tool.push_profile_region("left open");
     launch("brief");
+    /* The first batch all lives at once, so that the scheduler cannot put off the peak of memory. */
+    atomic_fetch_add_explicit(&rounds_done, 1, memory_order_relaxed);
+    while (atomic_load_explicit(&rounds_done, memory_order_relaxed) < workers)
+        usleep(500);
     return unused;
 }
 
