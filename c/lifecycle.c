@@ -27,10 +27,11 @@ static void update_flags(void) {
     bool listening = !disabled && (sinks_listen || nb_settings.capture || block_running);
     bool begins = !atomic_exchange(&nb_bridge.listening, listening) && listening;
     bool sync_changes = atomic_exchange(&nb_bridge.sync, nb_settings.sync) != nb_settings.sync;
+    bool events_change = atomic_exchange(&nb_bridge.events, nb_settings.events) != nb_settings.events;
     atomic_store(&nb_bridge.sites, nb_settings.sites);
     if (listening)
         atomic_store(&nb_bridge.tracking, true);
-    for (size_t i = 0; (begins || sync_changes) && i < NB_COUNT(wakers) && wakers[i]; i++)
+    for (size_t i = 0; (begins || sync_changes || events_change) && i < NB_COUNT(wakers) && wakers[i]; i++)
         wakers[i]();
 }
 

@@ -21,7 +21,8 @@ typedef enum {
     NVTXBRIDGE_SHAPE_SPAN,
     NVTXBRIDGE_SHAPE_MARK,
     NVTXBRIDGE_SHAPE_COUNTER,
-    NVTXBRIDGE_SHAPE_SAMPLE
+    NVTXBRIDGE_SHAPE_SAMPLE,
+    NVTXBRIDGE_SHAPE_WORK
 } nvtxbridge_shape;
 
 typedef enum { NVTXBRIDGE_BY_DEFAULT, NVTXBRIDGE_ON_REQUEST, NVTXBRIDGE_ALWAYS } nvtxbridge_shown;
@@ -83,7 +84,7 @@ void nvtxbridge_configure(const char *name, const char *value);
 /* Points at a flag that is set while anything listens. Read it with a relaxed atomic load. */
 const int *nvtxbridge_listening(void);
 /* Has wake() called, under the bridge's lock, each time that something begins to listen, and when `sync`
- * changes. */
+ * or `events` changes. */
 void nvtxbridge_on_listening(void (*wake)(void));
 bool nvtxbridge_shows(uint32_t kind);
 bool nvtxbridge_syncs(void);
@@ -120,6 +121,10 @@ uint64_t nvtxbridge_start_task_span(const char *label, nvtxbridge_style style, u
 
 void nvtxbridge_mark(const char *label, nvtxbridge_style style);
 void nvtxbridge_counter(const char *name, nvtxbridge_style style, double value);
+
+/* Tells, as docs/recording.md spells it, the work of an operator inside the innermost range, which took this
+ * long and has just ended. With a duration of 0, it is the work of the range that has just begun. */
+void nvtxbridge_note_work(const char *text, uint64_t duration_ns);
 
 /* For a thread that samples the host's stack. The number changes whenever any thread begins a range. */
 uint64_t nvtxbridge_ranges_begun(void);

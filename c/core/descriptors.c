@@ -76,8 +76,9 @@ static nb_descriptor *find_or_add(nvtxbridge_label *label, const char *text, uin
 nb_descriptor *nb_describe(nvtxbridge_label *label) {
     nb_lock();
     uint64_t seen = generation;
-    nvtxbridge_names names = nb_settings.names;
-    nvtxbridge_rename rename = rename_hook;
+    bool is_name = label->style.kind != NVTXBRIDGE_WORK;
+    nvtxbridge_names names = is_name ? nb_settings.names : NVTXBRIDGE_RAW;
+    nvtxbridge_rename rename = is_name ? rename_hook : NULL;
     nb_unlock();
 
     /* Outside the lock: the hook runs Python, which may wait for a thread that waits for the lock. */

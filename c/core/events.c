@@ -127,6 +127,17 @@ void nvtxbridge_mark(const char *label, nvtxbridge_style style) {
     free(event.text);
 }
 
+void nvtxbridge_note_work(const char *text, uint64_t duration_ns) {
+    nb_thread *thread = NB_PEEK(nb_bridge.listening) ? nb_this_thread() : NULL;
+    if (!thread)
+        return;
+    nvtxbridge_label *own = nb_intern_work(text, false);
+    nvtxbridge_label *label = own ? own : nb_intern_work(NB_OTHER_WORK, true);
+    const nb_descriptor *descriptor = label ? nb_event_of(label).descriptor : NULL;
+    if (descriptor)
+        nb_sinks_mark(&thread->sinks, &descriptor->sinks, &(nb_details){own ? NULL : text, duration_ns});
+}
+
 void nvtxbridge_sample(const char *label, uint32_t site) {
     nb_lock(); /* the sampler runs on during exit(), when the profiler may be gone */
     nb_event event =

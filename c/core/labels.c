@@ -6,6 +6,7 @@
 /* Past the first limit only labels of small families are let in, so that "step 1", "step 2" and so on cannot
  * crowd out later names. A family is the labels that differ in their numbers alone. */
 enum { LABELS = 65536, BYTES = 16 << 20, SPARE_LABELS = 16384, SPARE_BYTES = 4 << 20, LARGE_FAMILY = 64 };
+enum { WORK_LABELS = 8192 };
 
 /* Slots are only ever filled, and never all, so readers need no lock and always find an end. */
 enum { SLOTS = 2 * LABELS };
@@ -125,6 +126,27 @@ nvtxbridge_label *nvtxbridge_intern(const char *label, nvtxbridge_style style) {
     size_t slot = 0;
     nvtxbridge_label *known = find(text, style, hash_of(text, style), &slot);
     return known ? known : admit(text, style, label[text.length] != '\0');
+}
+
+nvtxbridge_label *nb_intern_work(const char *text, bool past_the_limit) {
+    static atomic_uint count;
+    const nvtxbridge_style style = {.kind = NVTXBRIDGE_WORK};
+    nb_text whole = nb_bounded_label(text);
+    uint32_t hash = hash_of(whole, style);
+    size_t slot = 0;
+    nvtxbridge_label *label = find(whole, style, hash, &slot);
+    if (label || (NB_PEEK(count) >= WORK_LABELS && !past_the_limit))
+        return label;
+    nb_lock();
+    label = find(whole, style, hash, &slot);
+    nvtxbridge_label *added = label ? NULL : new_label(whole, style);
+    if (added) {
+        added->hash = hash;
+        count++;
+        atomic_store_explicit(&slots[slot], added, memory_order_release);
+    }
+    nb_unlock();
+    return label ? label : added;
 }
 
 const char *nvtxbridge_label_text(const nvtxbridge_label *label) {

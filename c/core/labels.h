@@ -52,6 +52,9 @@ nvtxbridge_label *nb_newest_label(void);
 /* The label that counts for one that the cache has no room for. */
 nvtxbridge_label *nb_shared_label(const char *text, nvtxbridge_style style);
 
+/* For the text of some work. These labels have room of their own, and it gives NULL past that. */
+nvtxbridge_label *nb_intern_work(const char *text, bool past_the_limit);
+
 static inline bool nb_same_style(nvtxbridge_style a, nvtxbridge_style b) {
     return memcmp(&a, &b, sizeof a) == 0;
 }

@@ -8,10 +8,7 @@ const int *nvtxbridge_listening(void) {
 }
 
 bool nvtxbridge_shows(uint32_t kind) {
-    nb_lock();
-    bool shown = kind < NVTXBRIDGE_KIND_COUNT && (nb_settings.events & 1U << kind);
-    nb_unlock();
-    return shown;
+    return kind < NVTXBRIDGE_KIND_COUNT && (NB_PEEK(nb_bridge.events) & 1U << kind);
 }
 
 bool nvtxbridge_syncs(void) {

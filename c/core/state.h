@@ -16,6 +16,7 @@ typedef struct {
     atomic_int listening; /* a sink, a profile() block or `capture` wants events */
     atomic_bool sync;
     atomic_bool sites;
+    atomic_uint events;
     /* Stays set once anything has listened, so that every range that began sees its end. */
     atomic_bool tracking;
     bool is_connected; /* under the lock: the sinks were configured with their tools */

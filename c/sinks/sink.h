@@ -21,10 +21,13 @@ typedef struct {
     bool synced;         /* the range spans the kernel, and not only its launch */
 } nb_name;
 
+/* The name of the work whose own text has found no room. */
+#define NB_OTHER_WORK "(other shapes)"
+
 /* What only a few events have. Sinks get NULL for the others. */
 typedef struct {
     const char *text; /* the event's own name, where the nb_name stands in for many */
-    uint64_t value;   /* a copy's bytes, or the depth of a task's span */
+    uint64_t value;   /* a copy's bytes, the depth of a task's span, or an operator's duration */
 } nb_details;
 
 /* Who holds memory: a label at one call site in a memory space, or else the space itself. Never freed. */

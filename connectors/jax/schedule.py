@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 
 import nvtxbridge
-from nvtxbridge.connectors.jax import LIBRARIES
+from nvtxbridge.connectors.jax import LIBRARIES, work
 from nvtxbridge.connectors.jax.hlo import Instruction, Module
 from nvtxbridge.connectors.jax.operations import Operation, Stack
 
@@ -59,6 +59,7 @@ class Schedule:
     def __init__(self, module: Module, current: Callable[[Operation], Operation]) -> None:
         """`current` gives an operation as it is in today's source, with only the frames inside the function."""
         self._computations, self._current = module.computations, functools.cache(current)
+        self._instructions = {each.name: each for own in module.computations.values() for each in own}
         self._origins: dict[nvtxbridge.Origin, int] = {}
         self._twins: dict[object, int] = {}
         self.steps = list(self._steps([module.entry], Operation()))
@@ -116,7 +117,9 @@ class Schedule:
         likeness = tuple(sorted((instruction.opcode, instruction.shape) for instruction in inside))
         moves_data = all(each.opcode in _MAY_BE_A_COPY or _elements(each.shape) == 1 for each in inside)
         is_optional = (moves_data and "slice" in " ".join(opcodes)) or opcodes <= {*_MAY_BE_A_COPY, "broadcast"}
-        return ["fusion", fusion.name, origin, is_optional, self._twins.setdefault(likeness, len(self._twins))]
+        twins = self._twins.setdefault(likeness, len(self._twins))
+        own_work = work.of_fusion(fusion, self._computations[fusion.computations("calls")[0]])
+        return ["fusion", fusion.name, origin, is_optional, twins, own_work]
 
     def _steps(self, computations: list[str], loop: Operation) -> Iterator[object]:
         for instruction in (each for name in computations for each in self._computations[name]):
@@ -143,4 +146,5 @@ class Schedule:
                     self._origin(instruction, [], loop),
                     not is_sure,
                     _prefix([instruction]),
+                    work.of_library_call(instruction, self._instructions),
                 ]

@@ -19,6 +19,7 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
         raise nvtxbridge.Error(f"PyTorch {torch.__version__} is not supported: {fault}")
     bridge.on_uninstall(_callbacks.disconnect)
     views.define()
+    bridge.guard(_read_shapes)()
     paths = modules.Paths()
     modules.attach(bridge, paths)
     compiled.attach(bridge)
@@ -33,6 +34,15 @@ def _attach_inductor(bridge: nvtxbridge.Bridge, paths: modules.Paths, nn_module:
     from . import inductor  # late: most programs compile nothing
 
     inductor.attach(bridge, paths, nn_module)
+
+
+def _read_shapes() -> None:
+    names = "CPU CUDA ADInplaceOrView AutogradCPU AutogradCUDA AutocastCPU AutocastCUDA Conjugate Negative".split()
+    sets = (torch._C.DispatchKeySet(getattr(torch._C.DispatchKey, name)) for name in names)
+    plain_keys = functools.reduce(int.__or__, (keys.raw_repr() for keys in sets))
+    tensor = torch.empty(3, 5, 7, dtype=torch.bfloat16, device="cpu")
+    if not _callbacks.probe_tensor(tensor._cdata, torch._C._dispatch_keys(tensor).raw_repr(), plain_keys):
+        raise nvtxbridge.Error(f"PyTorch {torch.__version__} lays out its tensors in another way than expected")
 
 
 def _probe() -> str | None:
@@ -50,7 +60,7 @@ def _probe() -> str | None:
             with torch.autograd.profiler.record_function("nvtxbridge"):
                 leaf.t()
                 torch.cat([leaf])
-                torch.empty(0, device="meta")
+                torch.empty(0, device="meta", pin_memory=False)
         finally:
             fault = _callbacks.finish_probe(node)
     return fault

@@ -15,6 +15,9 @@ def start_probe(sequence_number: int, /) -> None: ...
 def finish_probe(node: object, /) -> str | None:
     """Returns what was not as expected. The other functions may be used once it has returned None."""
 
+def probe_tensor(address: int, own_keys: int, plain_keys: int, /) -> bool:
+    """Turn the shapes on, if tensors are laid out as expected. c/hosts/torch/shapes.h describes the arguments."""
+
 def connect() -> None: ...
 def disconnect() -> None: ...
 def define(namespace: int, name: bytes, role: int, label: bytes, /) -> None:

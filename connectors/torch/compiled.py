@@ -13,7 +13,7 @@ import torch
 
 import nvtxbridge
 
-from . import _callbacks
+from . import _callbacks, generated_work
 from .modules import encode, title
 
 _names: dict[str, str] = {}  # by compile id, such as "0/1"
@@ -105,7 +105,16 @@ def _mark_triton_kernels(bridge: nvtxbridge.Bridge, heuristics: ModuleType) -> N
 
     # Not Triton's launch hooks, with which Inductor gives up its static launcher.
     wait = _callbacks.wait_for_device
-    bridge.wrap(heuristics.CachingAutotuner, "run", name=_kernel_name, wait=wait, outermost="triton")
+    bridge.wrap(
+        heuristics.CachingAutotuner,
+        "run",
+        name=_kernel_name,
+        wait=wait,
+        outermost="triton",
+        flops=generated_work.flops,
+        bytes=generated_work.bytes,
+        precision=generated_work.precision,
+    )
     bridge.intercept(heuristics.CachingAutotuner, "autotune_to_one_config", tune)
     bridge.intercept(heuristics.CachingAutotuner, "coordinate_descent_tuning", tune)
 

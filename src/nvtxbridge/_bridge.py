@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from types import CodeType, ModuleType
 from typing import Any, Literal, ParamSpec, TypeVar
 
-from nvtxbridge import _function_names, _hosts, _imports, _origins, _schedules, _wrapping
+from nvtxbridge import _function_names, _hosts, _imports, _origins, _schedules, _work, _wrapping
 from nvtxbridge._device_tables import DeviceTables
 from nvtxbridge._guard import Guard
 from nvtxbridge._kinds import KINDS
@@ -70,6 +70,9 @@ class Bridge:
         wait_on: int | str | None = None,
         outermost: bool | str = False,
         unless: type | Callable[..., object] | None = None,
+        flops: _work.Figure = None,
+        bytes: _work.Figure = None,
+        precision: str | Callable[..., str] = "fp32",
     ) -> None:
         """Put a range around each call of a class's method or a module's function.
 
@@ -86,6 +89,8 @@ class Bridge:
             group that has this connector's name; connectors that give the same name share a group.
         unless: no range when the first argument is of this type, or when this function, which gets the call's
             own arguments, returns true.
+        flops, bytes: the work of one call. A function gets the call's own arguments, and may return None.
+        precision: that of its arithmetic, such as "bf16", or such a function.
         """
         if not (name is None or isinstance(name, str) or callable(name)):
             raise TypeError(f"name must be a str or a function, not {type(name).__name__}")
@@ -106,6 +111,7 @@ class Bridge:
             waits_on_result=wait_on == "return",
             group=_group_bit(outermost if isinstance(outermost, str) else self._name) if outermost else 0,
             unless=unless,
+            work=_work.for_each_call(flops, bytes, precision),
         )
         _wrapping.wrap(owner, attribute, annotation, self._undo)
 
@@ -131,22 +137,33 @@ class Bridge:
         launches are called. A second function of that name gets `compile NAME#2`, so that it is no recompilation."""
         return self._compilations.label(name, function)
 
-    def begin(self, label: str, kind: str = "kernel", *, wait: Callable[[], object] | None = None) -> int:
+    def begin(
+        self,
+        label: str,
+        kind: str = "kernel",
+        *,
+        wait: Callable[[], object] | None = None,
+        flops: float | None = None,
+        bytes: float | None = None,
+        precision: str = "fp32",
+    ) -> int:
         """Open a range on this thread. The handle is 0 if the settings leave it out; `end` takes that too.
 
         wait: waits for the device. When `sync` is on and the range is not left out, it is called before the
             range opens and before `end` closes it.
+        flops, bytes, precision: the work that is done in it, as for `wrap`.
         """
-        number = _kind_number(kind, "range", "span", "mark")
+        number, is_span = _kind_number(kind, "range", "span", "mark"), KINDS[kind].shape == "span"
+        work = None if flops is None and bytes is None else _work.spell(flops, bytes, precision)
         if self._detached:
             return 0
-        if KINDS[kind].shape == "span":
-            return -calls.begin(label, number, self._framework, None)
-        wait = self.guard(wait) if wait is not None and lib.nvtxbridge_syncs() else None
+        wait = self.guard(wait) if wait is not None and not is_span and lib.nvtxbridge_syncs() else None
         handle = calls.begin(label, number, self._framework, wait)
         if handle and wait:
             self._waits[handle] = wait
-        return handle
+        if handle and work:
+            calls.note_work(work, is_span)
+        return -handle if is_span else handle
 
     def end(self, handle: int) -> None:
         """Close a range, and whatever was left open inside it."""

@@ -25,7 +25,9 @@ class _Nothing(contextlib.nullcontext[None]):
 _NOTHING = _Nothing()
 
 
-def _traced_region(name: object = None, color: object = None) -> object:
+def _traced_region(
+    name: object = None, color: object = None, *, flops: object = None, bytes: object = None, precision: str = "fp32"
+) -> object:
     return name if callable(name) else _NOTHING
 
 

@@ -9,7 +9,7 @@ class Kind(NamedTuple):
     name: str
     number: int
     shape: str
-    """`range` (push/pop), `span` (start/end), `mark`, `counter` or `sample`."""
+    """`range` (push/pop), `span` (start/end), `mark`, `counter`, `sample` or `work`."""
     is_kernel: bool
 
 

@@ -19,10 +19,10 @@ _MARK = KINDS["mark"].number
 class _UnmarkedRegion(contextlib.nullcontext):  # type: ignore[type-arg]
     """Keeps an annotated program running where the library could not be built."""
 
-    def __new__(cls, name: object = None, color: object = None) -> Any:
+    def __new__(cls, name: object = None, color: object = None, **work: object) -> Any:
         return name if callable(name) else super().__new__(cls)
 
-    def __init__(self, name: object = None, color: object = None) -> None:
+    def __init__(self, name: object = None, color: object = None, **work: object) -> None:
         super().__init__(self)
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
@@ -89,14 +89,18 @@ def _around_async_generator(function: Callable[..., Any], new_region: Callable[[
     return wrapper
 
 
-def decorate(function: Callable[..., Any], name: str | None, argb: int) -> Any:
+def remake(name: str | None, argb: int, work: dict[str, Any] | None) -> region:
+    return region(name, color=argb or None, **(work or {}))
+
+
+def decorate(function: Callable[..., Any], name: str | None, argb: int, work: dict[str, Any] | None) -> Any:
     if isinstance(function, (staticmethod, classmethod)):
-        return type(function)(decorate(function.__func__, name, argb))
+        return type(function)(decorate(function.__func__, name, argb, work))
     if not callable(function) or isinstance(function, type):
         raise TypeError(f"region() decorates functions, not {function!r}")
     label = str(getattr(function, "__qualname__", type(function).__name__)) if name is None else name
     # Calls that can be suspended get one each: in a shared one, thousands of tasks would search for their entries.
-    new_region = functools.partial(region, label, color=argb or None)
+    new_region = functools.partial(region, label, color=argb or None, **(work or {}))
     marked = new_region()
 
     def plain(*args: Any, **kwargs: Any) -> Any:

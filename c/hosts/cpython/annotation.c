@@ -3,13 +3,14 @@
 
 static PyObject *annotation_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
     static char *names[] = {"text", "kind",    "framework",       "name",  "per_call", "argument",
-                            "wait", "wait_on", "waits_on_result", "group", "unless",   NULL};
+                            "wait", "wait_on", "waits_on_result", "group", "unless",   "work",
+                            NULL};
     nb_annotation options = {0};
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "UHHOp(nO)O(nO)pKO", names, &options.text,
-                                     &options.style.kind, &options.style.framework, &options.name,
-                                     &options.per_call, &options.argument.position, &options.argument.keyword,
-                                     &options.wait, &options.wait_on.position, &options.wait_on.keyword,
-                                     &options.waits_on_result, &options.group, &options.unless))
+    if (!PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "UHHOp(nO)O(nO)pKOO", names, &options.text, &options.style.kind,
+            &options.style.framework, &options.name, &options.per_call, &options.argument.position,
+            &options.argument.keyword, &options.wait, &options.wait_on.position, &options.wait_on.keyword,
+            &options.waits_on_result, &options.group, &options.unless, &options.work))
         return NULL;
     if (!nvtxbridge_kind_name(options.style.kind) || !nvtxbridge_framework_name(options.style.framework))
         return PyErr_Format(PyExc_ValueError, "no such kind or framework");
@@ -22,6 +23,7 @@ static PyObject *annotation_new(PyTypeObject *type, PyObject *arguments, PyObjec
     Py_INCREF(self->name);
     Py_INCREF(self->wait);
     Py_INCREF(self->unless);
+    Py_INCREF(self->work);
     Py_INCREF(self->argument.keyword);
     Py_INCREF(self->wait_on.keyword);
     nb_utf8(&self->text); /* escaped now, while no other thread can read it */
@@ -44,6 +46,7 @@ static int annotation_traverse(PyObject *object, visitproc visit, void *arg) {
     Py_VISIT(self->name);
     Py_VISIT(self->wait);
     Py_VISIT(self->unless);
+    Py_VISIT(self->work);
     return 0;
 }
 
@@ -56,6 +59,7 @@ static void annotation_dealloc(PyObject *object) {
     Py_DECREF(self->name);
     Py_DECREF(self->wait);
     Py_DECREF(self->unless);
+    Py_DECREF(self->work);
     Py_DECREF(self->argument.keyword);
     Py_DECREF(self->wait_on.keyword);
     Py_TYPE(object)->tp_free(object);

@@ -137,6 +137,29 @@ static int is_excluded(const nb_call *call) {
                                                                                                    : excluded;
 }
 
+void nb_note_work(PyObject *text, bool is_span) {
+    char of_span[256];
+    const char *own = PyUnicode_Check(text) ? PyUnicode_AsUTF8(text) : NULL;
+    if (own && is_span)
+        (void)snprintf(of_span, sizeof of_span, "%s span=1", own);
+    if (own)
+        nvtxbridge_note_work(is_span ? of_span : own, 0);
+}
+
+/* False only with an exception that must not be suppressed. */
+static bool note_work(const nb_call *call) {
+    nb_annotation *annotation = call->annotation;
+    bool is_text = PyUnicode_Check(annotation->work);
+    if (!(call->handle || call->span) || (!is_text && in_callback))
+        return true;
+    PyObject *text = is_text ? Py_NewRef(annotation->work) : call_back(annotation->work, call, NULL);
+    if (!text)
+        return nb_suppress_error(&annotation->warned, "a connector's function for flops or bytes");
+    nb_note_work(text, call->span != 0);
+    Py_DECREF(text);
+    return true;
+}
+
 bool nb_enter(nb_call *call) {
     const nb_annotation *annotation = call->annotation;
     uint64_t *groups = annotation->group ? &open_groups : NULL;
@@ -162,7 +185,8 @@ bool nb_enter(nb_call *call) {
         Py_XDECREF(name.text);
         return name.text != NULL;
     }
-    if (wait && PyErr_Occurred()) {
+    if ((wait && PyErr_Occurred()) || (annotation->work != Py_None && !note_work(call))) {
+        nvtxbridge_end_span(call->span);
         nvtxbridge_end(call->handle);
         return false;
     }

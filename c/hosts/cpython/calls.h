@@ -32,6 +32,7 @@ typedef struct {
     PyObject *name;   /* a function, or None */
     PyObject *wait;   /* a function, or None */
     PyObject *unless; /* a type, a function, or None */
+    PyObject *work;   /* a text, a function that gives one or None, or None */
     nb_parameter argument;
     nb_parameter wait_on;
     nvtxbridge_label *label; /* `text`, once it has been used */
@@ -84,6 +85,9 @@ PyObject *nb_fetch_error(void);
 void nb_restore_error(PyObject *error);
 /* Clears the current exception, and warns once. False for one that the program must see, such as Ctrl-C. */
 bool nb_suppress_error(bool *warned, const char *what);
+
+/* For the range that has just begun. The text is a str or None. */
+void nb_note_work(PyObject *text, bool is_span);
 
 /* False only with an exception that must not be suppressed. */
 bool nb_enter(nb_call *call);

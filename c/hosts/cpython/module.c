@@ -81,6 +81,15 @@ static PyObject *begin(PyObject *module, PyObject *const *arguments, Py_ssize_t 
     return PyLong_FromUnsignedLongLong(handle);
 }
 
+static PyObject *note_work(PyObject *module, PyObject *arguments) {
+    PyObject *text = NULL;
+    int is_span = 0;
+    if (!PyArg_ParseTuple(arguments, "Up", &text, &is_span))
+        return NULL;
+    nb_note_work(text, is_span);
+    Py_RETURN_NONE;
+}
+
 static PyObject *end(PyObject *module, PyObject *number) {
     uint64_t handle = PyLong_AsUnsignedLongLong(number);
     if (PyErr_Occurred())
@@ -180,6 +189,7 @@ static PyObject *set_rename(PyObject *module, PyObject *function) {
 
 static PyMethodDef functions[] = {
     {"begin", (PyCFunction)(void (*)(void))begin, METH_FASTCALL, NULL},
+    {"note_work", note_work, METH_VARARGS, NULL},
     {"end", end, METH_O, NULL},
     {"wait", wait_unmarked, METH_O, NULL},
     {"wrap_buffer", nb_wrap_buffer, METH_VARARGS, NULL},

@@ -19,6 +19,8 @@ typedef struct {
 typedef struct {
     PyObject ob_base;
     PyObject *name;
+    PyObject *stated; /* None, or a dict of the keywords for its work */
+    PyObject *work;   /* None, or the text of that */
     nvtxbridge_style style;
     Py_ssize_t count, capacity;
     entry *entries;
@@ -54,6 +56,8 @@ static void begin_range(const region *self, entry *entered) {
     entered->handle = entered->is_span ? nb_start_task_span(label, self->style)
                                        : nvtxbridge_begin(label, self->style, NULL, NULL);
     Py_DECREF(text);
+    if (self->work != Py_None && entered->handle)
+        nb_note_work(self->work, entered->is_span);
 }
 
 static PyObject *region_enter(PyObject *object, PyObject *unused) {
@@ -111,9 +115,9 @@ static PyObject *region_exit(PyObject *object, PyObject *const *arguments, Py_ss
     return done;
 }
 
-static PyObject *decorate(PyObject *function, PyObject *name, uint32_t argb) {
+static PyObject *decorate(PyObject *function, PyObject *name, uint32_t argb, PyObject *stated) {
     PyObject *helper = nb_import("nvtxbridge._region", "decorate");
-    PyObject *decorated = helper ? PyObject_CallFunction(helper, "OOI", function, name, argb) : NULL;
+    PyObject *decorated = helper ? PyObject_CallFunction(helper, "OOIO", function, name, argb, stated) : NULL;
     Py_XDECREF(helper);
     return decorated;
 }
@@ -123,7 +127,8 @@ static PyObject *region_call(PyObject *object, PyObject *arguments, PyObject *ke
     PyObject *function = NULL;
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O:region", names, &function))
         return NULL;
-    return decorate(function, ((region *)object)->name, ((region *)object)->style.argb);
+    const region *self = (region *)object;
+    return decorate(function, self->name, self->style.argb, self->stated);
 }
 
 static bool read_colour(PyObject *colour, uint32_t *argb) {
@@ -140,19 +145,21 @@ static bool read_colour(PyObject *colour, uint32_t *argb) {
     return number != NULL;
 }
 
-static PyObject *make_region(PyObject *name, PyObject *colour) {
+static PyObject *make_region(PyObject *name, PyObject *colour, PyObject *stated, PyObject *work) {
     uint32_t argb = 0;
     if (colour != Py_None && !read_colour(colour, &argb))
         return NULL;
     if (name != Py_None && !PyUnicode_Check(name)) {
         if (PyCallable_Check(name)) /* a bare @region */
-            return decorate(name, Py_None, argb);
+            return decorate(name, Py_None, argb, stated);
         return PyErr_Format(PyExc_TypeError, "a region's name must be a str, not %s", Py_TYPE(name)->tp_name);
     }
     nb_start_once();
     region *self = PyObject_New(region, &nb_region_type);
     if (self) {
         self->name = Py_NewRef(name);
+        self->stated = Py_NewRef(stated);
+        self->work = Py_NewRef(work);
         self->style = (nvtxbridge_style){NVTXBRIDGE_REGION, NVTXBRIDGE_PYTHON, argb};
         self->count = 0;
         self->capacity = 1;
@@ -162,12 +169,26 @@ static PyObject *make_region(PyObject *name, PyObject *colour) {
 }
 
 static PyObject *region_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
-    static char *names[] = {"name", "color", NULL};
+    static char *names[] = {"name", "color", "flops", "bytes", "precision", NULL};
     PyObject *name = Py_None;
     PyObject *colour = Py_None;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|OO:region", names, &name, &colour))
+    PyObject *flops = Py_None;
+    PyObject *bytes = Py_None;
+    const char *precision = "fp32";
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|OO$OOs:region", names, &name, &colour, &flops,
+                                     &bytes, &precision))
         return NULL;
-    return make_region(name, colour);
+    if (flops == Py_None && bytes == Py_None)
+        return make_region(name, colour, Py_None, Py_None);
+    PyObject *spell = nb_import("nvtxbridge._work", "spell");
+    PyObject *work = spell ? PyObject_CallFunction(spell, "OOs", flops, bytes, precision) : NULL;
+    PyObject *stated =
+        work ? Py_BuildValue("{sOsOss}", "flops", flops, "bytes", bytes, "precision", precision) : NULL;
+    PyObject *made = stated ? make_region(name, colour, stated, work) : NULL;
+    Py_XDECREF(spell);
+    Py_XDECREF(work);
+    Py_XDECREF(stated);
+    return made;
 }
 
 /* The two usual spellings need no tuple and no dict. */
@@ -176,10 +197,10 @@ static PyObject *region_construct(PyObject *type, PyObject *const *arguments, si
     Py_ssize_t count = PyVectorcall_NARGS(flags);
     Py_ssize_t named = keywords ? PyTuple_GET_SIZE(keywords) : 0;
     if (count == 1 && named == 0)
-        return make_region(arguments[0], Py_None);
+        return make_region(arguments[0], Py_None, Py_None, Py_None);
     if (count == 1 && named == 1 &&
         PyUnicode_CompareWithASCIIString(PyTuple_GET_ITEM(keywords, 0), "color") == 0)
-        return make_region(arguments[0], arguments[1]);
+        return make_region(arguments[0], arguments[1], Py_None, Py_None);
     PyObject *construct = PyObject_GetAttrString((PyObject *)&PyType_Type, "__call__");
     PyObject *bound = construct ? PyMethod_New(construct, type) : NULL;
     PyObject *made = bound ? PyObject_Vectorcall(bound, arguments, (size_t)count, keywords) : NULL;
@@ -195,15 +216,16 @@ static void region_dealloc(PyObject *object) {
     if (self->entries != &self->first)
         PyMem_Free(self->entries);
     Py_DECREF(self->name);
+    Py_DECREF(self->stated);
+    Py_DECREF(self->work);
     PyObject_Free(object);
 }
 
 /* cloudpickle sends a decorated function along with the region in its closure. */
 static PyObject *region_reduce(PyObject *object, PyObject *unused) {
     region *self = (region *)object;
-    if (self->style.argb)
-        return Py_BuildValue("O(OI)", Py_TYPE(object), self->name, self->style.argb);
-    return Py_BuildValue("O(O)", Py_TYPE(object), self->name);
+    PyObject *helper = nb_import("nvtxbridge._region", "remake");
+    return helper ? Py_BuildValue("N(OIO)", helper, self->name, self->style.argb, self->stated) : NULL;
 }
 
 static PyMethodDef region_methods[] = {
@@ -216,9 +238,10 @@ static PyMethodDef region_methods[] = {
 PyTypeObject nb_region_type = {
     .ob_base = {PyObject_HEAD_INIT(NULL) 0},
     .tp_name = "nvtxbridge.region",
-    .tp_doc = "region(name=None, color=None)\n--\n\n"
+    .tp_doc = "region(name=None, color=None, *, flops=None, bytes=None, precision='fp32')\n--\n\n"
               "A named range around a with block or, as a decorator, around each call.\n\n"
-              "color is one of the nvtx package's colour names, or a number such as 0xFF8800.",
+              "color is one of the nvtx package's colour names, or a number such as 0xFF8800. "
+              "flops and bytes give the work of one pass, and precision is that of its arithmetic.",
     .tp_basicsize = sizeof(region),
     .tp_flags = Py_TPFLAGS_DEFAULT,
     .tp_new = region_new,

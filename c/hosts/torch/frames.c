@@ -18,9 +18,19 @@ static bool is_waited_for(const frame *opened) {
     return opened->state == KERNEL && opened->name->role != NB_COLLECTIVE && opened->name->role != NB_FENCE;
 }
 
+/* The first wait after a collective is for the other ranks, and must not count as an operator's time. */
+static void wait_for(const frame *opened) {
+    thread_state *thread = current_thread();
+    nvtxbridge_style style = {NVTXBRIDGE_KERNEL, nb_framework, 0};
+    uint64_t handle = thread->has_collective ? nvtxbridge_begin("nccl:wait", style, NULL, NULL) : 0;
+    thread->has_collective = false;
+    nb_wait_for_devices(opened->devices);
+    nvtxbridge_end(handle);
+}
+
 static void wait_before(void *opened) {
     has_synced = true;
-    nb_wait_for_devices(((const frame *)opened)->devices);
+    wait_for(opened);
 }
 
 void nb_begin_range(frame *opened) {
@@ -56,7 +66,9 @@ void nb_pop_frame(thread_state *thread) {
     nb_claim_new_nodes(thread);
     if (closed->handle) {
         if (has_synced && is_waited_for(closed) && nvtxbridge_syncs())
-            nb_wait_for_devices(closed->devices);
+            wait_for(closed);
+        if (closed->devices && closed->name->role == NB_COLLECTIVE)
+            thread->has_collective = true;
         nvtxbridge_end(closed->handle);
         void (*after)(void) = nb_after_operator;
         if (after)

@@ -1,6 +1,7 @@
 /* Each thread's stack of PyTorch's open records and modules. */
 #ifndef NB_TORCH_FRAMES_H
 #define NB_TORCH_FRAMES_H
+#include "shapes.h"
 #include "torch.h"
 
 enum { MOST_FRAMES = 255 };
@@ -38,7 +39,9 @@ typedef struct {
     bool has_short_visits; /* they end with each node */
     uint32_t checkpoint;   /* the number of the one whose forward is running, or 0 */
     uint32_t recomputed;   /* that of the last one to be recomputed in this backward pass */
+    bool has_collective;   /* one was launched on a GPU since the last wait of `sync` */
     waiting_node waiting;
+    nb_operations operations;
     uint64_t first_new_node;
     frame frames[1 + MOST_FRAMES]; /* frames[0] is outside all ranges */
 } thread_state;

@@ -8,6 +8,8 @@
 typedef struct {
     union {
         const void *object;
+        int64_t integer;
+        bool flag;
         struct {
             int8_t type, index;
         } device;
@@ -19,6 +21,16 @@ typedef struct {
     const nb_value *at;
     size_t count;
 } nb_inputs;
+
+/* Each is 0, which is None's, until it is known. */
+extern struct nb_tags {
+    uint32_t tensor, list, device, integer, flag;
+} nb_tags;
+
+/* In a start callback that gets inputs. */
+nb_inputs nb_inputs_of(const nb_record *record);
+/* None for what is no list. */
+nb_inputs nb_items_of(const nb_value *value);
 
 /* Learns the tags from `t` of a tensor, `cat` of a list with that tensor, and `empty` on the meta device. */
 void nb_probe_inputs(const char *operator_name, nb_inputs inputs);

@@ -225,8 +225,12 @@ nb_node_id nb_current_node(void) {
     return (nb_node_id){held.node[node_layout], (uint64_t)held.node[node_layout + NODE_THREAD_DISTANCE]};
 }
 
+nb_inputs nb_inputs_of(const nb_record *record) {
+    return inputs_at(record, sequence_word);
+}
+
 uint64_t nb_devices_of(const nb_record *record) {
-    return nb_knows_inputs() ? nb_devices_among(inputs_at(record, sequence_word)) : 0;
+    return nb_knows_inputs() ? nb_devices_among(nb_inputs_of(record)) : 0;
 }
 
 static void destroy_context(void *context) {

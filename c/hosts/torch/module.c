@@ -1,5 +1,6 @@
 /* nvtxbridge.connectors.torch._callbacks. Its functions are described in _callbacks.pyi. */
 #include "hooks.h"
+#include "shapes.h"
 #include "torch.h"
 
 const nb_task_calls *nb_tasks;
@@ -29,6 +30,31 @@ static PyObject *finish_probe(PyObject *module, PyObject *node) {
     bool is_own = !PyType_HasFeature(Py_TYPE(node), Py_TPFLAGS_HEAPTYPE) && node != Py_None &&
                   Py_TYPE(node)->tp_basicsize > (Py_ssize_t)sizeof *node;
     return text_or_none(nb_finish_probe(is_own ? *(const void **)(node + 1) : NULL));
+}
+
+static bool give_models(void) {
+    PyObject *table = PyImport_ImportModule("nvtxbridge._operators");
+    PyObject *models = table ? PyObject_GetAttrString(table, "MODELS") : NULL;
+    PyObject *name = NULL;
+    PyObject *model = NULL;
+    for (Py_ssize_t place = 0; models && PyDict_Next(models, &place, &name, &model);) {
+        char key[128];
+        (void)snprintf(key, sizeof key, "aten::%s", PyUnicode_AsUTF8(name));
+        nb_give_model(key, (unsigned)PyLong_AsUnsignedLongMask(model));
+    }
+    Py_XDECREF(table);
+    Py_XDECREF(models);
+    return models != NULL;
+}
+
+static PyObject *probe_tensor(PyObject *module, PyObject *arguments) {
+    PyObject *address = NULL;
+    unsigned long long own_keys = 0;
+    unsigned long long plain_keys = 0;
+    if (!PyArg_ParseTuple(arguments, "O!KK", &PyLong_Type, &address, &own_keys, &plain_keys) ||
+        !give_models())
+        return NULL;
+    return PyBool_FromLong(nb_probe_tensor(PyLong_AsVoidPtr(address), own_keys, plain_keys));
 }
 
 static PyObject *connect(PyObject *module, PyObject *unused) {
@@ -129,6 +155,7 @@ static PyMethodDef functions[] = {
     {"find", find, METH_O, NULL},
     {"start_probe", start_probe, METH_O, NULL},
     {"finish_probe", finish_probe, METH_O, NULL},
+    {"probe_tensor", probe_tensor, METH_VARARGS, NULL},
     {"connect", connect, METH_NOARGS, NULL},
     {"disconnect", disconnect, METH_NOARGS, NULL},
     {"define", define, METH_VARARGS, NULL},

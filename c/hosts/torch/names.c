@@ -57,6 +57,7 @@ const nb_name *nb_define_name(nb_namespace space, const char *key, nb_role role,
     bool is_marked = role != NB_IGNORED && role != NB_EVALUATION;
     name->space = space;
     name->role = role;
+    name->model = 0;
     uint16_t kind = is_region ? NVTXBRIDGE_REGION : role == NB_FENCE ? NVTXBRIDGE_FENCE : NVTXBRIDGE_KERNEL;
     bool is_compiled = role == NB_SCOPE && space == NB_FUNCTIONS;
     name->style = (nvtxbridge_style){kind, is_compiled ? nb_compiled_framework : nb_framework, 0};
@@ -78,4 +79,10 @@ const nb_name *nb_name_of(nb_namespace space, const char *key, const nb_record *
                    : space == NB_NODES ? role_of_node(key)
                                        : role_of_function(key, record);
     return nb_define_name(space, key, role, key);
+}
+
+void nb_give_model(const char *key, unsigned model) {
+    const nb_name *name = nb_name_of(NB_FUNCTIONS, key, NULL);
+    if (name->role == NB_OPERATOR)
+        ((nb_name *)name)->model = model;
 }

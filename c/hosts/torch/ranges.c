@@ -5,7 +5,7 @@
 
 static const int *listening;
 static atomic_bool is_connected;
-static atomic_bool has_inputs;
+static atomic_bool wants_devices, wants_shapes;
 
 bool nb_is_marking(void) {
     return atomic_load_explicit(&is_connected, memory_order_relaxed) &&
@@ -34,10 +34,22 @@ static void follow_listening(void);
 
 static void push_function(thread_state *thread, const nb_record *record, const nb_name *name) {
     frame *opened = nb_push_unmarked(thread, record, name, 0);
-    if (opened && atomic_load_explicit(&has_inputs, memory_order_relaxed))
+    if (opened && atomic_load_explicit(&wants_devices, memory_order_relaxed))
         opened->devices = nb_devices_of(record);
     if (opened && name->role != NB_VIEW)
         nb_begin_range(opened);
+}
+
+static void mark_function(thread_state *thread, const nb_record *record, const nb_name *name) {
+    frame *top = top_of(thread);
+    bool does_work = name->role == NB_OPERATOR || name->role == NB_FENCE;
+    bool is_operator = does_work || name->role == NB_VIEW;
+    if (name->role == NB_EVALUATION)
+        nb_start_evaluation(thread, record);
+    else if (top->state == VIEW && does_work)
+        nb_start_work(top);
+    else if (name->role != NB_IGNORED && !(is_operator && (top->state == VIEW || top->state == KERNEL)))
+        push_function(thread, record, name);
 }
 
 static void start_function(const nb_record *record) {
@@ -48,19 +60,18 @@ static void start_function(const nb_record *record) {
     thread_state *thread = marked_thread(record);
     if (!thread)
         return;
-    frame *top = top_of(thread);
+    const frame *top = top_of(thread);
     const char *key = nb_libtorch.name(record);
-    if (top->state == KERNEL && strncmp(key, "aten", 4) == 0) /* most records */
+    bool has_shapes = atomic_load_explicit(&wants_shapes, memory_order_relaxed);
+    bool is_inner = top->state == KERNEL && strncmp(key, "aten", 4) == 0; /* most records */
+    if (is_inner && !has_shapes)
         return;
     const nb_name *name = nb_name_of(NB_FUNCTIONS, key, record);
-    bool does_work = name->role == NB_OPERATOR || name->role == NB_FENCE;
-    bool is_operator = does_work || name->role == NB_VIEW;
-    if (name->role == NB_EVALUATION)
-        nb_start_evaluation(thread, record);
-    else if (top->state == VIEW && does_work)
-        nb_start_work(top);
-    else if (name->role != NB_IGNORED && !(is_operator && (top->state == VIEW || top->state == KERNEL)))
-        push_function(thread, record, name);
+    if (!is_inner)
+        mark_function(thread, record, name);
+    unsigned model = atomic_load_explicit(&name->model, memory_order_relaxed);
+    if (model && has_shapes && top_of(thread)->state == KERNEL && top_of(thread)->handle)
+        nb_start_operation(&thread->operations, record, name->key + strlen("aten::"), model);
 }
 
 static void start_node(const nb_record *record) {
@@ -128,10 +139,16 @@ void nb_leave(const void *token) {
 }
 
 static void end(const nb_record *record, nb_context *context) {
-    if (context)
+    if (context) {
         nvtxbridge_end_span(context->span);
-    else
-        nb_leave(record);
+        return;
+    }
+    thread_state *thread = current_thread();
+    if (thread->operations.copy.record == record)
+        nb_end_operation(&thread->operations.copy);
+    if (thread->operations.outer.record == record)
+        nb_end_operation(&thread->operations.outer);
+    leave(thread, record, 0);
 }
 
 /* A suspended greenlet's frames would be taken for the callers of what runs now. They hold no range. */
@@ -191,8 +208,9 @@ static pthread_mutex_t observing = PTHREAD_MUTEX_INITIALIZER;
 static void follow_listening(void) {
     static const nb_observer observer = {start_function, start_node, start_user, end};
     pthread_mutex_lock(&observing);
-    has_inputs = nvtxbridge_syncs(); /* they cost time, and only `sync` needs them */
-    nb_observe(nb_is_marking() ? &observer : NULL, has_inputs);
+    wants_devices = nvtxbridge_syncs();
+    wants_shapes = nb_knows_shapes() && nvtxbridge_shows(NVTXBRIDGE_WORK);
+    nb_observe(nb_is_marking() ? &observer : NULL, wants_devices || wants_shapes); /* inputs cost time */
     pthread_mutex_unlock(&observing);
 }
 

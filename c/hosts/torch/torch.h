@@ -26,6 +26,7 @@ typedef struct nb_name {
     const struct nb_name *next;
     nb_namespace space;
     nb_role role;
+    _Atomic unsigned model; /* see shapes.h */
     nvtxbridge_style style;
     nvtxbridge_label *label; /* NULL if the library's cache is full */
     const char *text;        /* the label's */
@@ -39,6 +40,9 @@ extern uint16_t nb_compiled_framework; /* tells the function `Net.forward` from 
 const nb_name *nb_name_of(nb_namespace space, const char *key, const nb_record *record);
 /* Replaces what the key stood for. */
 const nb_name *nb_define_name(nb_namespace space, const char *key, nb_role role, const char *label);
+
+/* For an operator of ATen. It keeps its role. */
+void nb_give_model(const char *key, unsigned model);
 
 /* origins.c: where each backward node was made. */
 

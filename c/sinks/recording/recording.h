@@ -73,8 +73,12 @@ NB_INLINE bool nb_is_recorded(nb_recording_thread *thread) {
     return recorded;
 }
 
+NB_INLINE uint64_t nb_node_key(const nb_node *parent, const nb_name *name) {
+    return (uint64_t)(parent ? parent->id : 0) << 32U | name->serial;
+}
+
 NB_INLINE nb_node *nb_node_under(nb_recorder *recorder, const nb_node *parent, const nb_name *name) {
-    uint64_t key = (uint64_t)(parent ? parent->id : 0) << 32U | name->serial;
+    uint64_t key = nb_node_key(parent, name);
     nb_node *node = nb_map_get(&recorder->nodes, key);
     return NB_LIKELY(node) ? node : nb_add_node(recorder, key, name);
 }

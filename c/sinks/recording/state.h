@@ -30,6 +30,7 @@ struct nb_recording {
     const nb_name *first_kernel;
     const char *marker; /* as last written */
     uint32_t node_count;
+    _Atomic uint32_t work_node_count; /* they are among the nodes, but have room of their own */
     uint64_t timeline_bytes;
     uint64_t timeline_end; /* 0 until the timeline is cut */
     uint64_t metadata_bytes;

@@ -1,7 +1,7 @@
 /* A recording's call tree, and the events that do not go through a thread's stack. */
 #include "sinks/recording/state.h"
 
-enum { TREE_NODES = 131072, GAPS_PER_THREAD = 4096 };
+enum { TREE_NODES = 131072, WORK_NODES = 32768, GAPS_PER_THREAD = 4096 };
 
 static void describe_kernel(nb_recording *recording, const nb_name *name) {
     static const nb_note mixed = NB_MIXED_SETTINGS;
@@ -29,6 +29,7 @@ static nb_node *new_node(nb_recording *recording, uint32_t parent, const nb_name
                       .min = UINT64_MAX,
                       .site = nb_write_site(recording, name->site)};
     nb_commit_record(recording, NB_NODE_CHUNK, sizeof *node);
+    recording->work_node_count += name->style.kind == NVTXBRIDGE_WORK;
     if (nb_recorded_marker && nb_recorded_marker != recording->marker)
         nb_write_text(recording, NB_TEXT_CHUNK, 0, 0,
                       (const char *const[]){NB_MARKER_KEY, nb_recorded_marker, ""});
@@ -62,7 +63,8 @@ nb_node *nb_add_node(nb_recorder *recorder, uint64_t key, const nb_name *name) {
         recording->first_recorder = recorder;
     else if (recording->first_recorder != recorder)
         nb_file_flag(&recording->file, NB_SEVERAL_THREADS);
-    if (recording->node_count < TREE_NODES) {
+    if (recording->node_count - recording->work_node_count < TREE_NODES ||
+        name->style.kind == NVTXBRIDGE_WORK) {
         node = new_node(recording, (uint32_t)(key >> 32U), name, false);
         if (node)
             nb_map_put(&recorder->nodes, key, node);
@@ -166,11 +168,40 @@ void nb_recording_end_span(nb_recording_thread *thread, const nb_name *name, con
     }
 }
 
+/* Each range's node counts its calls with each work. A range whose node other threads share has none. */
+static void count_work(nb_recorder *recorder, const nb_node *parent, const nb_name *name) {
+    static const nb_name other = {NB_OTHER_WORK, NB_OTHER_WORK, {.kind = NVTXBRIDGE_WORK},
+                                  UINT32_MAX,    UINT32_MAX,    .every = 1};
+    if (parent && parent->shared)
+        return;
+    nb_node *node = nb_map_get(&recorder->nodes, nb_node_key(parent, name));
+    if (!node) {
+        bool has_room = NB_PEEK(recorder->recording->work_node_count) < WORK_NODES;
+        node = nb_node_under(recorder, parent, has_room ? name : &other);
+    }
+    if (!node)
+        return;
+    uint64_t now = nb_ticks();
+    node->count++;
+    if (recorder->used < recorder->capacity) {
+        nb_append_event(recorder, (nb_event_record){now, node->id, 0});
+        nb_commit_events(recorder);
+    } else {
+        nb_write_event(recorder, node, now, 0, 0);
+    }
+}
+
 void nb_recording_mark(nb_recording_thread *thread, const nb_name *name, const nb_recording_name *own,
                        const nb_details *details) {
     (void)own;
     if (!nb_is_recorded(thread))
         return;
+    if (name->style.kind == NVTXBRIDGE_WORK) {
+        for (int i = 0; i < NB_RECORDINGS; i++)
+            if (thread->recorders[i].recording)
+                count_work(&thread->recorders[i], thread->open[thread->depth].nodes[i], name);
+        return;
+    }
     if (details && details->text)
         nb_note_shared_row(thread);
     for (int i = 0; i < NB_RECORDINGS; i++) {

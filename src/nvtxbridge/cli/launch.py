@@ -10,8 +10,8 @@ from pathlib import Path
 
 from nvtxbridge import _environment, _native
 from nvtxbridge._messages import Error, warn
-from nvtxbridge.cli import child, common, focus, profiling, repeating, results, settings, sites
-from nvtxbridge.nsight import commands, discovery, macros, mpi
+from nvtxbridge.cli import child, common, focus, profiling, repeating, results, settings, sites, top
+from nvtxbridge.nsight import commands, discovery, macros, metrics, mpi
 from nvtxbridge.nsight.commands import NCU, NSYS, Profiler
 from nvtxbridge.report import runs
 
@@ -43,7 +43,9 @@ def add_parser(verbs: common.Verbs) -> None:
         parser.epilog = (
             f"Other options go to {profiler.name}. After an unusual one without =, put -- before the program."
         )
-        parser.set_defaults(profiler=profiler, repeat=1, kernel=None, skip=None, count=None, inside=False)
+        parser.set_defaults(
+            profiler=profiler, repeat=1, kernel=None, skip=None, count=None, inside=False, top=None, metrics=False
+        )
         add = parser.add_argument
         spellings = ["-o", "--output", *["--export"] * (profiler is NCU)]
         add(*spellings, metavar="FILE", help=f"the report (default: a new file in {common.DEFAULT_FOLDER})")
@@ -67,7 +69,14 @@ def add_parser(verbs: common.Verbs) -> None:
             add("--skip", metavar="N", type=common.at_least(0), help="leave out the first N matching launches")
             add("--count", metavar="N", type=common.at_least(1), help="profile at most N launches")
             add("--inside", action="store_true", help="also show each kernel's costliest source lines and its regions")
+            add(
+                "--top",
+                metavar="N",
+                type=common.at_least(1),
+                help="study the N costliest kernels of the newest nsys run",
+            )
         else:
+            add("--metrics", action="store_true", help="also sample the GPU's counters")
             repeating.add_option(parser)
         add(
             "--ranks", metavar="LIST", type=_rank_list, help="under mpirun or srun, the ranks to profile, such as 0,4-7"
@@ -153,6 +162,8 @@ def _request(options: argparse.Namespace) -> commands.Request:
         options.profiler_options, region=options.region, kernel=options.kernel, skip=options.skip, count=options.count
     )
     request.inside = options.inside
+    if options.top and any(each is not None for each in (options.kernel, options.region, options.skip, options.count)):
+        raise Error("--top chooses the launches itself, so it cannot go with --kernel, --region, --skip or --count")
     # These two are the launcher's own, but nsys's command file may hold them too.
     options.output = options.output or request.value("-o", "--output")
     request.force = options.force_overwrite
@@ -191,12 +202,19 @@ def run(options: argparse.Namespace) -> int:
     request = _request(options)
     if profiler is NSYS:
         request.mpi = mpi.implementation(options.command, is_in_job=job is not None)
+    if options.metrics and (not job or job.rank == first_rank):  # a GPU's counters serve one nsys at a time
+        request.options += metrics.options(install, request)
     folder = Path(name) if (name := macros.expanded(_folder_of_runs(options.output) or "")) else None
     run_id = settings.run_id(job, folder)
     repeats = repeating.suffixes(options.repeat, job)
     whole = _report_path(options, job, run_id, "")
     changes = {} if _native.missing else _variables(options, request)
-    if changes and request.inside:
+    studied: list[Path] = []
+    if options.top:
+        folders = [folder or whole.parent, Path(common.DEFAULT_FOLDER), Path()]
+        studied.append(top.newest_profile(folders, job.rank if job else None))
+        request.launches, request.launches_before = top.choose(studied[0], options.top)
+    if changes and (request.inside or options.top):
         changes |= _environment.for_line_tables()
     if changes:
         changes |= focus.aim(request, sites.are_on(options), whole.parent)
@@ -230,7 +248,7 @@ def run(options: argparse.Namespace) -> int:
     status = repeating.run(len(repeats), once)
     try:
         if made and not job:
-            results.show(made, options.command, changes, request.inside)
+            results.show([*made, *studied], options.command, changes, request.inside)
         elif made and profiler is NSYS and sites.are_on(options):
             sites.save_for_rank(made, made[0].with_suffix(""))
         if made and options.open and (not job or job.rank == first_rank):

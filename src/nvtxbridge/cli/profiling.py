@@ -150,6 +150,8 @@ class Profiling:
             which += " with that instance's symbol" if request.symbol else ""
             did = "ran" if self._install.tool == "nsys" else f"had a GPU launch{which}"
             return f"no {' in a '.join(wanted)} {did}. Give the whole, exact name; `nvtxbridge record` lists the names"
+        if request.launches:
+            return "the program did not launch the kernels of that nsys run. Give --top the same program and arguments"
         if self._install.tool == "ncu":
             return "ncu profiled no kernel: the program launched none on an NVIDIA GPU, or the filters match none"
         return "the capture never started, or nsys failed; `nvtxbridge doctor` tests nsys"

@@ -29,7 +29,7 @@ def add_parser(verbs: common.Verbs) -> None:
         "--by",
         choices=SPLITS,
         default="name",
-        help="one row per name, or per name and line, module, rank, process or thread",
+        help="one row per name, or per name and line, module, shape, rank, process or thread",
     )
     selection.add_options(parser)
     add("--skip-frames", metavar="REGEX", help="treat these files or functions as wrappers (default: they are found)")

@@ -9,7 +9,7 @@ from nvtxbridge.cli import common
 from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, TRANSFER
 
 _GROUPS = {
-    **{name: {name} for name, kind in KINDS.items() if kind.shape not in ("counter", "sample")},
+    **{name: {name} for name, kind in KINDS.items() if kind.shape not in ("counter", "sample", "work")},
     "kernel": {*KERNEL_KINDS, SYMBOL},
     "copy": {"copy", TRANSFER},
     SYMBOL: {SYMBOL, TRANSFER},

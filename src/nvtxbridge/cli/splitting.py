@@ -22,9 +22,14 @@ def _own_options(profiler: Profiler | None) -> tuple[set[str], set[str], set[str
     if profiler is not NCU:
         with_value.add("--repeat")
     if profiler:
-        with_value |= {"--region", "--ranks", "--kernel", "--skip", "--count", *["--export"] * (profiler is NCU)}
+        with_value |= {"--region", "--ranks", "--kernel", "--skip", "--count"}
         with_boolean |= {"-f", "--force-overwrite"}
-        switches |= {"--dry-run", "--open", *["--inside"] * (profiler is NCU)}
+        switches |= {"--dry-run", "--open"}
+    if profiler is NCU:
+        with_value |= {"--export", "--top"}
+        switches.add("--inside")
+    elif profiler is NSYS:
+        switches.add("--metrics")
     return with_value, with_boolean, switches
 
 

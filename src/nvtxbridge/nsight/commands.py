@@ -69,6 +69,11 @@ def is_true(text: str) -> bool:
     return text.lower() in BOOLEANS[1::2]
 
 
+class Launch(NamedTuple):
+    symbol: str  # mangled
+    number: int  # among the launches of that function after the warm-up, from 1
+
+
 @dataclass
 class Request:
     """What the user asked of a profiler."""
@@ -84,6 +89,8 @@ class Request:
     count: int | None = None
     force: bool = False
     inside: bool = False
+    launches: list[Launch] = field(default_factory=list)  # for `ncu --top`
+    launches_before: int = 0  # of any kernel, in the warm-up
     mpi: str | None = None  # the implementation that the program uses
 
     @functools.cached_property
@@ -224,6 +231,18 @@ def _looking_inside(request: Request) -> list[str]:
     return arguments + ["--import-source", "yes"] * (not request.has("--import-source"))
 
 
+def _choosing_launches(request: Request) -> list[str]:
+    """ncu takes only one --kernel-id, so it also profiles each kernel at the other kernels' numbers. It counts them
+    from the end of the skipped launches."""
+    for option in ("-k", "--kernel-name", "--kernel-name-base", "--kernel-id", "--launch-skip-before-match"):
+        if request.has(option):
+            raise Error(f"--top chooses the launches itself, so it cannot go with {option}")
+    symbols = "|".join(dict.fromkeys(re.sub(r"\W", ".", launch.symbol) for launch in request.launches))
+    numbers = "|".join(dict.fromkeys(str(launch.number) for launch in request.launches))
+    chosen = ["--kernel-name-base", "mangled", "--kernel-id", f"::regex:^({symbols})$:^({numbers})$"]
+    return [*chosen, "--launch-skip-before-match", str(request.launches_before)]
+
+
 def ncu_arguments(request: Request, output: str) -> list[str]:
     arguments = [] if request.has("--nvtx") else ["--nvtx"]
     if not request.has("--print-nvtx-rename"):
@@ -246,7 +265,8 @@ def ncu_arguments(request: Request, output: str) -> list[str]:
             if request.has(short, f"--launch-{own}"):
                 raise Error(f"--{own} sets ncu's --launch-{own}, so it cannot go with that or {short}")
             arguments += [f"--launch-{own}", str(number)]
-    arguments += _looking_inside(request) if request.inside else []
+    arguments += _choosing_launches(request) if request.launches else []
+    arguments += _looking_inside(request) if request.inside or request.launches else []
     return [*arguments, *_without_trace(request.options), "--export", output, *["--force-overwrite"] * request.force]
 
 

@@ -4,16 +4,15 @@ import re
 
 PERMISSION_REMEDY = (
     "Run as root (in a container, with CAP_SYS_ADMIN), or have an administrator load the nvidia module with "
-    "NVreg_RestrictProfilingToAdminUsers=0. `nvtxbridge nsys` needs no counters"
+    "NVreg_RestrictProfilingToAdminUsers=0. A plain `nvtxbridge nsys` needs no counters"
 )
 
+COUNTERS_IN_USE = "DCGM or another profiler holds the GPU's counters. Stop it, or pause it with `dcgmi profile --pause`"
 NO_DRIVER = "ncu finds no NVIDIA driver or GPU here. `nvtxbridge record` works without one"
 
 _KNOWN = {
     "ERR_NVGPUCTRPERM": f"the GPU's counters are for administrators only. {PERMISSION_REMEDY}",
-    "driver resource (was|is) unavailable|resource unavailable": (
-        "DCGM or another profiler holds the GPU's counters. Stop it, or pause it with `dcgmi profile --pause`"
-    ),
+    "driver resource (was|is) unavailable|resource unavailable": COUNTERS_IN_USE,
     "driver is not compatible|driver not compatible": (
         "this ncu is newer than the driver. Set NVTXBRIDGE_NCU to an older one from `nvtxbridge which --all ncu`, "
         "or update the driver"

@@ -23,6 +23,7 @@ def link(found: "Trace | Process", request: Request) -> "Trace | Process":
     if not isinstance(found, Process):
         from nvtxbridge.report.trace import passes  # late: it needs NumPy
 
+        found.by_shape = request.by == "shape"
         passes.link(found, request.since)
     return found
 

@@ -67,6 +67,7 @@ class _Loading:
         self._without_steps: list[Source] = []
         """The recordings whose timelines are still to be read."""
         self._read_any = False
+        self._joins_studies = not {formats.NSYS_REPORT, formats.NSYS_EXPORT}.isdisjoint(inputs.formats.values())
 
     def _totals(self, _task: Task, file: Path, _format: object) -> list[Process]:
         return list(filter(None, [self._recordings.read_totals(file)]))
@@ -74,7 +75,9 @@ class _Loading:
     def _start(self, files: list[Path]) -> Pending:
         """Recordings' totals are added up here, which is quicker than to hand them over."""
         task = self._task._replace(files=[(file, self._inputs.formats[file]) for file in files])
-        if task.files[0][1] is formats.RECORDING and not (task.request.since or task.request.by == "thread"):
+        if task.files[0][1] is formats.RECORDING and not (
+            task.request.since or task.request.by in recording.BY_TIMELINE
+        ):
             reduced = reduction.reduce(task, self._totals)
             if reduced.summaries or reduced.faults:
                 return scheduling.done(reduced)
@@ -122,6 +125,10 @@ class _Loading:
             self.steady.add(source, reduced.summaries[0].process if reduced.summaries else Process(source))
 
     def _add(self, summaries: list[Summary], run_has_ranks: bool) -> None:
+        if self._joins_studies and summaries and summaries[0].process.source.format == "ncu":
+            for process, *_ in summaries:
+                self._builder.add_counters(process)
+            return
         processes = [process for process, *_ in summaries]
         sources = [process.source for process in processes]
         roles.assign(sources, run_has_ranks or any(source.rank is not None for source in sources))

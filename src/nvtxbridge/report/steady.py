@@ -10,7 +10,7 @@ from nvtxbridge.report.model.builder import Builder
 from nvtxbridge.report.model.process import Process, Source
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.steps import Choice, Steps
-from nvtxbridge.report.model.summary import without_helpers
+from nvtxbridge.report.model.summary import summarized, without_helpers
 
 if TYPE_CHECKING:
     from nvtxbridge.report.model.communication import Party
@@ -111,6 +111,8 @@ class Steady:
     def _of_group(self, report: Report, group: _Group) -> Report:
         built = group.builder.finish(families=lambda _: report.names.folded)
         found = dataclasses.replace(report, steps=group.steps, **{name: getattr(built, name) for name in _OWN})
+        if report.names.studies or report.names.weighted_metrics:  # the steps' own builder has not seen them
+            found = summarized(found)
         if missing := sum(bool(source.elapsed) for source in report.main_sources) - len(built.sources):
             found.notes = [*found.notes, f"{missing} of the main processes lack these steps, and are left out of them."]
         return found

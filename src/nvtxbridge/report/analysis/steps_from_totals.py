@@ -47,7 +47,7 @@ def _in_steps(totals: Totals, series: Series, marker: Series, count: int) -> Tot
     else:
         mean_ns = (totals.total_ns or 0) / calls
     changed = {"count": calls, "total_ns": round(calls * mean_ns), "bytes": totals.bytes * calls // totals.count}
-    return dataclasses.replace(totals, **changed, first=None)  # type: ignore[arg-type]
+    return dataclasses.replace(totals, **changed, first=None, work=None)  # type: ignore[arg-type]
 
 
 def _steady_paths(report: Report, repetitions: Repetitions, marker: Series, count: int) -> tuple[list[MergedPath], int]:

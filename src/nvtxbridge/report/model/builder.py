@@ -32,7 +32,7 @@ def _with_window(source: Source, window: Source) -> Source:
 
 def _in_backward_node(site: Site, parent: MergedPath) -> Site:
     """A compiled kernel of PyTorch's own modules has no line. Its backward node has that of the forward call."""
-    if not (parent.site and parent.key.is_backward_node):
+    if not (parent.site and parent.key.is_backward_node and site.context.is_compiled):
         return site
     around = parent.site.context
     return parent.site.within(site.context._replace(callers=around.callers, own=around.own))
@@ -67,19 +67,15 @@ class Builder:
         source = process.source
         self._add_source(process)
         self._add_paths(source, process.paths, process.from_bridge)
+        self.add_counters(process)
         for space in process.memory:
             space, known = space._replace(rank=source.rank), self._memory.get(space.space)
             self._memory[space.space] = memory.merged(known, space) if known else space
         if process.device_regions:
             self._device_regions = inside.summed([*self._device_regions, *process.device_regions], lambda key: key)
-        if counted := process.instruction_counters:
-            self._instructions.costs.extend(counted.costs)
-            self._instructions.notes.extend(note for note in counted.notes if note not in self._instructions.notes)
         self._names.labels.update(process.labels)
         self._names.frameworks.update(process.frameworks)
         self._names.domains.update(process.domains)
-        for key, metrics in process.weighted_metrics.items():
-            self._names.add_metrics(key, metrics)
         for name, new in process.counters.items():
             old = self._counters.get(name, new._replace(samples=0))
             self._counters[name] = Counter(old.samples + new.samples, min(old.min, new.min), max(old.max, new.max))
@@ -90,6 +86,16 @@ class Builder:
             self._losses.setdefault(loss, []).append(source.file)
         if self._keep_repeats and source.repeat is not None:
             self._repeats.setdefault(source.repeat, Builder(self._by, keep_repeats=False)).add(process)
+
+    def add_counters(self, process: Process) -> None:
+        """What Nsight Compute measured. Beside a timeline, its times would count the same launches once more."""
+        if counted := process.instruction_counters:
+            self._instructions.costs.extend(counted.costs)
+            self._instructions.notes.extend(note for note in counted.notes if note not in self._instructions.notes)
+        for key, metrics in process.weighted_metrics.items():
+            self._names.add_metrics(key, metrics)
+        for study in process.studies:
+            self._names.studies.setdefault(study.kernel.mangled, []).append(study)
 
     def _add_source(self, process: Process) -> None:
         source, gaps = process.source, process.gaps

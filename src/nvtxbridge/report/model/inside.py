@@ -55,8 +55,12 @@ class Cost:
     instructions: int = 0
     stalls: collections.Counter[str] = field(default_factory=collections.Counter)
     """Samples of waiting warps, by the reason in plain words."""
+    wastes: collections.Counter[str] = field(default_factory=collections.Counter)
+    """Needless sectors or passes, by the finding that they stand for."""
 
     def add(self, other: "Cost") -> None:
+        if other.wastes:
+            self.wastes += other.wastes
         self.instructions += other.instructions
         self.stalls += other.stalls
 

@@ -65,10 +65,13 @@ TRANSFER = "gpu copy"
 """The kind of a copy or fill on the GPU that no kernel or copy range names."""
 SAMPLE = "sample"
 """The kind of a look at the host's stack. It is no range, and has no row."""
+WORK = "work"
+"""The kind of a mark that tells the work of a range. It has no row either."""
 UNNAMED = (SYMBOL, TRANSFER)
 WHOLE_GRAPH = Key("CUDA graph", SYMBOL)
 COPY_TO_HOST = Key("copy Device-to-Host", TRANSFER)
 COPY_TO_DEVICE = Key("copy Host-to-Device", TRANSFER)
+COPY_ON_DEVICE = Key("copy Device-to-Device", TRANSFER)
 NAMING_KINDS = frozenset((*KERNEL_KINDS, "compile"))
 """A kernel inside such a range needs no name of its own. A compiler's trial runs count as compilation."""
 
@@ -99,6 +102,8 @@ class Context(NamedTuple):
     """For a compiled kernel: the lines of its other operations."""
     offsets: tuple[int, ...] = ()
     """Its return addresses, which keep the instances of a C++ template apart even without debug information."""
+    shape: str = ""
+    """Only for `--by shape`."""
 
 
 class _Line(NamedTuple):
@@ -123,6 +128,11 @@ class Site(_Line):
     def to_change(self) -> "Site":
         """Advice is for the user's own line, unless that stands for most of the program."""
         return self if self.context.is_in_main_package else self.context.own or self
+
+
+def with_shape(site: Site | None, shape: str) -> Site:
+    site = site or Site("", 0, "")
+    return site.within(site.context._replace(shape=shape))
 
 
 def place_of(site: Site) -> str:

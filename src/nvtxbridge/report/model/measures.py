@@ -3,7 +3,7 @@
 The attribute's name is its JSON field. Merging, sorting, JSON, CSV, the table and the page all follow the declaration.
 """
 
-# ruff: noqa: RUF009 (`stored` returns a dataclass field)
+# ruff: noqa: RUF009 (`stored` and `described` return dataclass fields)
 
 import dataclasses
 import operator
@@ -15,8 +15,10 @@ from nvtxbridge import _native
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge._messages import decode
 from nvtxbridge.report.model.balance import Balance
+from nvtxbridge.report.model.hardware import Bound, Kernel, Limit, Products, Usage, Work, by_key
 from nvtxbridge.report.model.histogram import Histogram
 from nvtxbridge.report.model.keys import Key, Site
+from nvtxbridge.report.model.studies import Study
 
 T = TypeVar("T")
 
@@ -42,6 +44,11 @@ class Measure(NamedTuple):
 def stored(merge: Callable[[list[Any]], Any], unit: str | None = None, default: Any = None, **traits: Any) -> Any:
     """A figure that readers fill in."""
     return field(default=default, metadata={"measure": Measure(unit, merge=merge, **traits)})
+
+
+def described(unit: str, **traits: Any) -> Any:
+    """A figure that a row gets once its totals are known."""
+    return field(default=None, metadata={"measure": Measure(unit, **traits)})
 
 
 class derived(Generic[T]):
@@ -72,13 +79,9 @@ class Runs(NamedTuple):
     times: int
     ns: int
 
-
-def _added_by_name(parts: list[dict[str, Runs]]) -> dict[str, Runs]:
-    found = dict(parts[0])
-    for name, runs in (entry for part in parts[1:] for entry in part.items()):
-        before = found.get(name, Runs(0, 0))
-        found[name] = Runs(before.times + runs.times, before.ns + runs.ns)
-    return found
+    @staticmethod
+    def merged(parts: "list[Runs]") -> "Runs":
+        return Runs._make(map(sum, zip(*parts, strict=True)))
 
 
 def _mean(total: int | None, count: int | None) -> float | None:
@@ -184,8 +187,14 @@ class Totals:
     """The part of self_ns in which a call of CUDA waited for the GPU."""
     reallocations: int | None = stored(sum)
     """For the initialization of a View: how many of its calls followed a free."""
-    symbols: dict[str, Runs] | None = stored(_added_by_name)
+    symbols: dict[str, Runs] | None = stored(by_key(Runs.merged))
     """For a kernel range: the GPU's kernels that it launched itself, by their own names."""
+    work: Work | None = stored(Work.merged, inclusive=True)
+    bounds: dict[Limit, Bound] | None = stored(by_key(Bound.merged), inclusive=True)
+    """Its GPU time that has a model of its work, by the limit that holds for it."""
+    kernels: dict[Kernel, Usage] | None = stored(by_key(Usage.merged))
+    products: dict[str, Products] | None = stored(by_key(Products.merged))
+    """These two are of what it launched itself. The second goes by mangled names."""
 
     def add(self, other: "Totals") -> None:
         for name, merge, value in zip(_STORED, _MERGES, _stored_values(other), strict=True):
@@ -264,8 +273,23 @@ class Row(Totals):
     balance: Balance | None = None
     """Only with several ranks."""
     rank_counts: dict[int, int] = field(default_factory=dict, repr=False)
+    rank_work: dict[int, int] | None = field(default=None, repr=False)
+    """FLOP or, for a row that has none, bytes."""
     metrics: dict[str, float] = field(default_factory=dict)
-    """From Nsight Compute."""
+    studies: dict[Kernel, Study] | None = field(default=None, repr=False)
+    """These two are from Nsight Compute."""
+
+    flops: int | None = described("count", title="FLOP")
+    moved_bytes: int | None = described("bytes", title="Moved")
+    of_limit: float | None = described("share", title="Of limit")
+    limited_by: str | None = described("text")
+    limit_source: str | None = described("text")
+    bandwidth_percent: float | None = described("percent", title="Bandwidth")
+    issue_percent: float | None = described("percent", title="Issue")
+    tensor_percent: float | None = described("percent", title="Tensor")
+    gpu_fill: float | None = described("share")
+    fill_limited_by: str | None = described("text")
+    """docs/limits.md defines these, and limits.py works them out."""
 
     whole_ns: int = field(default=0, repr=False)
     """What `share` is a share of; see `Report.whole_ns`."""
@@ -324,7 +348,7 @@ class Row(Totals):
         own.gpu_ns = self.gpu_ns and max(self.gpu_ns - gpu_ns, 0)
         own.gpu_copy_ns = self.gpu_copy_ns and max(self.gpu_copy_ns - gpu_copy_ns, 0)
         if gpu_ns:  # these are of whole runs
-            own.gpu_first = own.gpu_durations = None
+            own.gpu_first = own.gpu_durations = own.of_limit = own.limited_by = own.limit_source = own.bounds = None
         return own
 
     def without_inner_kernels(self, host: bool = True, symbols: bool = True) -> "Row":
@@ -355,7 +379,8 @@ class Row(Totals):
 def _declared() -> dict[str, Measure]:
     found = {entry.name: entry.metadata["measure"] for entry in dataclasses.fields(Totals)}
     attributes = vars(Totals) | vars(Row)
-    return found | {name: value.measure for name, value in attributes.items() if isinstance(value, derived)}
+    found |= {name: value.measure for name, value in attributes.items() if isinstance(value, derived)}
+    return found | {entry.name: entry.metadata["measure"] for entry in dataclasses.fields(Row) if entry.metadata}
 
 
 _ALL = _declared()

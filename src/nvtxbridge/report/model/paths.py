@@ -8,7 +8,7 @@ from nvtxbridge.report.model.keys import Key, Site
 from nvtxbridge.report.model.measures import Totals, merged
 from nvtxbridge.report.model.process import RankFigures
 
-_rank_figures = operator.attrgetter("count", "host_work_ns", "gpu_ns", "gpu_copy_ns")
+_rank_figures = operator.attrgetter("count", "host_work_ns", "gpu_ns", "gpu_copy_ns", "work")
 
 
 class MergedPath:
@@ -69,4 +69,14 @@ def rank_totals(paths: Iterable[MergedPath], ranks: list[int], field: str) -> di
                 for rank, value in zip(block.rank, getattr(block, column), strict=False):
                     if value and rank is not None:
                         sums[rank] += value
+    return sums
+
+
+def rank_work(paths: Iterable[MergedPath], ranks: list[int], figure: str) -> dict[int, int]:
+    """Each rank's `flops` or `bytes`."""
+    sums = dict.fromkeys(ranks, 0)
+    for block in (block for path in paths for block in path.by_rank):
+        for rank, work in zip(block.rank, block.work, strict=False):
+            if work and rank is not None:
+                sums[rank] += getattr(work, figure)
     return sums

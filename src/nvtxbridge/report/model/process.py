@@ -1,14 +1,16 @@
 """One process's summary: its totals by call path, and what is known of the process itself. It is plain data."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
+from nvtxbridge.report.model.hardware import Bound, Limit, Work, by_key
 from nvtxbridge.report.model.inside import Counters, DeviceRegion
 from nvtxbridge.report.model.keys import SYMBOL, Key, Site
 from nvtxbridge.report.model.measures import Totals
 from nvtxbridge.report.model.steps import Steps
+from nvtxbridge.report.model.studies import Study
 
 if TYPE_CHECKING:
     from nvtxbridge.report.model.communication import Party
@@ -17,6 +19,7 @@ ROOT = -1
 """The parent of a call path that lies inside no other."""
 MOST_RANKS = 1 << 20
 """A file that claims more ranks is not believed: a list of the missing ones would take gigabytes."""
+_merge_bounds: Callable[[list[dict[Limit, Bound]]], dict[Limit, Bound]] = by_key(Bound.merged)
 
 
 class RankFigures(NamedTuple):
@@ -28,6 +31,7 @@ class RankFigures(NamedTuple):
     """Without what is known to be communication."""
     gpu_ns: Sequence[int | None] = ()
     gpu_copy_ns: Sequence[int | None] = ()
+    work: Sequence[Work | None] = ()
 
 
 @dataclass(slots=True)
@@ -132,6 +136,8 @@ class Source:
     """Another tool waited for the GPU around each kernel."""
     every: int | None = 1
     """One launch in so many was marked. None if not all were, and the file does not say how many."""
+    has_metrics: bool = False
+    """nsys sampled its GPU's counters."""
     is_finished: bool = True
     may_be_fork: bool = False
     """nsys traced forked processes too."""
@@ -188,6 +194,7 @@ class Process:
     memory: list[Memory] = field(default_factory=list)
     device_regions: list[DeviceRegion] = field(default_factory=list)
     instruction_counters: Counters | None = None
+    studies: list[Study] = field(default_factory=list)
     gaps: Iterable[Gap] = ()
     """Only those of the slowest process are read."""
     metadata: dict[str, str] = field(default_factory=dict)
@@ -211,3 +218,17 @@ def roll_up_gpu_time(paths: list[CallPath]) -> None:
             time, copies = path.totals.gpu_ns, path.totals.gpu_copy_ns
             own = time if path.key.kind == SYMBOL else None  # a symbol is no range, so its parent is the innermost
             paths[path.parent].totals.add(Totals(gpu_ns=time, gpu_copy_ns=copies, gpu_self_ns=own))
+
+
+def roll_up_work(paths: list[CallPath]) -> None:
+    """The same for the work and its bounds, except that a range which states its work has just that."""
+    states_it = [bool(path.totals.work and path.totals.work.is_given) for path in paths]
+    for path in reversed(paths):
+        work, bounds = path.totals.work, path.totals.bounds
+        if (work or bounds) and path.parent != ROOT and not states_it[path.parent]:
+            totals = paths[path.parent].totals
+            if work:
+                work = work._replace(is_given=False)
+                totals.work = Work.merged([totals.work, work]) if totals.work else work
+            if bounds:
+                totals.bounds = _merge_bounds([totals.bounds or {}, bounds])

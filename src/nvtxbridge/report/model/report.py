@@ -16,6 +16,7 @@ from nvtxbridge.report.model.measures import Row, Totals, merged
 from nvtxbridge.report.model.paths import MergedPath
 from nvtxbridge.report.model.process import ROOT, CallPath, Counter, Gap, Memory, Source
 from nvtxbridge.report.model.steps import Steps
+from nvtxbridge.report.model.studies import Study
 
 if TYPE_CHECKING:
     from nvtxbridge.report.model.communication import Collective, RankSteps
@@ -53,6 +54,8 @@ class Names:
     """The NVTX domain of each range that the bridge did not make."""
     instances: dict[Key, Key] = field(default_factory=dict)
     """The label that each instance belongs to, in a report whose rows were split by them."""
+    studies: dict[str, list[Study]] = field(default_factory=dict)
+    """Nsight Compute's, by mangled name."""
 
     def add_metrics(self, key: Key, metrics: dict[str, tuple[float, int]]) -> None:
         sums = self.weighted_metrics.setdefault(key, {})

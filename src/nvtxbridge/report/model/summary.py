@@ -7,17 +7,17 @@ from collections.abc import Iterator
 from typing import Any, TypeVar
 
 from nvtxbridge._kinds import KERNEL_KINDS
-from nvtxbridge.report.model import inside, modules
+from nvtxbridge.report.model import inside, limits, modules
 from nvtxbridge.report.model.balance import Balance
 from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, TRANSFER, UNNAMED, Key, Site
 from nvtxbridge.report.model.measures import Row, Totals, merged, without_inclusive
-from nvtxbridge.report.model.paths import MergedPath, rank_totals
+from nvtxbridge.report.model.paths import MergedPath, rank_totals, rank_work
 from nvtxbridge.report.model.process import ROOT
 from nvtxbridge.report.model.report import Names, Report
 
 AnyReport = TypeVar("AnyReport", bound=Report)
-SPLITS = ("name", "line", "module", "rank", "process", "thread")
-_OVER_ALL_PROCESSES = ("name", "line", "module")
+SPLITS = ("name", "line", "module", "shape", "rank", "process", "thread")
+_OVER_ALL_PROCESSES = ("name", "line", "module", "shape")
 _WORK = ((*KERNEL_KINDS, SYMBOL), ("region",))
 
 
@@ -71,6 +71,8 @@ class _Summary:
         by, path = self._report.by, self._paths[index]
         if by == "module":
             return tuple(sorted(self._modules[index]))
+        if by == "shape":
+            return path.site.context.shape if path.site else ""
         if by == "line":
             return path.site if path.site and path.site.file else None
         return None if by == "name" else path.part
@@ -177,10 +179,15 @@ class _Summary:
             row.count = row.gpu_count or row.count
         if metrics := names.weighted_metrics.get(key):
             row.metrics = {name: weighted / weight for name, (weighted, weight) in metrics.items() if weight}
+        if row.work or row.bounds or row.kernels:
+            limits.describe(row, names.studies)
         if len(self._report.ranks) > 1 and self._report.by in _OVER_ALL_PROCESSES and not row.is_communication:
             members = [index for index in members if not self._paths[index].is_helper] or members
             row.balance = self._balance([self._paths[index] for index in members if index not in self._nested])
             row.rank_counts = rank_totals([self._paths[index] for index in members], self._report.ranks, "count")
+            if row.flops or row.moved_bytes:
+                outermost = (self._paths[index] for index in members if index not in self._nested)
+                row.rank_work = rank_work(outermost, self._report.ranks, "flops" if row.flops else "bytes")
         return row
 
     def _add_site(self, row: Row, members: list[int]) -> None:
@@ -251,6 +258,8 @@ def _describe(by: str, part: Any) -> dict[str, Any]:
         return {}
     if by == "module":
         return {"module": modules.common(part)}
+    if by == "shape":
+        return {"shape": part or None}
     if by == "line":
         return part._asdict() if part else dict.fromkeys(Site._fields)
     return dict(zip(("rank", "host", "pid", "thread"), part, strict=False))
@@ -306,7 +315,7 @@ def add_steady_rows(report: Report) -> None:
 
 
 def _renamed_names(old: Names, folded: dict[Key, Key]) -> Names:
-    names = Names(old.labels, dict(old.frameworks), {}, {}, old.domains)
+    names = Names(old.labels, dict(old.frameworks), {}, {}, old.domains, studies=old.studies)
     names.folded = {key: folded.get(family, family) for key, family in old.folded.items()} | folded
     for key, family in folded.items():
         if key in old.frameworks:

@@ -21,5 +21,9 @@ def size(count: float) -> str:
     return _scaled(count, ("B", "kB", "MB", "GB", "TB"))
 
 
+def flops(count: float) -> str:
+    return _scaled(count, [f" {prefix}FLOP" for prefix in ("", "k", "M", "G", "T", "P")])
+
+
 def percent(share: float | None) -> str:
     return "-" if share is None else f"{100 * share:.1f}%"

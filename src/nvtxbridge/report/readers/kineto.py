@@ -3,6 +3,7 @@
 import array
 import collections
 import gzip
+import math
 import re
 import types
 import zlib
@@ -14,9 +15,10 @@ import ijson
 import numpy as np
 
 from nvtxbridge._messages import Error, describe
-from nvtxbridge.report.model.keys import Key
+from nvtxbridge.report.model.devices import Config, Device
+from nvtxbridge.report.model.keys import WORK, Key
 from nvtxbridge.report.model.process import MOST_RANKS, Process, Source
-from nvtxbridge.report.readers import cuda, kineto_collectives, naming
+from nvtxbridge.report.readers import cuda, kineto_collectives, kineto_shapes, naming
 from nvtxbridge.report.readers.request import Request
 from nvtxbridge.report.trace.arrays import NONE
 from nvtxbridge.report.trace.tables import KERNEL, Calls, Nesting, Ranges, Style, Trace, Work, WorkName
@@ -27,12 +29,19 @@ _CALLS = {"cuda_runtime", "cuda_driver", "runtime"}
 _WORK = {"kernel", "gpu_memcpy", "memcpy", "gpu_memset", "memset"}
 _READS = ("aten::item", "aten::is_nonzero", "aten::_local_scalar_dense")
 _RANK, _RANKS, _GPUS = "distributedInfo.rank", "distributedInfo.world_size", "deviceProperties.item.id"
-_FACTS = {_RANK, _RANKS, _GPUS, "baseTimeNanoseconds", "host_name", "WARNING.item"}
+_PROPERTIES = [
+    f"deviceProperties.item.{name}"
+    for name in """name computeMajor computeMinor numSms maxThreadsPerMultiprocessor regsPerMultiprocessor
+    sharedMemPerMultiprocessor""".split()
+]
+_FACTS = {_RANK, _RANKS, _GPUS, *_PROPERTIES, "baseTimeNanoseconds", "host_name", "WARNING.item"}
 _FAR_FUTURE_NS = 1 << 62
 
 
 def _style(category: str, name: str) -> Style:
     """The kinds are those that the bridge gives the same ranges."""
+    if category == WORK:
+        return Style(Key(name, WORK))
     if name.startswith("gloo:"):  # it goes on after the call that began it
         return Style(Key(name, "section"), nesting=Nesting.SPAN, framework="torch")
     if category not in ("cpu_op", "operator"):
@@ -48,7 +57,7 @@ def _work_names(events: list[tuple[str, str]]) -> Iterator[WorkName]:
     for category, name in events:
         if category == "kernel":
             key, label = named[symbols[name]]
-            yield WorkName(KERNEL, key, label, key.name)
+            yield WorkName(KERNEL, key, label, key.name, mangled=name)
         elif "memset" in category:
             yield cuda.FILL_NAME
         else:
@@ -71,7 +80,24 @@ class _Events:
         self.work_names: dict[tuple[str, str], int] = {}
         self.programs: dict[object, str] = {}
         self.collectives = kineto_collectives.Collectives()
+        self.configs: dict[Config, int] = {}
+        self.operations: list[kineto_shapes.Operation] = []
         self.pid: object = 0
+
+    def _launch(self, details: dict[str, Any]) -> tuple[int, int]:
+        """Its blocks and its config."""
+        blocks, threads = (math.prod(map(int, details.get(name) or [0])) for name in ("grid", "block"))
+        if blocks <= 0 or not 0 < threads <= 1024 or "registers per thread" not in details:
+            return 0, NONE
+        config = Config(threads, int(details["registers per thread"]), int(details.get("shared memory", 0)))
+        return blocks, self.configs.setdefault(config, len(self.configs))
+
+    def mark_operations(self) -> None:
+        """As the bridge does: just before the operator's end, with its duration."""
+        for thread, start, end, _, text in kineto_shapes.counted(self.operations):
+            code = self.range_names.setdefault((WORK, text), len(self.range_names))
+            self.ranges.extend((end - 1, end - 1, thread, code, end - 1 - start))
+        self.operations.clear()
 
     def add(self, event: dict[str, Any]) -> None:
         category, name, details = str(event.get("cat")).lower(), str(event.get("name")), event.get("args") or {}
@@ -86,6 +112,7 @@ class _Events:
             device, stream = details.get("device", event["pid"]), details.get("stream", event["tid"])
             code = self.work_names.setdefault((category, name), len(self.work_names))
             self.work.extend((*times, _number(device), _number(stream), correlation, code, details.get("bytes", 0), 0))
+            self.work.extend(self._launch(details))
             if "Collective name" in details:
                 self.collectives.add(correlation, details)
             return
@@ -93,6 +120,8 @@ class _Events:
         if is_range:
             code = self.range_names.setdefault((category, name), len(self.range_names))
             self.ranges.extend((*times, _number(event["tid"]), code, 0))
+            if text := kineto_shapes.spell(name, details):
+                self.operations.append(kineto_shapes.Operation(_number(event["tid"]), *times, text.split()[0], text))
         else:
             self.calls.extend((*times, _number(event["tid"]), correlation, cuda.role_of(name)))
 
@@ -112,6 +141,7 @@ def _parse(file: Path) -> tuple[_Events, dict[str, list[Any]]]:
         clean = types.SimpleNamespace(read=lambda size: text.read(size).encode())  # the parser wants valid UTF-8
         for event in ijson.items(noting_facts(ijson.parse(clean)), "traceEvents.item"):
             events.add(event)
+    events.mark_operations()
     return events, facts
 
 
@@ -119,9 +149,20 @@ def _columns(rows: "array.array[int]", count: int) -> list[Any]:
     return list(np.frombuffer(rows, np.int64).reshape(-1, count).T.copy())
 
 
+def _device(facts: dict[str, list[Any]]) -> Device | None:
+    """Only if all the machine's GPUs are of one model, and NVIDIA's."""
+    if any(len(set(facts[name])) != 1 for name in _PROPERTIES):
+        return None
+    name, major, minor, multiprocessors, threads, registers, shared_bytes = (facts[name][0] for name in _PROPERTIES)
+    if not re.match("NVIDIA|Tesla|Quadro", str(name)):
+        return None
+    limits = map(int, (multiprocessors, threads // 32, registers, shared_bytes))
+    return Device(str(name), (int(major), int(minor)), *limits).completed()
+
+
 def _trace(file: Path, events: _Events, facts: dict[str, list[Any]]) -> Trace:
     ranges, calls = Ranges(*_columns(events.ranges, 5)), Calls(*_columns(events.calls, 5))
-    work = Work(*_columns(events.work, 8))
+    work = Work(*_columns(events.work, 10))
     tables = (ranges, calls, work)
     first = min((int(table.start.min()) for table in tables if len(table)), default=0)
     origin_ns = int(sum(facts["baseTimeNanoseconds"])) + first
@@ -148,6 +189,8 @@ def _trace(file: Path, events: _Events, facts: dict[str, list[Any]]) -> Trace:
         dict(enumerate(_work_names(list(events.work_names)))),
         has_gpu_times=len(work) > 0,
         began_late=True,
+        device=_device(facts),
+        configs=list(events.configs),
     )
     events.collectives.give_to(trace)
     return trace

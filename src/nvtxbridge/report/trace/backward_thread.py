@@ -67,7 +67,8 @@ def join_to_its_caller(trace: Trace) -> None:
     marked = {thread: _stacked(trace, thread) for thread in launching if workers and thread in trace.stacks}
     callers = marked.keys() - workers
     if len(workers) == len(callers) == 1 and _only_waits(trace, caller := min(callers), worker := min(workers)):
-        for threads in (trace.calls.thread, trace.work.thread, trace.nodes.thread):
+        tables = (trace.calls, trace.work, trace.nodes, trace.nccl_calls, trace.mpi_calls, trace.operations)
+        for threads in (table.thread for table in tables):
             threads[threads == worker] = caller
         order.by_thread(trace, np.where(trace.ranges.thread == worker, caller, trace.ranges.thread))
     elif any(

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from nvtxbridge.report.model import modules
-from nvtxbridge.report.model.keys import SYMBOL, Frame, Key, Site
+from nvtxbridge.report.model.keys import SYMBOL, Frame, Key, Site, with_shape
+from nvtxbridge.report.model.workloads import Workload
 from nvtxbridge.report.trace import jitted_calls, matching
 from nvtxbridge.report.trace.arrays import NONE, Integers, distinct, distinct_pairs
 from nvtxbridge.report.trace.tables import KERNEL, Instruction, Trace, Work
@@ -31,6 +32,7 @@ class _Row(NamedTuple):
     frame: Frame
     is_library_call: bool = False
     """Its kernels that follow each other make one run."""
+    workload: Workload | None = None
 
 
 def _common_site(instructions: Sequence[Instruction]) -> Site | None:
@@ -58,7 +60,13 @@ class _Namer:
         key = own.key
         if len(names) == 1 or not automaton.is_library(own.short):  # numbers repeat between functions
             key = Key(f"{function}/{min(names) if len(names) == 1 else own.short}", SYMBOL)
-        row = _Row(Frame(key, _common_site(instructions)), len(names) == 1 and instructions[0].twins is None)
+        site, loads = _common_site(instructions), {instruction.workload for instruction in instructions}
+        is_library_call = len(names) == 1 and instructions[0].twins is None
+        is_one_run = is_library_call or all(instruction.twins is not None for instruction in instructions)
+        workload = loads.pop() if len(loads) == 1 and is_one_run else None
+        if workload and self._trace.by_shape:
+            site = with_shape(site, workload.title)
+        row = _Row(Frame(key, site), is_library_call, workload)
         number = self._numbers.setdefault((row, row.frame.site and row.frame.site.context), len(self.rows))
         if number == len(self.rows):
             self.rows.append(row)
@@ -133,7 +141,12 @@ def _put_in_rows(trace: Trace, rows: Integers, codes: Integers, named: list[_Row
     parent, frames = work.owner[rows[is_first]], [row.frame for row in named]
     trace.process.frameworks |= {frame.key: "jax" for frame in frames}
     path = trace.paths.place_all(trace.path_of(parent), codes[is_first], np.full(len(parent), NONE), frames.__getitem__)
-    work.owner[rows] = trace.add_scopes(parent, path)[np.cumsum(is_first) - 1]
+    added = trace.add_scopes(parent, path)
+    work.owner[rows] = added[np.cumsum(is_first) - 1]
+    first = max(trace.workloads, default=NONE) + 1
+    trace.workloads |= {first + code: row.workload for code, row in enumerate(named) if row.workload}
+    has_workload = np.array([bool(row.workload) for row in named])[codes[is_first]]
+    trace.stated.append((added[has_workload], first + codes[is_first][has_workload]))
 
 
 def give_scopes(trace: Trace) -> None:

@@ -25,7 +25,7 @@ def _add_communication(trace: Trace, own_ns: list[int]) -> None:
             own_ns[path.parent] += ns
 
 
-def _climb(scopes: Scopes, scope: Integers, *columns: Integers) -> Iterator[tuple[Integers, ...]]:
+def climb(scopes: Scopes, scope: Integers, *columns: Integers) -> Iterator[tuple[Integers, ...]]:
     """The scopes with their columns, and then those around them, level by level."""
     while len(scope):
         yield scope, *columns
@@ -38,11 +38,11 @@ def _count_runs(trace: Trace, scope: Integers, start: Integers, kernel_ns: Integ
     """A scope ran on the GPU once if any work belongs to it, however much."""
     scopes, paths = trace.scopes, trace.paths
     time, first = np.zeros(len(scopes), np.int64), np.full(len(scopes), LATEST)
-    for rows, begun, ns in _climb(scopes, scope, start, kernel_ns):
+    for rows, begun, ns in climb(scopes, scope, start, kernel_ns):
         np.add.at(time, rows, ns)
         np.minimum.at(first, rows, begun)
     is_collective = np.array([bool(path.totals.collective_ns) for path in paths], bool)
-    for rows, ns in _climb(scopes, scope[nccl_ns > 0], nccl_ns[nccl_ns > 0]):
+    for rows, ns in climb(scopes, scope[nccl_ns > 0], nccl_ns[nccl_ns > 0]):
         np.add.at(time, rows, ns * is_collective[scopes.path[rows]])
     for path, runs in zip(paths, np.bincount(scopes.path[first < LATEST], minlength=len(paths)).tolist(), strict=True):
         path.totals.gpu_count = runs

@@ -42,13 +42,14 @@ def _repeat_captures(trace: Trace, rows: Integers, captured_in: Integers) -> Non
         example[scope] = replays
         parent = work.owner[example]
         path = paths.place_all(trace.path_of(parent), trace.path_of(captured), work.thread[example], paths.frame)
-        work.owner[replays] = trace.add_scopes(parent, path)[scope]
+        trace.replayed.append((added := trace.add_scopes(parent, path), captured))
+        work.owner[replays] = added[scope]
 
 
 def follow_to_captures(trace: Trace) -> None:
     work, calls, notes = trace.work, trace.calls, trace.process.notes
     work.lacks_capture = look_up(calls.role, work.call) == Role.LAUNCH_GRAPH
-    if len(trace.nccl_calls):
+    if len(trace.nccl_calls) or len(trace.operations):
         work.made, work.made_on = work.launched.copy(), np.where(work.lacks_capture, NONE, work.thread)
     is_own = ~jitted_calls.owns(trace)  # XLA builds its graphs in whichever call comes first, without ranges
     work.lacks_capture &= (work.sort != GRAPH) & is_own

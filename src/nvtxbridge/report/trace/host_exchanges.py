@@ -13,6 +13,7 @@ from nvtxbridge.report.trace.exchanges import Found
 from nvtxbridge.report.trace.tables import Ranges, Trace
 
 _ACTIVITIES = (*KERNEL_KINDS, "copy", "fence", "compile")
+_WAIT = "nccl:wait"
 _MESSAGES = ("gloo:send", "gloo:recv", "gloo:recvAnySource")
 
 _Meaning = tuple[Operation, Channel | None]
@@ -40,19 +41,19 @@ def _place(trace: Trace, path: int, folded: Mapping[Key, Key]) -> tuple[object, 
 
 
 def _add_launches_of_nccl(trace: Trace, found: Found, ranges: Ranges, thread: int, folded: Mapping[Key, Key]) -> None:
-    """With `sync`, a rank waits inside the collective's range. Otherwise it does so in a later fence."""
-    is_synced = trace.process.source.synced
+    """With `sync`, a rank waits in the range that the connector puts around its next wait. Otherwise it does so in a
+    later fence."""
 
     def of_launch(path: int) -> _Meaning:
         name = trace.paths[path].key.name
-        return Operation(name), Channel((None, name), proof=Proof.ENDS) if is_synced else None
+        return Operation(name), Channel((None, name), proof=Proof.ENDS) if name == _WAIT else None
 
     def of_fence(path: int) -> _Meaning:
         place = _place(trace, path, folded)
         return Operation(repr(place), "sync"), Channel(place, proof=Proof.ENDS)
 
     _add_ranges(found, ranges, of_launch)
-    if not is_synced:
+    if not trace.process.source.synced:
         fences = trace.ranges[nesting.outermost_of(trace, ["fence"])]
         _add_ranges(found, fences[(fences.thread == thread) & trace.counts(fences.start)], of_fence)
 
@@ -87,7 +88,7 @@ def find(trace: Trace, found: Found, thread: int, folded: Mapping[Key, Key]) -> 
         _add_ranges(found, trace.ranges[of_any], of_gloo)
     if len(found.exchanges) or trace.has_gpu_times or trace.process.source.rank is None:
         return
-    if (launches := trace.ranges_where(lambda style: style.key.name.startswith("c10d::"))).any():
+    if (launches := trace.ranges_where(lambda style: style.key.name.startswith(("c10d::", _WAIT)))).any():
         _add_launches_of_nccl(trace, found, trace.ranges[launches], thread, folded)
     else:
         _add_gaps(trace, found, thread, folded)

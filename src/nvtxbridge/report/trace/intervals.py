@@ -39,6 +39,20 @@ def covered_before(moments: Integers, start: Integers, end: Integers) -> Integer
     return before
 
 
+def time_within(start: Integers, end: Integers, other_start: Integers, other_end: Integers) -> Integers:
+    """For each of the first intervals, how much of it the others cover."""
+    before = covered_before(np.append(start, end), other_start, other_end)
+    return before[len(start) :] - before[: len(start)]
+
+
+def overlaps(start: Integers, end: Integers) -> tuple[Integers, Integers]:
+    """The time that two or more of the intervals cover."""
+    order = np.argsort(start, kind="stable")
+    start, end = start[order], end[order]
+    shared_end = np.minimum(end[1:], np.maximum.accumulate(end)[:-1])
+    return start[1:][shared_end > start[1:]], shared_end[shared_end > start[1:]]
+
+
 def inside_any(start: Integers, end: Integers, outer_start: Integers, outer_end: Integers) -> Flags:
     """The outer intervals must be in the order of their starts."""
     last_begun = last_before(outer_start, start)

@@ -5,7 +5,7 @@ import numpy as np
 from nvtxbridge.report.model.steps import Cost, Costs, Place, add_to
 from nvtxbridge.report.trace import nesting
 from nvtxbridge.report.trace.arrays import LATEST, NONE, Integers, first_known, groups, look_up
-from nvtxbridge.report.trace.intervals import covered_before
+from nvtxbridge.report.trace.intervals import time_within
 from nvtxbridge.report.trace.parts import Places
 from nvtxbridge.report.trace.tables import Calls, Role, Style, Trace, Work
 
@@ -54,8 +54,7 @@ def on_gpu(trace: Trace, places: Places) -> Costs:
     if len(again) < 2:
         return {}
     # A free waits for the GPU, and that part of it is not lost.
-    busy_before = covered_before(np.append(calls.start, calls.end), work.start, work.end)
-    lost = calls.end - calls.start - (busy_before[len(calls) :] - busy_before[: len(calls)])
+    lost = calls.end - calls.start - time_within(calls.start, calls.end, work.start, work.end)
     # The longest tenth is cut down, since a few of the stretches may hold the set-up of a new phase.
     stretches = np.diff(np.append(0, np.cumsum(lost))[again])
     typical = int(np.minimum(stretches, np.percentile(stretches, 90, method="lower")).mean())

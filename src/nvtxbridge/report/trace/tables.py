@@ -13,10 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from nvtxbridge.report.model.devices import Config, Device
 from nvtxbridge.report.model.gpus import Gpu
 from nvtxbridge.report.model.inside import Pass
 from nvtxbridge.report.model.keys import COPY_TO_HOST, Frame, Key, Site
 from nvtxbridge.report.model.process import Process
+from nvtxbridge.report.model.workloads import Workload
 from nvtxbridge.report.trace.arrays import (
     EARLIEST,
     LATEST,
@@ -158,6 +160,7 @@ class WorkName(NamedTuple):
     """What the profiler's own viewer calls it."""
     is_pageable: bool = False
     """A copy from or to host memory that is not pinned."""
+    mangled: str = ""
 
 
 @dataclass
@@ -174,6 +177,9 @@ class Work(Table):
     bytes: Integers = column()
     node: Integers = column()
     """Above 0 for a graph's node whose id is known."""
+    blocks: Integers = column()
+    config: Integers = column()
+    """A place in `Trace.configs`, or NONE. Both columns are empty if the profiler does not tell a launch's size."""
 
     is_conditional: Flags = column()
     """It is in a loop or a branch of a graph."""
@@ -185,7 +191,9 @@ class Work(Table):
     """When its call began or, without a call, it did."""
     made: Integers = column()
     made_on: Integers = column()
-    """The moment and the thread of its call or, for a graph's node, of its capture. Only NCCL's calls need them."""
+    """The moment and the thread of its call or, for a graph's node, of its capture. Few traces need them."""
+    operation: Integers = column()
+    """The operator that launched it. The column is empty if the trace has none."""
     owner: Integers = column()
     """The scope of the innermost range that it belongs to, or that of its instruction in a jitted function."""
     lacks_capture: Flags = column()
@@ -229,6 +237,7 @@ class Instruction(NamedTuple):
     """Fusions with one number may share a symbol. A library's call has none."""
     prefix: str = ""
     """What the symbols of a call's kernels begin with, if that is known."""
+    workload: Workload | None = None
 
 
 class Loop(NamedTuple):
@@ -256,6 +265,17 @@ class Samples(NamedTuple):
     name: str
     time: Integers
     value: NDArray[np.float64]
+
+
+@dataclass
+class GpuSamples(Table):
+    """The means of a GPU's counters over periods of time, in percent."""
+
+    start: Integers
+    end: Integers
+    memory: Integers
+    issue: Integers
+    tensor: Integers
 
 
 class Overhead(NamedTuple):
@@ -292,7 +312,22 @@ class Trace:
     began_late: bool = False
     """The program ran before the collection began."""
     overhead: Overhead = Overhead()
+    device: Device | None = None
+    """The model of its GPUs, unless that is unknown or they differ."""
+    configs: list[Config] = field(default_factory=list)
+    gpu_samples: dict[int, GpuSamples] = field(default_factory=dict)
+    foreign_work: dict[int, tuple[Integers, Integers]] = field(default_factory=dict)
+    """When other processes of the profile used a GPU. These two go by device."""
 
+    by_shape: bool = False
+    operations: Ranges = field(default_factory=Ranges)
+    """The operators whose work is known, and the moments at which ranges state theirs. A reader gives them as marks."""
+    workloads: dict[int, Workload] = field(default_factory=dict)
+    """By the style of an operation."""
+    stated: list[tuple[Integers, Integers]] = field(default_factory=list)
+    """Scopes whose workloads a compiler has told, with those."""
+    replayed: list[tuple[Integers, Integers]] = field(default_factory=list)
+    """The scopes of graphs' replays, with the ranges that they repeat."""
     stack_samples: Ranges = field(default_factory=Ranges)
     """Looks at the host's stack, in order. A reader gives them among the ranges."""
     sampled: dict[int, Frame] = field(default_factory=dict)

@@ -8,7 +8,7 @@ from nvtxbridge._messages import Error, printable
 from nvtxbridge.report.model.measures import Row
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.units import duration, percent, size
-from nvtxbridge.report.writers import columns, inside, ranks, rows, steps, summary
+from nvtxbridge.report.writers import columns, inside, limits, ranks, rows, steps, summary
 from nvtxbridge.report.writers.columns import Column
 from nvtxbridge.report.writers.fitting import print_balance, print_table
 from nvtxbridge.report.writers.step_rows import StepRows
@@ -78,6 +78,7 @@ def _write_kernels(screen: Screen, report: Report, chosen: list[Row], around: li
     kinds, others = [report.shown_kind(row.key) for row in chosen], _times(report, chosen)
     if any(row.modules for row in chosen):  # a compiled kernel's name says little, so its module needs the room
         others = [column for column in others if not column.is_optional]
+    others += limits.of_rows(chosen)
     if has_kinds := set(kinds) != {"kernel"}:
         others.insert(0, Column("kind", kinds))
     if any(passes := list(map(columns.direction, chosen))):
@@ -101,6 +102,8 @@ def _write_regions(screen: Screen, report: Report, chosen: list[Row], title: str
         return [Column(heading, cells, is_optional=heading in ("host", "self"))] * any(values)
 
     others = [*_times(report, chosen)[:2]]
+    if any(row.work and row.work.is_given for row in chosen):
+        others += limits.of_rows(chosen)
     if any(row.backward_ns for row in chosen):
         others += column("forward", [row.forward_ns for row in chosen])
         others += column("backward", [row.backward_ns for row in chosen])
@@ -135,6 +138,7 @@ class _Contents:
         if report.loop and (hidden := self.kernels[kernels:]):
             rest = duration(sum(row.cost_ns for row in hidden) / report.loop.counted)
             screen.sentences([f"{len(hidden)} more take {rest} a step; --top N shows more."], "dim")
+        screen.paragraph(limits.on_studies(self.kernels, names))
         if self.regions[:regions]:
             if chosen:
                 screen.blank_line()
@@ -145,7 +149,12 @@ class _Contents:
         print_balance(screen, uneven, names, _UNEVEN_ROWS, names.values())
         notes = inside.write(screen, report, names, None, None, None)
         slowest = summary.on_ranks(report) if (uneven or not self.kernels) and not report.rank_steps else ()
-        closing = [*slowest, *map(summary.on_memory, report.memory), *summary.on_counters(report)]
+        closing = [
+            *limits.sentences(report, self.kernels, chosen, names),
+            *slowest,
+            *map(summary.on_memory, report.memory),
+            *summary.on_counters(report),
+        ]
         closing += summary.on_sites([*chosen, *self.regions[:regions]])
         if not report.has_gpu_times and any((row.share or 0) > _WHOLE for row in self.regions[:regions]):
             closing.append("Threads or tasks overlap, so a share can be more than 100%.")

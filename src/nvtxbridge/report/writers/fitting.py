@@ -37,6 +37,7 @@ def print_table(
     everyone: Collection[str],
     has_kinds: bool = True,
     least_width: int | None = None,
+    cuts_remarks: bool = True,
 ) -> None:
     """Names are cut so that they still differ from `everyone`. If that is empty, they are not cut. Optional
     columns give way until the names have their least width."""
@@ -51,7 +52,8 @@ def print_table(
             others.remove([column for column in others if column.is_optional][-1])
         names = cut_to(max(_room(screen.width, others, remarks.cells), narrowest))
         left = max(_room(screen.width, others, []) - max(map(width_of, names)) - len(GAP), _WIDEST_REMARK // 2)
-        remarks = remarks._replace(cells=[_clipped(cell, left) for cell in remarks.cells])
+        if cuts_remarks:
+            remarks = remarks._replace(cells=[_clipped(cell, left) for cell in remarks.cells])
     shown = [Column(title, names), *others, *[remarks] * any(remarks.cells)]
     left_aligned = (0, *[1] * has_kinds, *[-1] * any(remarks.cells))
     screen.table([column.heading for column in shown], [column.cells for column in shown], left_aligned, has_kinds)

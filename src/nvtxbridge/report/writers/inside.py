@@ -106,7 +106,7 @@ def write(
     kinds: Collection[str] | None,
 ) -> list[str]:
     """Gives the notes that go with it. Nsight Compute's counters are slow to read, so they need --by line."""
-    has_counters = any(source.format == "ncu" for source in report.sources)
+    has_counters = bool(report.names.studies) or any(source.format == "ncu" for source in report.sources)
     if not (report.by == "line" if has_counters else report.measured_regions):
         return []
     lines = by_kernel(selected(report.kernel_lines, filter, kinds))

@@ -9,7 +9,7 @@ from nvtxbridge.report.model.keys import Context, Site
 from nvtxbridge.report.model.process import Allocations, Memory
 from nvtxbridge.report.model.report import Report, Row
 from nvtxbridge.report.model.summary import add_steady_rows
-from nvtxbridge.report.writers import inside, ranks, rows, steps
+from nvtxbridge.report.writers import inside, limits, ranks, rows, step_rows, steps
 
 VERSION = 1
 
@@ -122,6 +122,13 @@ def _inside_kernels(report: Report, selection: dict[str, Any]) -> dict[str, Any]
     return {field: value for field, value in found.items() if value}
 
 
+def _limits(report: Report) -> dict[str, Any]:
+    if not any(row.limit_source for row in report.all_rows):
+        return {}
+    peaks = [{"gpu": gpu.name, "limit": name, "per_second": gpu.peak(name)} for gpu, name in limits.peaks(report)]
+    return {"peaks": peaks, "limit_coverage": limits.coverage(report, step_rows.kernels_of(report))}
+
+
 def document(report: Report, **selection: Any) -> dict[str, Any]:
     return {
         "version": VERSION,
@@ -132,6 +139,7 @@ def document(report: Report, **selection: Any) -> dict[str, Any]:
         "steps": steps.as_data(loop) if (loop := (report.steady or report).loop) else None,
         "named_share": report.named_share,
         **_where_recorded(report),
+        **_limits(report),
         **_inside_kernels(report, selection),
         "ranks": report.ranks,
         "missing_ranks": report.missing_ranks,

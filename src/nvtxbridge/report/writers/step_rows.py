@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Iterable
 
 from nvtxbridge._kinds import KERNEL_KINDS
-from nvtxbridge.report.model import compiled_modules, modules
+from nvtxbridge.report.model import compiled_modules, limits, modules
 from nvtxbridge.report.model.keys import OUTSIDE, UNNAMED, Key
 from nvtxbridge.report.model.measures import Row, merged
 from nvtxbridge.report.model.process import ROOT
@@ -24,9 +24,18 @@ def _with_layers_folded(rows: list[Row], names: dict[str, str]) -> list[Row]:
     found = []
     for (name, _), members in groups.items():
         found.append(row := dataclasses.replace(members[0], name=name, **merged(members)))
+        limits.describe(row)
         if row.in_backward_ns is not None:
             row.in_backward_ns = sum(member.in_backward_ns or 0 for member in members)
     return sorted(found, key=by_cost)
+
+
+def kernels_of(report: Report, rows: list[Row] | None = None) -> list[Row]:
+    """Each piece of work counts once. Without GPU times, waits are among them."""
+    kinds = (*KERNEL_KINDS, *UNNAMED, "copy", "compile", *["fence"] * (not report.has_gpu_times))
+    chosen = (row for row in rows or report.all_rows if row.kind in kinds)
+    own = (row.without_inner_kernels() for row in chosen if not (report.collectives and row.is_communication))
+    return sorted((row for row in own if row.cost_ns), key=by_cost)
 
 
 class StepRows:
@@ -46,12 +55,7 @@ class StepRows:
         self._around_marker = {outer.key for path in markers for outer in report.chain(path)}
 
     def kernels(self) -> list[Row]:
-        """Each piece of work counts once. Without GPU times, waits are among them."""
-        kinds = (*KERNEL_KINDS, *UNNAMED, "copy", "compile", *["fence"] * (not self._report.has_gpu_times))
-        has_table = bool(self._report.collectives)
-        chosen = (row for row in self._rows if row.kind in kinds and not (has_table and row.is_communication))
-        own = (row.without_inner_kernels() for row in chosen)
-        return sorted(housekeeping.grouped([row for row in own if row.cost_ns]), key=by_cost)
+        return sorted(housekeeping.grouped(kernels_of(self._report, self._rows)), key=by_cost)
 
     def _holds_steps(self, row: Row) -> bool:
         loop = self._report.loop

@@ -8,21 +8,29 @@ from nvtxbridge.report.model.keys import OUTSIDE, UNNAMED
 from nvtxbridge.report.model.report import Report, Row
 from nvtxbridge.report.model.summary import by_cost
 from nvtxbridge.report.model.units import duration
-from nvtxbridge.report.writers import columns, first_screen, housekeeping, inside, ranks, rows, summary
+from nvtxbridge.report.writers import columns, first_screen, housekeeping, inside, limits, ranks, rows, summary
 from nvtxbridge.report.writers.columns import Column
 from nvtxbridge.report.writers.fitting import BALANCE_ROWS, print_balance, print_table
+from nvtxbridge.report.writers.step_rows import kernels_of
 from nvtxbridge.report.writers.text import Screen
 
 _TERMINAL_ROWS, _MOST_GPU_KERNELS = 25, 10
+_BESIDE_SHAPES = ("kind", "per step", "count", "total", "gpu")
 
 
 def _figures(report: Report, chosen: list[Row], sort: str | None = None) -> list[Column]:
     kinds = Column("kind", [report.shown_kind(row.key) for row in chosen])
     per_step = [columns.per_step(chosen)] if report.loop else []
-    return [kinds, *columns.of_parts(chosen), *per_step, *columns.of_layout(report.layout, chosen, sort)]
+    figures = [kinds, *columns.of_parts(chosen), *per_step, *columns.of_layout(report.layout, chosen, sort)]
+    if report.by == "shape":
+        times = [column for column in figures if sort or column.heading in _BESIDE_SHAPES]
+        figures = [*times, *limits.of_shapes(chosen)]
+    return [*figures, *limits.of_rows(chosen), *limits.of_samples(chosen)]
 
 
 def _remarks(chosen: list[Row]) -> Column:
+    if any("shape" in row.part for row in chosen):
+        return Column("shape", [row.part.get("shape") or "" for row in chosen])
     return Column("where", list(map(columns.remark, chosen)))
 
 
@@ -87,6 +95,8 @@ def write(
     if report.loop and not (full_names or filter or kinds or sort or report.by != "name"):
         return first_screen.write(screen, report, top)
     matches = rows.select(_listed(report, not kinds or "region" in kinds), filter=filter, kinds=kinds)
+    if report.by == "shape" and not kinds:
+        matches = [row for row in matches if row.part["shape"] or row.kind not in ("region", "section")]
     is_asked_for = full_names or filter or kinds or report.by != "name"
     every = rows.select(sorted(matches if is_asked_for else housekeeping.grouped(matches), key=by_cost), sort)
     chosen = rows.select(every, top=_TERMINAL_ROWS if top is None and screen.is_terminal else top)
@@ -97,7 +107,8 @@ def write(
     first_screen.write_opening(screen, report, names)
     if chosen:
         titles = [names[row.name] for row in chosen]
-        print_table(screen, "name", titles, _figures(report, chosen, sort), _remarks(chosen), everyone)
+        figures, remarks = _figures(report, chosen, sort), _remarks(chosen)
+        print_table(screen, "name", titles, figures, remarks, everyone, cuts_remarks=report.by != "shape")
     elif report.all_rows or not report.measured_regions:
         nothing = (
             "No range in these steps matches; --steps all has the whole run." if report.loop else "No range matches."
@@ -105,6 +116,7 @@ def write(
         screen.sentences([nothing if report.all_rows else "No ranges."])
     if hidden := every[len(chosen) :]:
         screen.sentences([_rest(hidden, report)], "dim")
+    screen.paragraph(limits.on_studies(chosen, names))
     if filter:
         _write_gpu_kernels(screen, chosen, names)
     if not (filter or kinds):
@@ -112,8 +124,10 @@ def write(
         ranks.write_ranks(screen, report)
     print_balance(screen, every, names, len(chosen) if sort == "imbalance" else BALANCE_ROWS, everyone)
     notes = inside.write(screen, report, names, top, filter, kinds)
+    on_limits = limits.sentences(report, kernels_of(report), chosen, names) if report.has_gpu_times else []
     screen.paragraph(
-        [*summary.closing(report), *notes, *_hints(report, chosen, dropped, len(every) < len(matches))], "dim"
+        [*on_limits, *summary.closing(report), *notes, *_hints(report, chosen, dropped, len(every) < len(matches))],
+        "dim",
     )
 
 

@@ -1,12 +1,12 @@
 """Findings: the usual reasons why a GPU program is slow, each with its evidence and its remedy.
 
-To add one, write a function that yields its evidence, and list it here. A false finding is worse than none, so each
-function stays silent unless its fault is the only likely explanation.
+To add one, write a function that yields its evidence, and list it here or in hardware.py. A false finding is worse
+than none, so each function stays silent unless its fault is the only likely explanation.
 """
 
 from collections.abc import Callable, Iterator
 
-from nvtxbridge.report.analysis.findings import idle_time, program, ranks
+from nvtxbridge.report.analysis.findings import hardware, idle_time, program, ranks
 from nvtxbridge.report.analysis.findings.evidence import Evidence, Run
 from nvtxbridge.report.model.diagnosis import Finding
 from nvtxbridge.report.model.keys import place_of
@@ -38,13 +38,16 @@ def _is_repeated(finding: Finding, straggler: Finding) -> bool:
 def find(steady: Report, whole: Report) -> list[Finding]:
     """The few that would save the most, in that order."""
     run, found = Run(steady, whole), []
-    for code, detector in DETECTORS.items():
-        for name, text, cost, site, rank, saving in detector(run):
+    kernels = hardware.Kernels(run)
+    evidence = {code: detector(run) for code, detector in DETECTORS.items()}
+    evidence |= {code: detector(kernels) for code, detector in hardware.DETECTORS.items()}
+    for code, entries in evidence.items():
+        for name, text, cost, site, rank, saving in entries:
             site = site and site.to_change
             file, line = (site.file, site.line) if site and site.line else (None, None)
             if site and site.context.own:
                 text += f" That line is in an installed package, and is reached from {place_of(site.context.own)}."
-            if saving is None and cost is not None:
+            if saving is None and cost is not None and steady.layout != "ncu":
                 saving = run.share(cost)
             found.append(Finding(code, name, text, None if cost is None else round(cost), file, line, saving, rank))
     if straggler := next((finding for finding in found if finding.code == "straggler"), None):

@@ -8,7 +8,7 @@ from nvtxbridge.report.model.steps import Cost, Costs, Steps
 from nvtxbridge.report.model.units import duration
 
 FEWEST = 3
-_OFTEN = 20  # without a loop, fewer repetitions may as well be set-up
+OFTEN = 20  # without a loop, fewer repetitions may as well be set-up
 
 
 class Evidence(NamedTuple):
@@ -47,7 +47,7 @@ class Run:
     def recurs(self, times: float) -> bool:
         """Takes those of one process."""
         in_most_steps = self.steps.marker is not None and times >= max(self.each(self.steps.counted) / 2, FEWEST)
-        return times >= _OFTEN or in_most_steps
+        return times >= OFTEN or in_most_steps
 
     def each(self, figure: float) -> float:
         """A sum over the processes, for one of them."""

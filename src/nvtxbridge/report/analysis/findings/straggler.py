@@ -49,6 +49,11 @@ def _more_or_slower(rows: list[Row], row: Row, rank: int) -> tuple[str, bool]:
     if not usual or ratio(row.rank_counts) - 1 >= (longer - 1) / 2:
         more = f"calls this kernel {calls / usual:.1f} times as often" if usual else "is alone in calling this kernel"
         return f"It has more work, and {more}. Divide the work more evenly.", True
+    if (work := row.rank_work) and median_of_others(work, rank):
+        sizes = ratio(work) / ratio(row.rank_counts)
+        if sizes - 1 >= min((longer - 1) / 4, 1) > 0:
+            more = f"each call of this kernel has {sizes:.1f} times the {'FLOP' if row.flops else 'bytes'}"
+            return f"It has more work: {more}. Divide the work more evenly.", True
     chosen = [each for each in rows if each.cost_ns >= _SHORTEST_TELLING_CALL_NS * each.count]
     telling = [each.balance.by_rank for each in chosen if each.balance and median_of_others(each.rank_counts, rank)]
     unchanged = [times for times in telling if ratio(times) - 1 < (longer - 1) / 4]

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from nvtxbridge.report.model import workloads
 from nvtxbridge.report.model.keys import Site
 from nvtxbridge.report.model.process import Source
 from nvtxbridge.report.symbols import sites
@@ -28,17 +29,20 @@ def _descriptions(facts: Mapping[bytes, bytes], pid: int) -> Iterator[tuple[Any,
 
 
 def _steps(stored: Any, own_sites: Sequence[Site | None]) -> tuple[Step, ...]:
-    def step(sort: str, first: Any, site: Any = None, is_optional: bool = False, likeness: Any = "") -> Step:
+    def step(
+        sort: str, first: Any, site: Any = None, is_optional: bool = False, likeness: Any = "", work: Any = None
+    ) -> Step:
         if sort == "loop":
             return Loop(_steps(first, own_sites))
         if sort == "either":
             return Either(tuple(_steps(branch, own_sites) for branch in first))
         own_site = None if site is None else own_sites[site]
+        load = workloads.given(int(work[0]), int(work[1]), str(work[2])) if work else None
         if sort == "fusion":
-            return Instruction(str(first), own_site, bool(is_optional), int(likeness))
-        return Instruction(str(first), own_site, bool(is_optional), None, str(likeness))
+            return Instruction(str(first), own_site, bool(is_optional), int(likeness), "", load)
+        return Instruction(str(first), own_site, bool(is_optional), None, str(likeness), load)
 
-    return tuple(step(*fields[:5]) for fields in stored)
+    return tuple(step(*fields[:6]) for fields in stored)
 
 
 def from_facts(facts: Mapping[bytes, bytes], source: Source, skip_frames: re.Pattern[str] | None) -> list[Schedule]:

@@ -10,7 +10,7 @@ from typing import Any
 
 from nvtxbridge.report.model.inside import Cost, Costs, Counters
 from nvtxbridge.report.model.keys import Key, Site
-from nvtxbridge.report.readers.ncu import subroutines
+from nvtxbridge.report.readers.ncu import counters, subroutines
 from nvtxbridge.report.readers.ncu.modules import Modules
 from nvtxbridge.report.readers.ncu.texts import Text
 from nvtxbridge.report.symbols import inlining, region_scopes
@@ -66,6 +66,12 @@ def _costs(action: Any) -> dict[int, Cost]:
                     costs[address - _INSTRUCTION_BYTES * has_exited].stalls[
                         _WAITS_FOR.get(reason, reason.replace("_", " "))
                     ] += samples
+    for waste, (actual, ideal) in counters.WASTES.items() if costs else ():
+        if (counters.metric(action, actual) or 0) > (counters.metric(action, ideal) or 0):
+            needed = dict(_by_address(action.metric_by_name(ideal))) if ideal else {}
+            for address, amount in _by_address(action.metric_by_name(actual)):
+                if amount > needed.get(address, 0):
+                    costs[address].wastes[waste] += amount - needed.get(address, 0)
     return costs
 
 

@@ -1,6 +1,6 @@
 """Nsight Compute's reports, through NVIDIA's ncu-report package."""
 
-import math
+import collections
 import os
 import re
 from collections.abc import Iterator
@@ -9,7 +9,11 @@ from typing import Any, NamedTuple
 
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge._messages import Error, decode
+from nvtxbridge.report.model import studies
+from nvtxbridge.report.model.devices import Device
+from nvtxbridge.report.model.hardware import Kernel, Usage, of_launch
 from nvtxbridge.report.model.histogram import Histogram, bucket_of
+from nvtxbridge.report.model.inside import Counters
 from nvtxbridge.report.model.keys import (
     KOKKOS_KERNELS,
     NAMING_KINDS,
@@ -24,22 +28,17 @@ from nvtxbridge.report.model.measures import Runs, Totals
 from nvtxbridge.report.model.process import ROOT, CallPath, Process, Since, Source, names_meant, roll_up_gpu_time
 from nvtxbridge.report.readers import naming
 from nvtxbridge.report.readers.bridge import categories
+from nvtxbridge.report.readers.ncu import counters, instructions
 from nvtxbridge.report.readers.ncu import file as ncu_file
-from nvtxbridge.report.readers.ncu import instructions
 from nvtxbridge.report.readers.request import Request
 
 _DURATION = "gpu__time_duration.sum"
+_FEW_LAUNCHES = 64  # their instructions are quick to read
 _METRICS = {
     "compute_percent": "sm__throughput.avg.pct_of_peak_sustained_elapsed",
     "memory_percent": "gpu__compute_memory_throughput.avg.pct_of_peak_sustained_elapsed",
     "occupancy_percent": "sm__warps_active.avg.pct_of_peak_sustained_active",
 }
-
-
-def _metric(action: Any, name: str) -> float | None:
-    metric = action.metric_by_name(name)
-    value = None if metric is None else float(metric.as_double())
-    return value if value is not None and math.isfinite(value) else None
 
 
 class _Range(NamedTuple):
@@ -72,9 +71,13 @@ def _launch(action: Any) -> _Launch:
     forms = (action.NameBase_MANGLED, action.NameBase_DEMANGLED, action.NameBase_FUNCTION)
     is_kernel = action.workload_type() == action.WorkloadType_KERNEL
     symbol = naming.Symbol(*(os.fsencode(action.name(form)) for form in forms)) if is_kernel else None
-    metrics = {name: value for name, metric in _METRICS.items() if (value := _metric(action, metric)) is not None}
+    metrics = {
+        name: value for name, metric in _METRICS.items() if (value := counters.metric(action, metric)) is not None
+    }
     is_graph = action.workload_type() == action.WorkloadType_GRAPH
-    return _Launch(list(_open_ranges(action)), symbol, is_graph, round(_metric(action, _DURATION) or 0), metrics)
+    return _Launch(
+        list(_open_ranges(action)), symbol, is_graph, round(counters.metric(action, _DURATION) or 0), metrics
+    )
 
 
 def _keys(launch: _Launch, names: dict[naming.Symbol, naming.Named], process: Process) -> list[Key]:
@@ -113,6 +116,41 @@ def _add_metrics(process: Process, key: Key, launch: _Launch) -> None:
         sums[name] = (before[0] + value * weight, before[1] + weight)
 
 
+class _Studies:
+    def __init__(self, counted: Counters | None) -> None:
+        self._devices: dict[float | None, Device | None] = {}
+        self._found = collections.defaultdict[object, list[studies.Study]](list)
+        costs = collections.defaultdict(list)
+        for entry in counted.costs if counted else ():
+            costs[entry.kernel, entry.symbol].append(entry)
+        self._lines = {kernel: counters.hottest_lines(own) for kernel, own in costs.items()}
+
+    def add(self, action: Any, key: Key, named: naming.Named, launch: _Launch) -> dict[Kernel, Usage] | None:
+        """Gives the launch's size, if the report has that."""
+        if (number := counters.metric(action, "launch__device_id")) not in self._devices:
+            self._devices[number] = counters.device(action)
+        if not (
+            (device := self._devices[number])
+            and launch.symbol
+            and launch.duration
+            and (size := counters.launch(action))
+        ):
+            return None
+        kernel = Kernel(named.key.name, decode(launch.symbol.mangled), device, size[1])
+        if busy := counters.busy(action):
+            traffic, lines = (
+                counters.traffic(action, device.multiprocessors),
+                self._lines.get((key, decode(named.label)), ({}, "")),
+            )
+            self._found[key, kernel, size[0]].append(
+                studies.Study(key, kernel, size[0], launch.duration, busy, traffic, *lines)
+            )
+        return {kernel: of_launch(kernel, size[0], launch.duration)}
+
+    def means(self) -> list[studies.Study]:
+        return list(map(studies.mean, self._found.values()))
+
+
 def read(file: Path, request: Request) -> Iterator[Process]:
     with ncu_file.uncompressed(file) as plain:
         process = _process(file, plain, request)
@@ -130,10 +168,12 @@ def _process(file: Path, plain: Path, request: Request) -> Process:
     chains = [(launch, _keys(launch, names, process)) for launch in launches]
     if request.since:
         chains = _from(request.since, chains, process.source)
-    if request.instructions:
-        counted = zip(actions[len(actions) - len(chains) :], chains, strict=True)
-        kernels = [(action, keys[-1], decode(names[at.symbol].label)) for action, (at, keys) in counted if at.symbol]
-        process.instruction_counters = instructions.read(plain, file.stat().st_mtime_ns, kernels, request.skip_frames)
+    actions, counted = actions[len(actions) - len(chains) :], None
+    if request.instructions or len(chains) <= _FEW_LAUNCHES:
+        pairs = zip(actions, chains, strict=True)
+        kernels = [(action, keys[-1], decode(names[at.symbol].label)) for action, (at, keys) in pairs if at.symbol]
+        counted = instructions.read(plain, file.stat().st_mtime_ns, kernels, request.skip_frames)
+    process.instruction_counters, studied = counted if request.instructions else None, _Studies(counted)
     places: dict[tuple[int, Key, str | None], int] = {}
     for order, (launch, keys) in enumerate(chains):
         place, spread = ROOT, Histogram({bucket_of(launch.duration): 1})
@@ -146,9 +186,9 @@ def _process(file: Path, plain: Path, request: Request) -> Process:
             place = places[identity]
             run = Totals(count=1, gpu_count=1, gpu_first=(order, launch.duration), gpu_durations=spread)
             process.paths[place].totals.add(run)
-        process.paths[place].totals.add(
-            Totals(gpu_ns=launch.duration, symbols=own and {own.key.name: Runs(1, launch.duration)})
-        )
+        usage = launch.symbol and studied.add(actions[order], keys[-1], names[launch.symbol], launch)
+        symbols = own and {own.key.name: Runs(1, launch.duration)}
+        process.paths[place].totals.add(Totals(gpu_ns=launch.duration, symbols=symbols, kernels=usage or None))
         if own:
             process.labels[own.key] = own.label
             _add_metrics(process, symbol_under(keys[-1], own.key.name), launch)
@@ -156,6 +196,7 @@ def _process(file: Path, plain: Path, request: Request) -> Process:
             _add_metrics(process, key, launch)
         process.source.untraced_graph_ns += launch.duration * launch.is_graph
     roll_up_gpu_time(process.paths)
+    process.studies = studied.means()
     return process
 
 

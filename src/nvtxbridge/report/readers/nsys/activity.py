@@ -38,7 +38,10 @@ def _kernel_names(export: Export) -> tuple[str, dict[int, WorkName]]:
     }
     named = naming.name_symbols(symbols.values())
     return fullest, {
-        number: WorkName(KERNEL, *named[symbol], decode(symbol.short)) for number, symbol in symbols.items()
+        number: WorkName(
+            KERNEL, *named[symbol], decode(symbol.short), mangled=decode(symbol.mangled or symbol.demangled)
+        )
+        for number, symbol in symbols.items()
     }
 
 

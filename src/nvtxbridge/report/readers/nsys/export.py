@@ -88,28 +88,32 @@ class Export:
                     yield ahead.popleft().result()
             yield from (part.result() for part in ahead)
 
-    def columns(self, table: str, *names: str) -> list[Any]:
-        """Arrays of integers, with -1 for NULL and for a column that is missing.
+    def computed(self, table: str, *expressions: str) -> list[Any]:
+        """An array of integers for each expression, with -1 for NULL.
 
         SQLite joins each column into text that NumPy parses: several times faster than a tuple per row. The cost is in
-        the digits, so it spells only how far each value is from the first row's, and an end from its start."""
-        present = [name for name in names if self.has(table, name)]
-        values = [f'ifnull("{name}", -1)' + (" - start" if name == "end" else "") for name in present]
-        found = self.rows(table, f"SELECT {', '.join(['0', *values])} FROM {table} LIMIT 1")
+        the digits, so it spells only how far each value is from the first row's."""
+        values = [f"ifnull({expression}, -1)" for expression in expressions]
+        found = self.rows(table, f"SELECT {', '.join(values)} FROM {table} LIMIT 1")
         if not found:
-            return [NO_ROWS] * len(names)
-        firsts = [int(first) for first in found[0][1:]]
+            return [NO_ROWS] * len(values)
+        firsts = list(map(int, found[0]))
         differences = (f"group_concat({value} - {first})" for value, first in zip(values, firsts, strict=True))
-        query, size = f"SELECT {', '.join(['count(*)', *differences])} FROM", 0
-        parts: dict[str, list[Integers]] = {name: [] for name in present}
-        for count, *texts in self.batches(table, lambda database, rows: database.execute(f"{query} {rows}").fetchone()):
-            size += count
-            for name, first, text in zip(present, firsts, texts, strict=True):
-                parts[name].append(integers(text) + first)
-        arrays = {name: np.concatenate(parts.pop(name)) for name in present}
+        query, parts = f"SELECT {', '.join(differences)} FROM", [list[Integers]() for _ in values]
+        for texts in self.batches(table, lambda database, rows: database.execute(f"{query} {rows}").fetchone()):
+            for own, first, text in zip(parts, firsts, texts, strict=True):
+                own.append(integers(text) + first)
+        return [np.concatenate(parts.pop(0)) for _ in values]
+
+    def columns(self, table: str, *names: str) -> list[Any]:
+        """The same for columns, of which any may be missing. An end is spelled by its distance from its start."""
+        present = [name for name in names if self.has(table, name)]
+        spelled = ['ifnull("end", -1) - start' if name == "end" else f'"{name}"' for name in present]
+        found = self.computed(table, *spelled or ["0"])
+        arrays = dict(zip(present, found, strict=False))
         if "end" in arrays:
             arrays["end"] += arrays["start"]
-        return [arrays[name] if name in arrays else np.full(size, -1) for name in names]
+        return [arrays[name] if name in arrays else np.full(len(found[0]), -1) for name in names]
 
     def string(self, number: int) -> bytes:
         found = self.rows("StringIds", "SELECT value FROM StringIds WHERE id = ?", number)
@@ -136,6 +140,13 @@ class Export:
                 found.setdefault(process, []).append(Samples(decode(self.string(name)), *columns))
         return found
 
+    def gpu_ids(self) -> dict[int, dict[int, int]]:
+        """nsys's own number of each GPU, by pid and by the number under which that process knows it."""
+        by_pid: dict[int, dict[int, int]] = {}
+        for pid, device, own_id in self.select("TARGET_INFO_CUDA_DEVICE", "pid", "cudaId", "gpuId"):
+            by_pid.setdefault(pid, {})[device] = own_id
+        return by_pid
+
     def gpus(self) -> dict[int, dict[int, Gpu]]:
         """By pid, and by the number under which that process knows each. They get the numbers that nvidia-smi shows."""
         found = self.select("TARGET_INFO_GPU", "busLocation", "id", "uuid")
@@ -143,10 +154,10 @@ class Export:
             own_id: Gpu(decode(uuid) if uuid else f"{self._file}:GPU {own_id}", number)
             for number, (_, own_id, uuid) in enumerate(sorted(found, key=lambda gpu: (gpu[0] or b"", gpu[1])))
         }
-        by_pid: dict[int, dict[int, Gpu]] = {}
-        for pid, device, own_id in self.select("TARGET_INFO_CUDA_DEVICE", "pid", "cudaId", "gpuId"):
-            by_pid.setdefault(pid, {})[device] = physical.get(own_id) or Gpu(f"{self._file}:GPU {own_id}", own_id)
-        return by_pid
+        return {
+            pid: {device: physical.get(own) or Gpu(f"{self._file}:GPU {own}", own) for device, own in ids.items()}
+            for pid, ids in self.gpu_ids().items()
+        }
 
     def thread_names(self) -> dict[int, str]:
         query = "SELECT globalTid, value FROM ThreadNames JOIN StringIds ON id = nameId WHERE globalTid IS NOT NULL"

@@ -14,7 +14,7 @@ from nvtxbridge.report.readers.nsys.export import ID_MASK, THREAD_BITS
 from nvtxbridge.report.readers.nsys.profile import Profile
 from nvtxbridge.report.readers.request import Request
 from nvtxbridge.report.symbols import sites
-from nvtxbridge.report.trace.arrays import present
+from nvtxbridge.report.trace.arrays import distinct, present
 from nvtxbridge.report.trace.tables import Nesting, Overhead, Style, Trace
 
 _CUT_OFF = (
@@ -84,6 +84,18 @@ def _add_device_regions(trace: Trace, profile: Profile, request: Request) -> Non
         trace.device_passes = device_regions.passes_from_facts(regions, profile.facts["pass"], pid)
 
 
+def _add_hardware(trace: Trace, profile: Profile, number: int) -> None:
+    gpus = {device: profile.gpu_of(number, device) for device in distinct(trace.work.device)[0].tolist()}
+    models = {profile.devices.get(gpu) for gpu in gpus.values()}
+    trace.device, trace.configs = models.pop() if len(models) == 1 else None, profile.configs
+    for device, gpu in gpus.items() if trace.device else ():
+        if gpu in profile.gpu_samples:
+            trace.gpu_samples[device] = profile.gpu_samples[gpu]
+        if foreign := profile.foreign_work(number, device):
+            trace.foreign_work[device] = foreign
+    trace.process.source.has_metrics = bool(trace.gpu_samples)
+
+
 def _process(profile: Profile, number: int, source: Source, found: sites.Sites) -> Process:
     facts, diagnostics = profile.facts, profile.diagnostics
     process = Process(source, from_bridge=profile.from_bridge, losses=list(diagnostics.losses()))
@@ -128,6 +140,8 @@ def _trace(profile: Profile, number: int, file: Path, request: Request) -> Trace
     if len(work) and profile.facts["schedule"]:
         trace.schedules = schedules.from_facts(profile.facts["schedule"], source, request.skip_frames)
     _add_device_regions(trace, profile, request)
+    if len(work):
+        _add_hardware(trace, profile, number)
     return trace
 
 

@@ -1,19 +1,26 @@
 """All that the reports use of one export, in memory."""
 
+import functools
+
 import numpy as np
 
+from nvtxbridge.report.model.devices import Config
 from nvtxbridge.report.readers.bridge import categories
-from nvtxbridge.report.readers.nsys import activity, communication
+from nvtxbridge.report.readers.nsys import activity, communication, hardware
 from nvtxbridge.report.readers.nsys.diagnostics import Diagnostics
 from nvtxbridge.report.readers.nsys.events import Events
-from nvtxbridge.report.readers.nsys.export import THREAD_BITS, Export
-from nvtxbridge.report.trace.arrays import distinct
+from nvtxbridge.report.readers.nsys.export import ID_MASK, THREAD_BITS, Export
+from nvtxbridge.report.trace.arrays import NONE, Integers, distinct, distinct_pairs
 
 
 class Profile:
     def __init__(self, export: Export) -> None:
         self.events = Events(export)
         self.work, self.process_of_work, self.work_names = activity.work(export)
+        self.devices, self.gpu_ids, self.configs = hardware.devices(export), export.gpu_ids(), list[Config]()
+        if any(self.devices.values()):
+            self._add_launches(*hardware.launches(export))
+        self.gpu_samples = hardware.samples(export)
         self.calls, self.process_of_call, self._flushes = activity.calls(export)
         self.nodes, self.process_of_node = activity.graph_nodes(export)
         self.communication, self.host = communication.read(export, self.events.domains), export.host()
@@ -34,6 +41,31 @@ class Profile:
         named = self.events.categories
         self.bridge_processes = [process for process in named if any(map(categories.decode, named[process]))]
         """Those in which the library ran, even if none of their ranges arrived."""
+
+    def _add_launches(self, blocks: Integers, config: Integers, configs: list[Config]) -> None:
+        """The kernels come first among the work."""
+        if configs:
+            others = (0, len(self.work) - len(blocks))
+            self.work.blocks, self.work.config = np.pad(blocks, others), np.pad(config, others, constant_values=NONE)
+            self.configs = configs
+
+    def gpu_of(self, process: int, device: int) -> int:
+        """nsys's own number. An old export does not say it, and then has the same numbers for all processes."""
+        return self.gpu_ids.get(process & ID_MASK, {}).get(device, device)
+
+    @functools.cached_property
+    def _users(self) -> list[tuple[int, int]]:
+        processes, devices, _ = distinct_pairs(self.process_of_work, self.work.device)
+        return list(zip(processes.tolist(), devices.tolist(), strict=True))
+
+    def foreign_work(self, process: int, device: int) -> tuple[Integers, Integers] | None:
+        """When other processes used that GPU, if any did."""
+        gpu, work = self.gpu_of(process, device), self.work
+        others = [user for user in self._users if user[0] != process and self.gpu_of(*user) == gpu]
+        if not others:
+            return None
+        rows = np.any([(self.process_of_work == other) & (work.device == own) for other, own in others], axis=0)
+        return work.start[rows], work.end[rows]
 
     def has_flushed(self, process: int) -> bool:
         """A traced fork flushes as it ends. If that call has arrived, so has what came before it."""

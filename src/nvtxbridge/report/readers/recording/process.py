@@ -17,6 +17,8 @@ from nvtxbridge.report.readers.recording.tree import Outline, Tree
 if TYPE_CHECKING:
     from nvtxbridge.report.trace.tables import Trace
 
+BY_TIMELINE = ("thread", "shape")
+"""The splits that the totals cannot tell."""
 _MOST_TREES = 32
 _MOST_FIGURES = 1 << 16
 _MOST_RECOUNTED_BYTES = 32 << 20
@@ -26,7 +28,8 @@ _UNNESTED = (
     "self times include what ran inside them."
 )
 _PARTIAL = (
-    "--from and --by thread count the timeline, so they miss what came after its end. Record with a higher --limit."
+    "--from, --by thread and --by shape count the timeline, so they miss what came after its end. "
+    "Record with a higher --limit."
 )
 
 
@@ -34,14 +37,22 @@ def _has_task_regions(tree: Tree) -> bool:
     return any(key.kind == "region" for key in itertools.compress(tree.keys, tree.shared))
 
 
-def _can_recount(file: layout.File, tree: Tree) -> bool:
+def _can_recount(file: layout.File, tree: Tree, nodes: layout.Columns) -> bool:
     """A long timeline is slow to read. That is worth it for regions, whose self times would be wrong."""
-    is_short = file.bytes_in(c.EVENT_CHUNK) <= _MOST_RECOUNTED_BYTES
+    is_short = _range_bytes(file, tree, nodes) <= _MOST_RECOUNTED_BYTES
     return not file.has(c.TIMELINE_CUT | c.TREE_CUT) and (is_short or _has_task_regions(tree))
 
 
-def _is_short(file: layout.File, tree: Tree) -> bool:
-    is_small = file.bytes_in(c.EVENT_CHUNK) <= _MOST_SHORT_BYTES and len(tree.keys) <= _MOST_SHORT_PATHS
+def _range_bytes(file: layout.File, tree: Tree, nodes: layout.Columns) -> int:
+    """Those of the timeline, without the marks of work, which are quick to set aside."""
+    marks = sum(map(nodes["count"].__getitem__, tree.work)) if tree.work else 0
+    return file.bytes_in(c.EVENT_CHUNK) - marks * layout.EVENT.size
+
+
+def _is_short(file: layout.File, tree: Tree, nodes: layout.Columns) -> bool:
+    is_small = (
+        _range_bytes(file, tree, nodes) <= _MOST_SHORT_BYTES and len(tree.keys) - len(tree.work) <= _MOST_SHORT_PATHS
+    )
     return is_small and not file.has(c.TIMELINE_CUT)
 
 
@@ -93,8 +104,8 @@ class Reader:
             identity = (outline := Outline.of(file, stored), path.parent, source.run, file.has(c.FINISHED))
             known = self._trees.get(identity)
             tree = known or Tree(file, outline, source, self._skip_frames)
-            source.marker, source.has_short_timeline = tree.marker, _is_short(file, tree)
             nodes = layout.Columns(layout.NODE, stored[: len(tree.keys) * layout.NODE.size])
+            source.marker, source.has_short_timeline = tree.marker, _is_short(file, tree, nodes)
             process = Process(source, counters=records.counters_of(tree, stored), metadata=tree.metadata)
             process.memory = records.memory_of(file, tree)
             if not known:
@@ -105,7 +116,11 @@ class Reader:
             wall_time.measure(file, tree, nodes, process)
             # The tree cannot tell what ran inside a start/end range, or when all threads were outside their ranges.
             lacks_nesting = source.elapsed and source.elapsed.unmarked_ns is None
-            if self._since or self._by == "thread" or (lacks_nesting and not still_open and _can_recount(file, tree)):
+            if (
+                self._since
+                or self._by in BY_TIMELINE
+                or (lacks_nesting and not still_open and _can_recount(file, tree, nodes))
+            ):
                 return _from_timeline(file, tree, process) if with_timeline else None
             if lacks_nesting and _has_task_regions(tree):
                 process.notes.append(_UNNESTED)

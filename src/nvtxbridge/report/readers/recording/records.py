@@ -7,6 +7,7 @@ from pathlib import Path
 
 from nvtxbridge import _constants as c
 from nvtxbridge._messages import decode
+from nvtxbridge.report.model import workloads
 from nvtxbridge.report.model.inside import DeviceRegion
 from nvtxbridge.report.model.keys import Key
 from nvtxbridge.report.model.process import MOST_RANKS, Allocations, Counter, Memory, Source
@@ -108,6 +109,10 @@ def notes_of(file: layout.File, tree: Tree, still_open: list[Key]) -> Iterator[N
         yield Note(decode(text), bool(note.is_loss), note.count)
     if tree.has_unknown_kinds:
         yield Note("it has kinds of event that only a newer nvtxbridge knows; they show by number.", False)
+    if any(tree.keys[index].name == workloads.UNKNOWN.title for index in tree.work):
+        yield Note(
+            "its shapes keep changing, and the rows that had no room for them have no flops and moved_bytes.", False
+        )
     yield from _notes_on_ending(file, still_open)
     yield from (note for flag, note in _FLAG_NOTES.items() if file.has(flag))
     yield from (Note(text, False) for text in tree.all_sites.notes)

@@ -8,9 +8,12 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from nvtxbridge import _constants as c
+from nvtxbridge.report.model import workloads
+from nvtxbridge.report.model.hardware import Work
 from nvtxbridge.report.model.histogram import Histogram, bucket_of
+from nvtxbridge.report.model.keys import WORK
 from nvtxbridge.report.model.measures import Recurrence, Totals
-from nvtxbridge.report.model.process import ROOT, CallPath, RankFigures, Source
+from nvtxbridge.report.model.process import ROOT, CallPath, RankFigures, Source, roll_up_work
 from nvtxbridge.report.readers.recording.layout import HISTOGRAM, Columns
 from nvtxbridge.report.readers.recording.tree import Tree
 
@@ -40,6 +43,17 @@ def _valid(nodes: Columns, name: str, count: list[int]) -> list[int]:
     if even == odd:
         return even
     return [second if calls & 1 else first for first, second, calls in zip(even, odd, count, strict=True)]
+
+
+def _add_work(totals: Totals, text: str, times: int) -> None:
+    """The mark of a start/end range lies under another range here. What is stated takes the place of the rest."""
+    if not (load := workloads.of(text)) or load.in_span or not times:
+        return
+    work, before = Work.of(load, times), totals.work
+    if not before or work.is_given > before.is_given:
+        totals.work = work
+    elif work.is_given == before.is_given or not work.is_whole:
+        totals.work = Work.merged([before, work])
 
 
 class Sum:
@@ -89,6 +103,11 @@ class Sum:
         for index, (count, copied, total, own, least, most, first, start, end) in enumerate(by_node):
             if index in counters:
                 continue
+            if tree.keys[index].kind == WORK:
+                if (parent := places.get(tree.parents[index], ROOT)) != ROOT:
+                    _add_work(paths[parent].totals, tree.keys[index].name, sum(count))
+                places[index] = ROOT
+                continue
             totals = Totals(count=sum(count), total_ns=sum(total), self_ns=sum(own), bytes=sum(copied))
             if count[0]:
                 totals.min_ns, totals.max_ns = round(min(least)), round(max(most))
@@ -104,4 +123,6 @@ class Sum:
             paths.append(
                 CallPath(places[tree.parents[index]], tree.keys[index], totals, tree.sites[index], None, figures)
             )
+        if tree.work:
+            roll_up_work(paths)
         return paths

@@ -6,14 +6,14 @@ from typing import NamedTuple
 from nvtxbridge import _constants as c
 from nvtxbridge._kinds import KINDS
 from nvtxbridge._messages import decode
-from nvtxbridge.report.model.keys import Key
+from nvtxbridge.report.model.keys import WORK, Key
 from nvtxbridge.report.model.process import ROOT, Source
 from nvtxbridge.report.readers.recording import layout
 from nvtxbridge.report.symbols import sites
 
 _KIND_NAMES = {kind.number: kind.name for kind in KINDS.values()}
 _COUNTER_KINDS = {kind.name for kind in KINDS.values() if kind.shape == "counter"}
-_NO_DURATION = {kind.name for kind in KINDS.values() if kind.shape in ("counter", "mark", "sample")}
+_NO_DURATION = {kind.name for kind in KINDS.values() if kind.shape in ("counter", "mark", "sample", "work")}
 
 
 class Outline(NamedTuple):
@@ -63,6 +63,7 @@ class Tree:
         self.all_sites = sites.resolve(texts, source, uses, skip_frames)
         self.sites = list(map(self.all_sites.by_id.get, site_ids[: len(self.keys)]))
         self.counters = [index for index, key in enumerate(self.keys) if key.kind in _COUNTER_KINDS]
+        self.work = [index for index, key in enumerate(self.keys) if key.kind == WORK]
         self.ranges = [index for index, key in enumerate(self.keys) if key.kind not in _NO_DURATION]
         self.outermost = [index for index in self.ranges if self.parents[index] == ROOT]
         compiling = (index for index, key in enumerate(self.keys) if key.kind == "compile")

@@ -1,0 +1,169 @@
+"""Adds up the FLOP and the bytes of each call path, and the least time that the GPU needs for them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from nvtxbridge.report.model.devices import MEMORY, Device
+from nvtxbridge.report.model.hardware import Bound, Limit, Products, Work
+from nvtxbridge.report.model.keys import COPY_ON_DEVICE
+from nvtxbridge.report.model.matrix_kernels import Units, units_of
+from nvtxbridge.report.model.measures import Totals
+from nvtxbridge.report.model.process import roll_up_work
+from nvtxbridge.report.model.workloads import EITHER, Workload
+from nvtxbridge.report.trace import operations
+from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, Table, distinct_pairs, look_up, sums
+from nvtxbridge.report.trace.gpu_totals import climb
+from nvtxbridge.report.trace.intervals import time_within
+from nvtxbridge.report.trace.tables import COPY, FILL, Trace
+
+_LEAST_COPY_BYTES = 1 << 20
+_SLACK = 1.02  # a clock may run a little above the one that the device states
+_LAUNCH_NS, _REACHED_OF_TENSOR, _REACHED_OF_MEMORY = 5000, 0.7, 0.85
+
+
+@dataclass
+class _Runs(Table):
+    """Each is one execution of a workload."""
+
+    path: Integers
+    workload: Integers
+    ns: Integers
+    """On the GPU. It is 0 where that says nothing, as when other processes took turns with it."""
+    name: Integers
+    """That of its longest piece of work, or NONE."""
+
+
+def _longest(group: Integers, duration: Integers) -> Integers:
+    """The place of each group's longest member, in the order of the groups."""
+    order = np.lexsort((-duration, group))
+    firsts: Integers = order[np.diff(group[order], prepend=NONE) != 0]
+    return firsts
+
+
+def _is_disturbed(trace: Trace) -> Flags:
+    """A transfer has another limit than the memory, and processes take turns on a GPU."""
+    work = trace.work
+    found: Flags = (work.sort == COPY) & ~trace.work_where(lambda name: name.key == COPY_ON_DEVICE)
+    for device, (start, end) in trace.foreign_work.items():
+        rows = np.flatnonzero(work.device == device)
+        found[rows] |= time_within(work.start[rows], work.end[rows], start, end) > 0
+    return found
+
+
+def _on_host(trace: Trace) -> _Runs:
+    own = trace.operations[trace.operations.parent != NONE]
+    own = own[trace.counts(trace.ranges.start[own.parent])]
+    return _Runs(trace.ranges.path[own.parent], own.style, np.zeros(len(own), np.int64), np.full(len(own), NONE))
+
+
+def _of_operators(trace: Trace, is_disturbed: Flags) -> _Runs:
+    """A graph runs an operator once in each replay."""
+    work = trace.work
+    rows = np.flatnonzero(trace.is_work_counted & (work.operation != NONE))
+    duration = (work.end - work.start)[rows]
+    operation, _, run = distinct_pairs(work.operation[rows], np.where(work.node[rows] > 0, work.correlation[rows], 0))
+    main, ns = rows[_longest(run, duration)], sums(run, duration, len(operation))
+    ns[run[is_disturbed[rows]]] = 0
+    return _Runs(trace.path_of(work.scope[main]), trace.operations.style[operation], ns, work.name[main])
+
+
+def _of_scopes(trace: Trace, is_disturbed: Flags) -> _Runs:
+    """Those whose work the program or a compiler has stated. A capture runs nothing, but each replay does."""
+    work, scopes, counted = trace.work, trace.scopes, trace.is_work_counted
+    stated = trace.operations[operations.where(trace, "is_given")] if len(trace.operations) else trace.operations
+    code, has_run = np.full(len(scopes), NONE), np.zeros(len(scopes), bool)
+    if len(stated) and len(stated := stated[stated.parent != NONE]):
+        code[stated.parent], has_run[stated.parent] = stated.style, trace.counts(trace.ranges.start[stated.parent])
+    for replays, captures in trace.replayed:
+        code[replays], has_run[captures] = code[captures], False
+    for own, codes in trace.stated:
+        code[own] = codes
+    ns, name, duration = np.zeros(len(scopes), np.int64), np.full(len(scopes), NONE), (work.end - work.start)[counted]
+    disturbed_ns, scope = np.zeros(len(scopes), np.int64), work.scope[counted]
+    for rows, own_ns, is_own_disturbed in climb(scopes, scope, duration, is_disturbed[counted].astype(np.int8)):
+        np.add.at(ns, rows, own_ns)
+        np.add.at(disturbed_ns, rows, own_ns * is_own_disturbed)
+    main = _longest(scope, duration)
+    name[scope[main]] = work.name[counted][main]
+    rows = np.flatnonzero((code != NONE) & (has_run | (ns > 0)))
+    return _Runs(scopes.path[rows], code[rows], (ns * (10 * disturbed_ns <= ns))[rows], name[rows])
+
+
+def _best(device: Device, load: Workload, units: Units) -> tuple[float, str] | None:
+    """The least time of one call in ns, and the limit that sets it."""
+    precision = load.precision
+    if precision == EITHER:
+        precision = "tf32" if units.uses_tensor_cores else "fp32"
+    elif precision == "fp64" and (units.uses_tensor_cores or not load.is_given):
+        precision = "fp64 tensor"
+    if not device.bandwidth or (load.flops and not device.peak(precision)):
+        return None
+    best = max((load.bytes / device.bandwidth, MEMORY), (load.flops and load.flops / device.peak(precision), precision))
+    is_doubtful = load.precision == EITHER and best[1] != MEMORY and not units.is_matrix_kernel
+    return (1e9 * best[0], best[1]) if best[0] and not is_doubtful else None
+
+
+def _on_tensor_cores(device: Device, load: Workload) -> float | None:
+    peak = device.peak("tf32" if load.precision == EITHER else load.precision) * _REACHED_OF_TENSOR
+    if not (peak and load.flops and device.bandwidth):
+        return None
+    return _LAUNCH_NS + 1e9 * max(load.flops / peak, load.bytes / device.bandwidth / _REACHED_OF_MEMORY)
+
+
+def _bounds(device: Device, load: Workload, symbol: str, times: int, ns: int) -> Totals:
+    units, found = units_of(symbol), Totals()
+    if best := _best(device, load, units):
+        fits_into_cache = best[1] == MEMORY and load.bytes <= 2 * device.cache_bytes
+        if best[0] * times <= _SLACK * ns or fits_into_cache:  # otherwise the model is wrong for this call
+            found.bounds = {Limit(device, best[1]): Bound(ns, min(best[0] * times, ns))}
+    if (units.could_use_them or units.is_misaligned) and (fast_ns := _on_tensor_cores(device, load)):
+        found.products = {symbol: Products(ns, min(fast_ns * times, ns), load.odd_size)}
+    return found
+
+
+def _add(trace: Trace, runs: _Runs) -> None:
+    sort = distinct_pairs(runs.workload, np.where(runs.ns > 0, runs.name, NONE - 1))
+    paths, sorts, group = distinct_pairs(runs.path, sort[2])
+    columns = (paths, sort[0][sorts], sort[1][sorts], np.bincount(group), sums(group, runs.ns, len(paths)))
+    for path, code, name, times, ns in zip(*(column.tolist() for column in columns), strict=True):
+        load, found = trace.workloads[code], Totals()
+        if ns and trace.device:
+            found = _bounds(trace.device, load, "" if name == NONE else trace.work_names[name].mangled, times, ns)
+        found.work = Work.of(load, times)
+        trace.paths[path].totals.add(found)
+
+
+def _add_plain_copies(trace: Trace, device: Device, is_disturbed: Flags) -> bool:
+    """The profiler tells the size of a copy or a fill, whatever the framework."""
+    work = trace.work
+    rows = np.flatnonzero((work.bytes >= _LEAST_COPY_BYTES) & ~is_disturbed & trace.is_work_counted)
+    rows = rows[look_up(work.operation, rows) == NONE]
+    duration, path = (work.end - work.start)[rows], trace.path_of(work.scope[rows])
+    best_ns = np.minimum(work.bytes[rows] * np.where(work.sort[rows] == FILL, 1e9, 2e9) / device.bandwidth, duration)
+    ns, best_ns = sums(path, duration, len(trace.paths)), np.bincount(path, best_ns, len(trace.paths))
+    for index in np.flatnonzero(ns).tolist():
+        trace.paths[index].totals.add(Totals(bounds={Limit(device, MEMORY): Bound(int(ns[index]), best_ns[index])}))
+    return len(rows) > 0
+
+
+def add_up(trace: Trace) -> None:
+    if not len(trace.work):
+        if len(trace.operations):
+            _add(trace, _on_host(trace))
+            roll_up_work(trace.paths)
+        return
+    device = trace.device
+    if not (trace.workloads or device):
+        return
+    is_disturbed = _is_disturbed(trace)
+    has_any = bool(device and device.bandwidth and _add_plain_copies(trace, device, is_disturbed))
+    if len(trace.operations):
+        _add(trace, _of_operators(trace, is_disturbed))
+    if any(load.is_given for load in trace.workloads.values()):
+        runs = _of_scopes(trace, is_disturbed)
+        for path in np.unique(runs.path).tolist():  # what is stated takes the place of what was counted
+            trace.paths[path].totals.work = trace.paths[path].totals.bounds = None
+        _add(trace, runs)
+    if has_any or trace.workloads:
+        roll_up_work(trace.paths)
