@@ -12,6 +12,8 @@ class Case(NamedTuple):
     cause: str
     fix: str
     ranks: int = 0
+    counters: str = ""
+    """`metrics` for `nsys --metrics`, or `top` for `ncu --top` after nsys."""
 
 
 CASES = [
@@ -222,6 +224,55 @@ CASES = [
     ),
 ]
 
+HARDWARE_CASES = [
+    Case("torch_float32", "PyTorch", "torch_transformer.py float32", "no-tensor-cores", "products in float32", "TF32"),
+    Case(
+        "torch_vocabulary",
+        "PyTorch",
+        "torch_transformer.py vocabulary",
+        "no-tensor-cores",
+        "a vocabulary of 32,001",
+        "32,000",
+    ),
+    Case("cupy_few_blocks", "CuPy", "cupy_few_blocks.py", "small-grid", "a kernel with eight blocks", "a full grid"),
+    Case(
+        "cupy_large_tile",
+        "CuPy",
+        "cupy_large_tile.py",
+        "low-occupancy",
+        "160 KiB of shared memory for a block",
+        "1 KiB",
+        counters="metrics",
+    ),
+    Case(
+        "cupy_columns",
+        "CuPy",
+        "cupy_columns.py",
+        "uncoalesced",
+        "neighbouring threads take neighbouring rows",
+        "swap the strides",
+        counters="top",
+    ),
+    Case(
+        "cupy_banks",
+        "CuPy",
+        "cupy_banks.py",
+        "bank-conflicts",
+        "a tile that is 32 floats wide",
+        "pad it",
+        counters="top",
+    ),
+    Case(
+        "cupy_spills",
+        "CuPy",
+        "cupy_spills.py",
+        "register-spills",
+        "a limit of 32 registers",
+        "no limit",
+        counters="top",
+    ),
+]
+
 _LATE = ("straggler", "rank 1 is late on the host", "leave that out")
 _WORK = ("straggler", "rank 1 has four times the work", "divide it evenly")
 _LOADER = ("straggler", "rank 1 reads slowly", "leave that out")
@@ -254,3 +305,9 @@ RANK_CASES = [
         ranks=2,
     ),
 ]
+NCCL_CASES = [
+    Case(f"nccl_{strategy}_{cause}", "PyTorch", f"torch_ranks.py nccl {strategy} {cause}", *details, ranks=2)
+    for strategy in ("ddp", "fsdp")
+    for cause, details in (("late", _LATE), ("work", _WORK), ("loader", _LOADER))
+]
+ALL_CASES = [*CASES, *HARDWARE_CASES, *RANK_CASES, *NCCL_CASES]

@@ -1,8 +1,9 @@
 """Records the diagnosis benchmark on a GPU: `record.py OUT [--jobs N] [CASE ...]`.
 
 Each case and its twin run once without a profiler and once under `nvtxbridge nsys`. OUT gets NAME[.fixed].sqlite.xz,
-the source lines of C++ programs, the step times in times.json, and each run's output in logs/. The logs and the
-reports that --keep saves name the machine and its paths, so they are not for committing."""
+the source lines of C++ programs, ncu's report where the case needs one, the step times in times.json, and each run's
+output in logs/. The logs and the reports that --keep saves name the machine and its paths, so they are not for
+committing."""
 
 import argparse
 import contextlib
@@ -21,13 +22,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from cases import CASES, RANK_CASES, Case
+from cases import ALL_CASES, CASES, HARDWARE_CASES, Case
 
 from nvtxbridge.nsight.export import export_sqlite
 
 PROGRAMS = Path(__file__).resolve().parent / "programs"
 SCRUB = PROGRAMS.parents[2] / "tests/data/scrub.py"
 TIMEOUT_S = 150  # includes the wait for the GPU; the programs limit their own turn on it
+LAUNCHER = [sys.executable, "-m", "nvtxbridge"]
 TORCHRUN = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
 VARIABLES = {
     # The programs share the machine's cores and the GPU's memory.
@@ -80,6 +82,7 @@ class Recorder:
         self.environment = os.environ | VARIABLES | {"DIAGNOSIS_LOCK": lock}
         self.running: set[subprocess.Popen[bytes]] = set()
         self.began, self.writing = time.monotonic(), threading.Lock()
+        self.counters = threading.Lock()  # they serve one profiler at a time
         # Recording some cases again keeps the times of the others.
         file = out / "times.json"
         self.times: dict[str, Any] = json.loads(file.read_text()) if file.exists() else {"cases": {}}
@@ -130,19 +133,29 @@ class Recorder:
         for lines in folder.glob("*.nvtxsym"):
             subprocess.run([sys.executable, SCRUB, lines, self.out / f"{name}.nvtxsym"], check=True, timeout=TIMEOUT_S)
 
+    def study(self, name: str, command: list[str], folder: Path) -> int:
+        launcher = [*LAUNCHER, "ncu", "--top", "2", "--clock-control", "none", "-o", f"{name}.ncu-rep"]
+        with self.counters:
+            status = self.run([*launcher, *command], folder, self.out / "logs" / f"{name}.ncu.log")
+        scrub = [sys.executable, SCRUB, folder / f"{name}.ncu-rep", self.out / f"{name}.ncu-repz"]
+        return status or subprocess.run(scrub, timeout=TIMEOUT_S).returncode
+
     def record(self, case: Case, fixed: bool, profiled: bool) -> bool:
         name = f"{case.name}.fixed" if fixed else case.name
         label = f"{name}.nsys" if profiled else name
         log, began = self.out / "logs" / f"{label}.log", time.monotonic()
         try:
             command = [*command_of(case), "fixed"] if fixed else command_of(case)
-            if profiled:
-                command = [sys.executable, "-m", "nvtxbridge", "nsys", "-o", f"{name}.nsys-rep", *command]
+            options = ["--metrics"] if case.counters == "metrics" else []
+            launcher = [*LAUNCHER, "nsys", *options, "-o", f"{name}.nsys-rep"] if profiled else []
             with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-                status = self.run(command, Path(folder), log)
+                with self.counters if profiled and options else contextlib.nullcontext():
+                    status = self.run([*launcher, *command], Path(folder), log)
                 ms = self.note_time(name, "profiled_ms" if profiled else "ms", log)
                 if profiled:  # whatever the status: the launcher may fail after the report is written
                     self.save_profile(name, Path(folder))
+                if profiled and case.counters == "top":
+                    status = status or self.study(name, command, Path(folder))
             outcome, succeeded = f"{ms:.3f} ms per step, status {status}", status == 0
         except Exception as error:  # the other runs must go on
             outcome, succeeded = f"FAILED: {error!r}", False
@@ -164,10 +177,10 @@ def main() -> int:
     parser.add_argument("--jobs", metavar="N", type=int, default=max((os.cpu_count() or 1) // 2, 1))
     parser.add_argument("--keep", metavar="FOLDER", type=Path, help="also save nsys's own reports there")
     options = parser.parse_intermixed_args()
-    by_name = {case.name: case for case in (*CASES, *RANK_CASES)}
+    by_name = {case.name: case for case in ALL_CASES}
     if unknown := set(options.cases) - set(by_name):
         parser.error(f"no such case: {', '.join(sorted(unknown))}")
-    cases = [by_name[name] for name in dict.fromkeys(options.cases)] or CASES
+    cases = [by_name[name] for name in dict.fromkeys(options.cases)] or [*CASES, *HARDWARE_CASES]
     if options.jobs < 1:
         parser.error("--jobs must be at least 1")
     if any(case.framework == "Kokkos" for case in cases) and "NVTXBRIDGE_TEST_KOKKOS_CUDA" not in os.environ:

@@ -8,7 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from cases import CASES, RANK_CASES, Case
+from cases import ALL_CASES, Case
 
 from nvtxbridge.report import Report, load
 
@@ -36,18 +36,18 @@ class Score(NamedTuple):
         return next((finding.saving for finding in self.report.findings if finding.code == self.case.finding), None)
 
 
-def unpack(folder: Path, name: str, into: Path) -> Path:
+def unpack(folder: Path, name: str, into: Path) -> list[Path]:
     for lines in folder.glob(f"{name}.nvtxsym"):
         shutil.copy(lines, into)
     export = into / f"{name}.sqlite"
     export.write_bytes(lzma.decompress((folder / f"{name}.sqlite.xz").read_bytes()))
-    return export
+    return [export, *folder.glob(f"{name}.ncu-repz")]
 
 
 def score(case: Case, folder: Path = PROFILES) -> Score:
     times, names = json.loads((folder / "times.json").read_text())["cases"], (case.name, f"{case.name}.fixed")
     with tempfile.TemporaryDirectory() as temporary:
-        report, twin = (load(unpack(folder, name, Path(temporary)), fold=True) for name in names)
+        report, twin = (load(*unpack(folder, name, Path(temporary)), fold=True) for name in names)
     return Score(case, report, twin, *(times[name]["ms"] for name in names))
 
 
@@ -71,7 +71,7 @@ def main() -> None:
     folder = Path(sys.argv[1]) if sys.argv[1:] else PROFILES
     print("| Program | Cause | First finding | `saving` | Gain | Profiled | Estimate | Alone | The twin's findings |")
     print("|---|---|---|--:|--:|--:|--:|--:|---|")
-    for case in (*CASES, *RANK_CASES):
+    for case in ALL_CASES:
         print(f"| {' | '.join(row(score(case, folder)))} |")
 
 

@@ -13,8 +13,8 @@ from torch.distributed.fsdp import fully_shard
 BACKEND, STRATEGY, CAUSE = sys.argv[1:4]
 RANK, RANKS, STEPS = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]), 24
 ON_GPU = BACKEND == "nccl"
-WIDTH, BATCH = (1024, 32768) if ON_GPU else (256, 1536)
-DELAY_S = 0.04
+WIDTH, BATCH = (1024, 1 << (18 if CAUSE == "work" else 14)) if ON_GPU else (256, 1536)
+DELAY_S, TYPE = 0.04, torch.bfloat16 if ON_GPU else torch.float32
 
 
 def is_slow(cause):
@@ -26,7 +26,7 @@ class Batches(torch.utils.data.Dataset):
         size = BATCH
         if CAUSE == "work" and not FIXED:
             size = BATCH * RANKS * (4 if RANK == 1 else 1) // (RANKS + 3)
-        self.batch = torch.randn(size, WIDTH, device=device)
+        self.batch = torch.randn(size, WIDTH, device=device, dtype=TYPE)
 
     def __len__(self):
         return 1000
@@ -50,7 +50,7 @@ def main():
     if RANK:  # rank 0 takes the turn for the whole job
         os.environ.pop("DIAGNOSIS_LOCK", None)
     distributed.init_process_group(BACKEND)
-    model = nn.Sequential(*(nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.GELU()) for _ in range(4))).to(device)
+    model = nn.Sequential(*(nn.Sequential(nn.Linear(WIDTH, WIDTH), nn.GELU()) for _ in range(4))).to(device, TYPE)
     if STRATEGY == "fsdp":
         mesh = distributed.init_device_mesh(device.type, (RANKS,))
         for part in (*model, model):
