@@ -18,6 +18,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 _REMEDIES = {
+    "alone": "run `pytest -m alone` without -n",
     "GPU": "run `pytest -m gpu` on a machine with one",
     "^(nsys|ncu) ": "install Nsight, or conda-forge's nsight-compute",
     "^NVTXBRIDGE_TEST_": "CONTRIBUTING.md says what each points at, and .ci/run sets them",

@@ -4,7 +4,8 @@ An export holds the run's environment, command lines and the machine's processes
 are copied, with only the strings that they use. Paths lose their folders, and GPUs their serial numbers.
 
 Given a `.nvtxsym` file, it takes the folders out of that too, so that it still matches the export's call sites.
-Given a gzipped trace of PyTorch's profiler, it drops the Python functions, whose names hold paths."""
+Given a gzipped trace of PyTorch's profiler, it drops the Python functions, whose names hold paths.
+Given a report of Nsight Compute, it overwrites the first two folders of each path, and compresses the result."""
 
 import gzip
 import json
@@ -21,6 +22,7 @@ PREFIXES = (
     "MPI_",
     "DIAGNOSTIC_EVENT",
     "GENERIC_EVENT",
+    "GPU_METRICS",
     "ENUM_CUDA_MEMCPY_OPER",
     "ENUM_CUDA_MEM_KIND",
     "PROFILER_OVERHEAD",
@@ -61,6 +63,16 @@ def scrub_trace(trace, fixture):
         json.dump({key: value for key, value in document.items() if key not in ("traceName", "host_name")}, opened)
 
 
+def scrub_study(report, fixture):
+    from nvtxbridge._compression import import_zstd
+
+    with open(report, "rb") as opened:
+        content = opened.read()
+    folders = rb"/(root|home|work|opt|tmp)/[\w.+-]+"  # a line table has its folders apart from its files
+    with import_zstd().open(fixture, "wb", level=19) as opened:
+        opened.write(re.sub(folders, lambda found: b"/".ljust(len(found[0]), b"x"), content))
+
+
 def copy_traced(database, tables):
     """The names of processes and threads, but only of those that the profile is about."""
     sources = {"NVTX_EVENTS", "CUPTI_ACTIVITY_KIND_RUNTIME"} & tables.keys()
@@ -89,6 +101,12 @@ def scrub_export(export, fixture):
             if "uuid" in columns:
                 database.execute(f"UPDATE {table} SET uuid = ''")
     copy_traced(database, tables)
+    if "GPU_METRICS" in tables:  # only the counters that are read, and only while kernels ran
+        database.execute(
+            "DELETE FROM GPU_METRICS WHERE timestamp < (SELECT min(start) FROM CUPTI_ACTIVITY_KIND_KERNEL) "
+            "OR timestamp > (SELECT max(end) FROM CUPTI_ACTIVITY_KIND_KERNEL) OR metricId NOT IN (SELECT metricId FROM "
+            "TARGET_INFO_GPU_METRICS WHERE substr(metricName, 1, 4) IN ('DRAM', 'SM I', 'Tens'))"
+        )
     if "DIAGNOSTIC_EVENT" in tables:
         # Warnings stay, once each. Other messages name files, and only their times are of use.
         database.execute("UPDATE DIAGNOSTIC_EVENT SET text = iif(severity IN (2, 3), without_folders(text), '')")
@@ -112,5 +130,7 @@ def scrub_export(export, fixture):
 
 
 if __name__ == "__main__":
-    scrub = {".gz": scrub_trace, ".nvtxsym": scrub_lines}.get(os.path.splitext(sys.argv[1])[1], scrub_export)
+    scrub = {".gz": scrub_trace, ".nvtxsym": scrub_lines, ".ncu-rep": scrub_study}.get(
+        os.path.splitext(sys.argv[1])[1], scrub_export
+    )
     scrub(*sys.argv[1:])

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from nvtxbridge.report import load
@@ -5,8 +7,9 @@ from support import cli
 
 
 @pytest.fixture(autouse=True)
-def _needs_a_gpu(gpu):
-    pass
+def _needs_a_gpu(gpu, request):
+    if request.node.get_closest_marker("alone") and "PYTEST_XDIST_WORKER" in os.environ:
+        pytest.skip("a GPU for this test alone")
 
 
 @pytest.fixture

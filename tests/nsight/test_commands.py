@@ -4,11 +4,15 @@ stands in for it here; tests/gpu runs the real one."""
 import itertools
 import re
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
 
-from support import DATA, assert_one_line, cli, complaints, executable, run
+from nvtxbridge.nsight.doctor import describe_gpu
+from nvtxbridge.report import load
+from support import DATA, QUICK, assert_one_line, cli, complaints, executable, run
+from support.limits import MS, Gpu
 
 
 def stand_in(name, body="true"):
@@ -150,6 +154,8 @@ def test_a_rank_does_not_take_anothers_report_for_its_own():
         ("--region r --nvtx-include=a/", "cannot go with --nvtx-include"),
         ("--kernel ''", "--kernel: the name is empty"),
         ("--region=", "--region: the name is empty"),
+        ("--top 2 --kernel k", "--top chooses the launches itself"),
+        ("--top 2", "run `nvtxbridge nsys PROGRAM` first"),
     ],
 )
 def test_a_choice_of_launches_that_makes_no_sense(line, message):
@@ -213,3 +219,49 @@ def test_the_real_ncu_picks_launches_by_the_filters(ncu, words, found):
     report = (DATA / "cupy.ncu-rep").read_bytes().replace(b"the user's own", b"kernel ~abc123")
     Path("a.ncu-rep").write_bytes(report)
     assert run(ncu, "--import", "a.ncu-rep", *filters).stdout.count("NVTX Push/Pop Stack") == found
+
+
+def test_top_takes_a_steady_launch_of_each_costly_kernel_from_the_newest_run(ncu):
+    Path("nvtxbridge-out").mkdir()
+    Gpu().write("nvtxbridge-out/older.sqlite")
+    export = Gpu()
+    export.range("compile f", 0, 500, "compile")
+    export.launch("_Z1bv", 100, 10)  # the next run may have this in its cache
+    for step in range(8):
+        start, slow = (1 + 4 * step) * MS * 10, 5 if step == 0 else 1
+        export.range("step", start, start + 6 * MS * slow, "region")
+        for place, (name, symbol, ns) in enumerate(
+            [("cheap", "_Z1av", 10), ("first", "_Z1bv", 10), ("second", "_Z1bv", 2 * MS), ("third", "c.1", MS)]
+        ):
+            export.named(name, symbol, start + [1, 100, 200, 3 * MS][place], ns)
+    export.write("nvtxbridge-out/newer.sqlite")
+    warm_up = load("nvtxbridge-out/newer.sqlite").steady.steps.warm_up
+    done = cli("ncu", "--dry-run", "--top", "2", "true")
+    words = shlex.split(done.stdout.splitlines()[-1])
+    given = dict(itertools.pairwise(words))
+    assert given["--kernel-id"] == "::regex:^(_Z1bv|c.1)$:^(2|1)$" and "newer.sqlite" in done.stderr
+    assert warm_up and given["--launch-skip-before-match"] == str(4 * warm_up)
+    assert "cannot go with -k" in cli("ncu", "--top", "1", "-k", "a", "true", status=2).stderr
+    done = cli("ncu", "--top", "2", "--clock-control", "none", "true", status=1)
+    assert "unrecognised option" not in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(
+    ("answer", "expected"),
+    [
+        ("Possible values are:\n\t0: H100\n\tcuda-visible: Select", "--gpu-metrics-devices=cuda-visible"),
+        ("Some GPUs are not supported:\n\tH100 - Insufficient privilege, see ERR_NVGPUCTRPERM", "administrators only"),
+    ],
+)
+def test_metrics_are_asked_for_only_where_nsys_can_sample_them(answer, expected):
+    done = cli("nsys", "--dry-run", "--metrics", "true", env=stand_in("nsys", f"printf '{answer}'"))
+    assert expected in done.stdout + done.stderr
+    assert ("--gpu-metrics-frequency=5000" in done.stdout) == ("without --metrics" not in done.stderr)
+
+
+def test_the_real_nsys_profiles_without_the_counters_if_it_must(nsys):
+    if describe_gpu().get("gpu"):
+        pytest.skip("this machine has a GPU")
+    done = cli("nsys", *QUICK, "--metrics", "-o", "out", sys.executable, "-c", "import nvtxbridge as n; n.mark('m')")
+    report = load("out.nsys-rep")
+    assert report["m"].count == 1 and "profiling without --metrics: nsys finds no GPU" in done.stderr

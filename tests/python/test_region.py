@@ -47,6 +47,31 @@ def test_blocks_decorators_and_marks():
     assert str(inspect.signature(recurse)) == "(depth: int = 2) -> int"
 
 
+def test_a_region_states_its_work():
+    product = pickle.loads(pickle.dumps(region("product", flops=2e6, bytes=4096, precision="bf16")))
+
+    @region(bytes=100)
+    def copy():
+        pass
+
+    async def task():
+        with region("task", flops=7):
+            await asyncio.sleep(0)
+
+    async def both():
+        await asyncio.gather(task(), task())
+
+    with nvtxbridge.profile() as block, region("outer"):
+        for _ in range(3):
+            with product:
+                copy()  # what a region states includes what is inside it
+        copy()
+        asyncio.run(both())
+    found = {row.name.rpartition(".")[2]: (row.flops, row.moved_bytes) for row in block.report.rows}
+    assert found["product"] == (6_000_000, 3 * 4096) and found["copy"] == (None, 400) and found["task"] == (14, None)
+    assert found["outer"][1] == 3 * 4096 + 100
+
+
 def test_one_object_on_threads_that_leave_in_another_order():
     shared, entered, left = region("shared"), threading.Event(), threading.Event()
 
@@ -146,6 +171,10 @@ def test_an_async_generator_that_is_left_open_is_closed_once(caplog):
         (lambda: region().__enter__(), "needs a name"),
         (lambda: region("r", color="no colour"), "unknown color"),
         (lambda: region("r", colour="red"), "colour"),
+        (lambda: region("r", flops="many"), "must be numbers, not str"),
+        (lambda: region("r", bytes=-1), "bytes must be a number from 0 up"),
+        (lambda: region("r", flops=float("nan")), "flops must be a number from 0 up"),
+        (lambda: region("r", flops=1, precision="half"), "unknown precision 'half'"),
         (lambda: region("r")(Solver), "decorates functions"),
         (lambda: nvtxbridge.mark(None), "must be a str"),
     ],

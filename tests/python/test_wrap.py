@@ -432,3 +432,23 @@ def test_connectors_share_a_group_by_its_name(bridge, plug):
 
 def test_threads_share_wrappers_while_objects_die_and_the_connector_comes_and_goes():
     assert support.run(sys.executable, PROGRAMS / "threaded_calls.py").stdout.startswith("ok")
+
+
+def test_a_connector_states_the_work_of_each_call(bridge):
+    bridge.wrap(Kernel, "__call__", name="scale", flops=lambda _, value, scale=1: value * scale or None, bytes=8)
+    with nvtxbridge.profile() as block:
+        assert [Kernel("k")(3, scale=2), Kernel("k")(4), Kernel("k")(0)] == [6, 4, 0]
+        bridge.end(bridge.begin("begun", flops=5, precision="fp64"))
+    assert [(row.flops, row.moved_bytes) for row in map(block.report.__getitem__, ("scale", "begun"))] == [
+        (10, 24),
+        (5, None),
+    ]
+
+
+def test_a_fault_in_a_connectors_count_leaves_the_call_alone(bridge, capfd):
+    bridge.wrap(Kernel, "__call__", name="scale", flops=lambda *_: "many")
+    with nvtxbridge.profile() as block:
+        assert [Kernel("k")(3), Kernel("k")(4)] == [3, 4]
+    assert (block.report["scale"].count, block.report["scale"].flops) == (2, None)
+    (complaint,) = complaints(capfd.readouterr().err)
+    assert "must be numbers" in complaint

@@ -31,3 +31,15 @@ def test_a_stored_recording_keeps_its_marker_and_its_samples():
     assert [row["name"] for row in document["ranges"]] == ["cycle", "step"] and document["metadata"] == {}
     steps, part = document["steps"], document["steps"]["parts"][0]
     assert (steps["marker"], steps["count"], part["name"], part["line"]) == ("step", 6, "nap", 4)
+
+
+@pytest.mark.parametrize(("run", "cause"), [("nccl", "DataLoader"), ("nccl-sync", "write_log")])
+def test_a_stored_recording_keeps_its_work_and_its_waits_for_nccl(run, cause):
+    with tarfile.open(DATA / "stored/work.tar.xz") as stored:
+        stored.extractall(filter="data")
+    then, now = json.loads(Path(f"{run}.json").read_text()), as_json(run, "--by", "line")
+    assert figures(now) == figures(then)
+    work = [[(row["name"], row.get("flops"), row.get("moved_bytes")) for row in each["ranges"]] for each in (now, then)]
+    assert work[0] == work[1] and any(flops for _, flops, _ in work[0])
+    finding = now["findings"][0]
+    assert (finding["code"], finding["rank"], finding["name"]) == ("straggler", 1, cause)

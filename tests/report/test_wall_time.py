@@ -64,7 +64,7 @@ def test_threads_that_overlap_are_counted_once():
 def test_with_a_cut_timeline_the_overlap_is_said_to_be_unknown():
     report = record(*on(1, ("repeat", "a", 10_000)), *busy("k", 40), NVTXBRIDGE_LIMIT="16K")
     assert report.wall_ns and report.unmarked_ns is None and "outside any range is unknown" in str(report)
-    assert any("--from and --by thread" in loss for loss in load("out", since="a:2").losses)
+    assert any("--from, --by thread and --by shape" in loss for loss in load("out", since="a:2").losses)
 
 
 def test_a_section_owns_what_nests_inside_it():

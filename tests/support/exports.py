@@ -33,8 +33,10 @@ FIRST_CATEGORY = 0x4E42000
 
 
 class Export:
+    TABLES = _TABLES
+
     def __init__(self):
-        self.rows = {table: [] for table in _TABLES}
+        self.rows = {table: [] for table in self.TABLES}
         self.process = PROCESS
         self._strings, self._domains, self._correlations = {}, {"": 0}, itertools.count(1)
 
@@ -115,8 +117,8 @@ class Export:
         with contextlib.closing(sqlite3.connect(file)) as database, database:
             for table, rows in self.rows.items():
                 if rows:  # as nsys does
-                    database.execute(f"CREATE TABLE {table} ({_TABLES[table]})")
-                    width = _TABLES[table].count(",") + 1
+                    database.execute(f"CREATE TABLE {table} ({self.TABLES[table]})")
+                    width = self.TABLES[table].count(",") + 1
                     filled = ((*row, *[None] * (width - len(row))) for row in rows)
                     database.executemany(f"INSERT INTO {table} VALUES ({', '.join('?' * width)})", filled)
         return Path(file)
