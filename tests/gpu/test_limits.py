@@ -55,11 +55,11 @@ def test_samples_and_a_study_of_kokkos_agree(studied):
     row = report["heat::Diffuse"]
     (study,) = row.studies.values()
     assert row.bandwidth_percent == pytest.approx(100 * study.busy["memory"], abs=5) and row.count == 20
-    assert [finding.code for finding in report.findings] == ["uncoalesced"] and "uncoalesced accesses" in done.stderr
+    assert [finding.code for finding in report.findings] == ["uncoalesced"] and "loses 75% of its time" in done.stderr
 
 
 def test_top_finds_a_steady_launch_in_a_graph_after_a_compilation(studied):
-    """The first run fills Inductor's cache, so the second launches fewer kernels."""
+    """Inductor tunes its kernels with another number of launches in each run."""
     need_module("torch")
     source = """
         import torch
@@ -73,9 +73,9 @@ def test_top_finds_a_steady_launch_in_a_graph_after_a_compilation(studied):
     """
     _, report = studied(4, sys.executable, script(source))
     costliest = sorted(
-        (row for row in report.rows if row.kind == "kernel" and row.kernels), key=lambda row: -row.gpu_ns
+        (row for row in report.steady.rows if row.kind == "kernel" and row.kernels), key=lambda row: -row.gpu_ns
     )
-    assert costliest[0].studies and any(row.studies for row in costliest if row.name.startswith("triton_"))
+    assert all(row.studies for row in costliest[:4]) and any(row.name.startswith("triton_") for row in costliest[:4])
 
 
 def test_the_work_of_generated_kernels_with_a_warm_cache_and_changing_sizes(under_nsys):
@@ -102,10 +102,11 @@ def test_the_work_of_generated_kernels_with_a_warm_cache_and_changing_sizes(unde
 
 
 @pytest.mark.alone
-def test_the_late_rank_of_a_job_with_nccl(under_nsys):
+def test_the_late_rank_of_a_job_with_nccl(nsys):
     need_module("torch")
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-    _, report = under_nsys(*torchrun, "--nproc-per-node=2", BENCHMARK / "torch_ranks.py", "nccl", "fsdp", "late")
+    cli("nsys", "-o", "out", *torchrun, "--nproc-per-node=2", BENCHMARK / "torch_ranks.py", "nccl", "fsdp", "late")
+    report = load("out.nsys-rep")
     finding = report.findings[0]
     assert (finding.code, finding.rank, finding.name) == ("straggler", 1, "write_log")
     assert all(each.bytes for each in report.collectives)

@@ -241,6 +241,11 @@ def test_top_takes_a_steady_launch_of_each_costly_kernel_from_the_newest_run(ncu
     given = dict(itertools.pairwise(words))
     assert given["--kernel-id"] == "::regex:^(_Z1bv|c.1)$:^(2|1)$" and "newer.sqlite" in done.stderr
     assert warm_up and given["--launch-skip-before-match"] == str(4 * warm_up)
+    report = (DATA / "cupy.ncu-rep").read_bytes()
+    Path("a.ncu-rep").write_bytes(report.replace(b"the user's own", b"compile Net.go"))
+    excluded = ["--nvtx-exclude", given["--nvtx-exclude"].replace("^nvtxbridge$@", "")]
+    listed = [run(ncu, "--import", "a.ncu-rep", *each).stdout.count("NVTX Push/Pop Stack") for each in ([], excluded)]
+    assert listed[0] - listed[1] == 3
     assert "cannot go with -k" in cli("ncu", "--top", "1", "-k", "a", "true", status=2).stderr
     done = cli("ncu", "--top", "2", "--clock-control", "none", "true", status=1)
     assert "unrecognised option" not in done.stdout + done.stderr

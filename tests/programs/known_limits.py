@@ -14,7 +14,8 @@ half, product_flops, rates = single.bfloat16(), 2 * SIDE**3, {}
 
 
 def measure(name, amount, function):
-    function()
+    for _ in range(REPEATS):  # the GPU is then still busy when the timed calls are launched
+        function()
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     start.record()
     with nvtxbridge.region(name):

@@ -213,15 +213,18 @@ def _ncu_filters(request: Request) -> Iterator[str]:
         yield f"{domain}{escaped(request.region)}/"
 
 
+def _domain_pattern(request: Request) -> str:
+    return "" if request.domain == "default" else f"^{_display.literal(request.domain)}$@"
+
+
 def _ncu_filter_as_shown(request: Request, name: str) -> str:
     """A table may shorten a name further. Another version may also have shortened the label differently, or left it
     whole, but the hash is the same."""
     present = name if _native.missing else os.fsdecode(_native.name_of(os.fsencode(name)))
-    domain = "" if request.domain == "default" else f"^{_display.literal(request.domain)}$@"
     outer = "" if request.region is None else f"^{_display.literal(request.region)}$/*/"
     outer += f"^{_display.literal(request.focus or '')}$/" if request.focus_narrows else ""
     wanted = _display.pattern(present if " ~" in present and " ~" not in name else name)
-    return f"regex:{domain}{outer}^{wanted}$]"  # ncu 2026.1 would also match a part of a name
+    return f"regex:{_domain_pattern(request)}{outer}^{wanted}$]"  # ncu 2026.1 would also match a part of a name
 
 
 def _looking_inside(request: Request) -> list[str]:
@@ -233,14 +236,18 @@ def _looking_inside(request: Request) -> list[str]:
 
 def _choosing_launches(request: Request) -> list[str]:
     """ncu takes only one --kernel-id, so it also profiles each kernel at the other kernels' numbers. It counts them
-    from the end of the skipped launches."""
+    from the end of the skipped launches, and counts none that NVTX excludes."""
     for option in ("-k", "--kernel-name", "--kernel-name-base", "--kernel-id", "--launch-skip-before-match"):
         if request.has(option):
             raise Error(f"--top chooses the launches itself, so it cannot go with {option}")
     symbols = "|".join(dict.fromkeys(re.sub(r"\W", ".", launch.symbol) for launch in request.launches))
     numbers = "|".join(dict.fromkeys(str(launch.number) for launch in request.launches))
     chosen = ["--kernel-name-base", "mangled", "--kernel-id", f"::regex:^({symbols})$:^({numbers})$"]
-    return [*chosen, "--launch-skip-before-match", str(request.launches_before)]
+    compilers = [
+        "--nvtx-exclude",
+        f"regex:{_domain_pattern(request)}^(compile|autotune) .*$/",
+    ]  # their tuning differs from run to run
+    return [*chosen, *compilers, "--launch-skip-before-match", str(request.launches_before)]
 
 
 def ncu_arguments(request: Request, output: str) -> list[str]:

@@ -49,7 +49,7 @@ def _activities(trace: Trace, group_of_work: Integers, size: int) -> list[Activi
 
 def _numbers(trace: Trace, rows: Integers) -> tuple[Integers, int]:
     """Of each of these launches, among those of its function since the warm-up, from 1. Also gives the number of all
-    launches before. A compiler's own are left out of both, since the next run may find its results in a cache."""
+    launches before. A compiler's own are left out of both, as `ncu --top` leaves them out."""
     work, found = trace.work, np.zeros(len(rows), np.int64)
     recurs = (work.config != NONE) & ~trace.work_owned_by(lambda key: key.kind == "compile")
     is_early = work.launched < trace.cutoff

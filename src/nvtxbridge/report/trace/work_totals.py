@@ -70,7 +70,8 @@ def _of_operators(trace: Trace, is_disturbed: Flags) -> _Runs:
 
 def _of_scopes(trace: Trace, is_disturbed: Flags) -> _Runs:
     """Those whose work the program or a compiler has stated. A capture runs nothing, but each replay does."""
-    work, scopes, counted = trace.work, trace.scopes, trace.is_work_counted
+    work, scopes = trace.work, trace.scopes
+    counted = trace.is_work_counted & ~trace.work_owned_by(lambda key: key.kind == "compile")  # as when it tunes
     stated = trace.operations[operations.where(trace, "is_given")] if len(trace.operations) else trace.operations
     code, has_run = np.full(len(scopes), NONE), np.zeros(len(scopes), bool)
     if len(stated) and len(stated := stated[stated.parent != NONE]):
