@@ -28,16 +28,16 @@ def test_launch_bound_training_step(request, nsys, measure, record_ratio, device
         request.getfixturevalue("gpu"), need_module("triton")
         commands["nsys --pytorch"] = [*profiler, "--pytorch=functions-trace,autograd-nvtx", *steps, 20, "bare"]
         commands["proton"] = [*steps, 6, "proton"]
-        # Processes differ in speed, so the two whose difference is the baseline run three times. The fastest counts.
+        # Processes differ in speed, so the two whose difference is the baseline run three times. The middle one counts.
         order += ["proton", "nsys --pytorch", *["nsys", "nsys --pytorch"] * 2]
 
     def run_all():
-        fastest = {}
+        runs = {name: [] for name in order}
         for name in order:
             times = json.loads(re.search("result (.*)", run(*commands[name], env={"OMP_NUM_THREADS": 1}).stdout)[1])
             print(name, times)
-            fastest[name] = min(fastest.get(name, times), times, key=lambda times: times.get("bare", 0))
-        return fastest
+            runs[name].append(times)
+        return {name: sorted(own, key=lambda times: times.get("bare", 0))[len(own) // 2] for name, own in runs.items()}
 
     ms = measure(run_all)
     bare, under_nsys, profiled = ms["alone"]["bare"], ms["nsys"]["bare"], ms["torch.profiler"]

@@ -39,7 +39,9 @@ def run_page(page, mark, heat):
         else:
             done = run("bash", "-ec", for_a_shared_machine(code))
         said = done.stderr.replace(f"nvtxbridge: {agent.RESTARTING}", "")
-        assert not re.search("nvtxbridge: (?!more with|Host times only|the trace has only)", said), done.stderr
+        assert not re.search("nvtxbridge: (?!more with|studying the|Host times only|the trace has only)", said), (
+            done.stderr
+        )
 
 
 @pytest.mark.parametrize("page", pages_with(""))

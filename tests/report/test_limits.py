@@ -8,6 +8,10 @@ from pathlib import Path
 import pytest
 
 from nvtxbridge.report import load
+from nvtxbridge.report.model.devices import Config, Device
+from nvtxbridge.report.model.hardware import Kernel
+from nvtxbridge.report.model.keys import Key
+from nvtxbridge.report.model.studies import Study, Traffic
 from support import DATA, EXAMPLES, as_json, cli, need_module
 from support.limits import BANDWIDTH, H100, MS, US, Gpu, check_jax, check_torch
 from support.simulation import event, write_trace
@@ -72,6 +76,14 @@ def test_a_study_joins_the_run_row_by_row():
     assert "to(i) =" in (EXAMPLES / "heat.cpp").read_text().splitlines()[finding.line - 1]
     text = screen(LIMITS / "heat.ncu-repz", "heat.sqlite")
     assert f"loses 75% of its time to uncoalesced accesses (heat.cpp:{finding.line})" in text and "--top 1" not in text
+
+
+@pytest.mark.parametrize(("local_sectors", "wastes"), [(7e6, []), (70e6, ["register-spills"])])
+def test_a_little_waste_does_not_explain_a_kernel_that_leaves_all_units_idle(local_sectors, wastes):
+    """The first figures are those of a Riemann solver whose occupancy is the cause."""
+    kernel = Kernel("k", "k", Device(H100, (9, 0), 132, 64, 65536, 233472).completed(), Config(128, 172, 0))
+    busy, traffic = {"memory": 0.1, "L2 cache": 0.31, "issue": 0.18}, Traffic(15e6, 12e6, local_sectors)
+    assert list(Study(Key("k", "for"), kernel, 6000, 293_000, busy, traffic, {}).wastes) == wastes
 
 
 @pytest.mark.parametrize(

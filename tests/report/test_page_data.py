@@ -11,6 +11,7 @@ from nvtxbridge.report import load
 from nvtxbridge.report.writers.html import over_time
 from support import DATA, assert_one_line, cli, script
 from support.exports import Export
+from support.limits import BANDWIDTH, MS, Gpu
 
 
 def page_data(*arguments):
@@ -99,3 +100,11 @@ def test_a_kernel_inside_a_kernel_range_is_listed_once():
     assert [(entry["name"], entry["ns"]) for entry in costliest] == [("c10d::allreduce_", 970), ("AccumulateGrad", 10)]
     table = cli("report", "made.sqlite", "--kind", "kernel").stdout
     assert [line.split()[3] for line in table.splitlines()[4:6]] == ["970ns", "10ns"]
+
+
+def test_the_page_says_what_limits_a_kernel_and_which_peaks_it_assumes():
+    export = Gpu()
+    export.named("copy", "k", 0, MS, work=f"bytes={BANDWIDTH // 2000} precision=fp32")
+    data = page_data(export.write())
+    assert data["details"]["0"]["limit"] == "It reaches 50% of the memory's bandwidth, going by FLOP and bytes."
+    assert any("Assumed peaks: 3.35TB/s" in note for note in data["notes"])

@@ -11,7 +11,8 @@ UNCOALESCED, BANK_CONFLICTS, SPILLS = "uncoalesced", "bank-conflicts", "register
 STALLS = "stalls"
 L1, L2, ISSUE, TENSOR, FP64, ARITHMETIC = "L1 cache", "L2 cache", "issue", "tensor", "fp64", "arithmetic"
 _SECTOR_BYTES = 32
-_BUSY, _LEAST_WASTE, _LEAST_SAVING = 0.3, 0.3, 0.2
+_LEAST_WASTE, _LEAST_SAVING = 0.3, 0.2
+_LEAST_OF_PEAK = 0.2  # that the waste alone takes of the busiest of the memory and its caches
 _SIMILAR = 1.25
 
 
@@ -71,8 +72,10 @@ class Study(NamedTuple):
     def wastes(self) -> dict[str, Waste]:
         """Only those that hold the kernel back, the worst first."""
         traffic, found = self.traffic, {}
-        if max(self.busy.get(unit, 0) for unit in (MEMORY, L1, L2)) < _BUSY:
+        busy = max(self.busy.get(unit, 0) for unit in (MEMORY, L1, L2))
+        if not busy:
             return {}
+        least = max(_LEAST_WASTE, _LEAST_OF_PEAK / busy)
         if traffic.sectors:
             found[UNCOALESCED] = self._without_sectors(traffic.sectors - traffic.ideal_sectors)
         if traffic.local_sectors:
@@ -82,7 +85,7 @@ class Study(NamedTuple):
             saving = self._saving({L1: max(self.busy.get(L1, 0) - needless / traffic.cycles, 0)})
             found[BANK_CONFLICTS] = Waste(needless / traffic.wavefronts, saving)
         worst_first = sorted(found.items(), key=lambda entry: -entry[1].saving)
-        return {code: own for code, own in worst_first if own.part >= _LEAST_WASTE and own.saving >= _LEAST_SAVING}
+        return {code: own for code, own in worst_first if own.part >= least and own.saving >= _LEAST_SAVING}
 
     @property
     def of_limit(self) -> float:

@@ -125,6 +125,14 @@ def on_studies(rows: list[Row], names: Mapping[str, str]) -> list[str]:
     return found[:_MOST_STUDIES]
 
 
+def on_row(row: Row) -> list[str]:
+    studied = on_studies([row], {})
+    if row.limit_source == limits.STUDY or not (row.limit_source and row.limited_by):
+        return studied
+    unit = _UNITS.get(row.limited_by, f"the peak for {row.limited_by}")
+    return [f"It reaches {row.of_limit:.0%} of {unit}, going by {_SOURCES[row.limit_source]}.", *studied]
+
+
 def _is_library(row: Row) -> bool:
     kernels = row.kernels or {}
     return 2 * sum(usage.ns for each, usage in kernels.items() if units_of(each.mangled).is_matrix_kernel) > (

@@ -1,6 +1,6 @@
 """The processes of an export, each as a Trace."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from nvtxbridge._messages import decode
@@ -65,10 +65,11 @@ def _uses(profile: Profile, number: int, sorts: Iterable[Sort]) -> Iterator[tupl
             yield Key(decode(sort.text), category.kind), _framework(profile, number, category), category.site
 
 
-def _overhead(styles: Iterable[Style]) -> Overhead:
+def _overhead(styles: Collection[Style]) -> Overhead:
     """docs/steps.md says how these were measured. PyTorch also reports operators that get no range."""
     frameworks = {style.framework for style in styles if style.domain is None}
-    range_ns = 2600 if "torch" in frameworks else 500 if frameworks <= {"kokkos", "sycl"} else 1500
+    of_torch = 3300 if any(style.key.kind == "work" for style in styles) else 2600
+    range_ns = of_torch if "torch" in frameworks else 500 if frameworks <= {"kokkos", "sycl"} else 1500
     return Overhead(range_ns, call_ns=2500, node_ns=700)
 
 

@@ -17,8 +17,9 @@ from nvtxbridge.report.model.process import Memory
 from nvtxbridge.report.model.report import Node, Report
 from nvtxbridge.report.model.summary import by_cost, regrouped
 from nvtxbridge.report.trace.tables import Trace
-from nvtxbridge.report.writers import columns, housekeeping, summary
+from nvtxbridge.report.writers import columns, housekeeping, limits, summary
 from nvtxbridge.report.writers.html import commands, launches, over_time, source_text
+from nvtxbridge.report.writers.step_rows import kernels_of
 
 _COSTLIEST = 8
 _MOST_CHARTED = 2000
@@ -131,6 +132,8 @@ def _details(report: Report, rows: list[Row], places: dict[Key, int], with_sourc
             details[place] |= launched
         if (full_name := row.full_name) != row.name:
             details[place]["full"] = printable(full_name)
+        if row.limit_source or row.studies:
+            details[place]["limit"] = printable(" ".join(limits.on_row(row)))
         if row.balance and row.rank_max_ns:
             details[place]["ranks"] = {"clock": row.balance.clock, "values": list(row.balance.by_rank.values())}
         if place < _MOST_CHARTED:
@@ -153,6 +156,7 @@ def of(report: Report, traces: Iterable[Trace], with_source: bool) -> dict[str, 
     places = {row.key: place for place, row in enumerate(rows)}
     shown, dropped = _display.shown(row.name for row in rows)
     notes = [
+        *(limits.sentences(report, kernels_of(report), with_figures, shown) if report.has_gpu_times else ()),
         *summary.on_coverage(report),
         *summary.on_helpers(report),
         *report.notes,

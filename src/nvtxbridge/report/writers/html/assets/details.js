@@ -194,6 +194,7 @@ const isPanelBeside = () => getComputedStyle(byId("details")).position === "stic
     for (const { place, code, text } of data.findings) if (place === entry.place) element("p", panel, `${code}: ${text}`);
     if (entry.hasFigures) drawFigures(entry);
     else if (!entry.regions) element("p", panel, "It never ended, or began before what is counted, so it has no time of its own.");
+    if (entry.limit) element("p", panel, entry.limit);
     if (entry.sites.length) drawSites(entry);
     drawLaunches(entry);
     if (entry.inside) drawKernelLines(entry);
