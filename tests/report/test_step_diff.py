@@ -67,7 +67,7 @@ def test_compilation_in_the_warm_up_fails_nothing():
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
 def test_a_fixed_twin_is_faster_in_both_directions(case, tmp_path):
-    slow, fixed = (load(score.unpack(score.PROFILES, case.name + end, tmp_path)) for end in ("", ".fixed"))
+    slow, fixed = (load(*score.unpack(score.PROFILES, case.name + end, tmp_path)) for end in ("", ".fixed"))
     better, worse = judge(slow, fixed, 10), judge(fixed, slow, 10)
     assert better.changes[0].percent < -10 and worse.changes[0].percent > 10
     assert worse.changes[0] in worse.regressions or worse.obstacles == worse.losses != []
