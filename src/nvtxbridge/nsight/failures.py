@@ -7,11 +7,12 @@ PERMISSION_REMEDY = (
     "NVreg_RestrictProfilingToAdminUsers=0. A plain `nvtxbridge nsys` needs no counters"
 )
 
+NO_PERMISSION = f"the GPU's counters are for administrators only. {PERMISSION_REMEDY}"
 COUNTERS_IN_USE = "DCGM or another profiler holds the GPU's counters. Stop it, or pause it with `dcgmi profile --pause`"
 NO_DRIVER = "ncu finds no NVIDIA driver or GPU here. `nvtxbridge record` works without one"
 
 _KNOWN = {
-    "ERR_NVGPUCTRPERM": f"the GPU's counters are for administrators only. {PERMISSION_REMEDY}",
+    "ERR_NVGPUCTRPERM": NO_PERMISSION,
     "driver resource (was|is) unavailable|resource unavailable": COUNTERS_IN_USE,
     "driver is not compatible|driver not compatible": (
         "this ncu is newer than the driver. Set NVTXBRIDGE_NCU to an older one from `nvtxbridge which --all ncu`, "

@@ -13,7 +13,7 @@ _DEVICES = ("--gpu-metrics-devices", "--gpu-metrics-device")  # nsys 2024.4 and 
 
 def _why_not(answer: str) -> str:
     if re.search("privilege|ERR_NVGPUCTRPERM", answer):
-        return f"the GPU's counters are for administrators only. {failures.PERMISSION_REMEDY}"
+        return failures.NO_PERMISSION
     if "Already under profiling" in answer:
         return failures.COUNTERS_IN_USE
     return "nsys finds no GPU whose counters it can sample"

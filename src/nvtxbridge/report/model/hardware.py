@@ -1,6 +1,6 @@
 """The evidence on how kernels use the hardware. All of it adds up over launches, paths and processes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from nvtxbridge.report.model.devices import Config, Device, Occupancy, occupancy
@@ -34,10 +34,6 @@ class Bound(NamedTuple):
 
     ns: int
     best_ns: float
-
-    @staticmethod
-    def merged(parts: "list[Bound]") -> "Bound":
-        return Bound._make(map(sum, zip(*parts, strict=True)))
 
 
 class Limit(NamedTuple):
@@ -91,8 +87,7 @@ class Usage(NamedTuple):
     @staticmethod
     def merged(parts: "list[Usage]") -> "Usage":
         *sums, activities, firsts, before = zip(*parts, strict=True)
-        activity = Activity._make(map(sum, zip(*activities, strict=True)))
-        return Usage._make((*map(sum, sums), activity, min(firsts), min(before)))
+        return Usage._make((*map(sum, sums), added(activities), min(firsts), min(before)))
 
     @property
     def mean_blocks(self) -> float:
@@ -117,6 +112,11 @@ class Products(NamedTuple):
     def merged(parts: "list[Products]") -> "Products":
         ns, fast_ns, odd_sizes = zip(*parts, strict=True)
         return Products(sum(ns), sum(fast_ns), max(odd_sizes))
+
+
+def added(parts: Sequence[Any]) -> Any:
+    """Adds named tuples of one type, field by field."""
+    return parts[0]._make(map(sum, zip(*parts, strict=True)))
 
 
 def by_key(merge: Callable[[list[Any]], Any]) -> Callable[[list[dict[_Key, Any]]], dict[_Key, Any]]:

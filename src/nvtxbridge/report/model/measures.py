@@ -15,7 +15,7 @@ from nvtxbridge import _native
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge._messages import decode
 from nvtxbridge.report.model.balance import Balance
-from nvtxbridge.report.model.hardware import Bound, Kernel, Limit, Products, Usage, Work, by_key
+from nvtxbridge.report.model.hardware import Bound, Kernel, Limit, Products, Usage, Work, added, by_key
 from nvtxbridge.report.model.histogram import Histogram
 from nvtxbridge.report.model.keys import Key, Site
 from nvtxbridge.report.model.studies import Study
@@ -78,10 +78,6 @@ class Recurrence(NamedTuple):
 class Runs(NamedTuple):
     times: int
     ns: int
-
-    @staticmethod
-    def merged(parts: "list[Runs]") -> "Runs":
-        return Runs._make(map(sum, zip(*parts, strict=True)))
 
 
 def _mean(total: int | None, count: int | None) -> float | None:
@@ -187,10 +183,10 @@ class Totals:
     """The part of self_ns in which a call of CUDA waited for the GPU."""
     reallocations: int | None = stored(sum)
     """For the initialization of a View: how many of its calls followed a free."""
-    symbols: dict[str, Runs] | None = stored(by_key(Runs.merged))
+    symbols: dict[str, Runs] | None = stored(by_key(added))
     """For a kernel range: the GPU's kernels that it launched itself, by their own names."""
     work: Work | None = stored(Work.merged, inclusive=True)
-    bounds: dict[Limit, Bound] | None = stored(by_key(Bound.merged), inclusive=True)
+    bounds: dict[Limit, Bound] | None = stored(by_key(added), inclusive=True)
     """Its GPU time that has a model of its work, by the limit that holds for it."""
     kernels: dict[Kernel, Usage] | None = stored(by_key(Usage.merged))
     products: dict[str, Products] | None = stored(by_key(Products.merged))

@@ -1,7 +1,7 @@
 """Call paths over all processes. Rows and the tree are both made from these."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from nvtxbridge.report.model.keys import Key, Site
@@ -59,24 +59,22 @@ class MergedPath:
         return self._parts[0]
 
 
+_COLUMNS: dict[str, Callable[[RankFigures], list[Sequence[int | None]]]] = {
+    "count": lambda block: [block.calls],
+    "host": lambda block: [block.total_ns],
+    "gpu": lambda block: [block.gpu_ns, block.gpu_copy_ns],
+    "flops": lambda block: [[work and work.flops for work in block.work]],
+    "bytes": lambda block: [[work and work.bytes for work in block.work]],
+}
+
+
 def rank_totals(paths: Iterable[MergedPath], ranks: list[int], field: str) -> dict[int, int]:
-    """Each rank's `count`, `host` time or `gpu` time."""
-    sums = dict.fromkeys(ranks, 0)
-    columns = {"count": ["calls"], "host": ["total_ns"], "gpu": ["gpu_ns", "gpu_copy_ns"]}[field]
+    """Each rank's `count`, `host` time, `gpu` time, `flops` or `bytes`."""
+    sums, columns = dict.fromkeys(ranks, 0), _COLUMNS[field]
     for path in paths:
         for block in path.by_rank:
-            for column in columns:
-                for rank, value in zip(block.rank, getattr(block, column), strict=False):
+            for column in columns(block):
+                for rank, value in zip(block.rank, column, strict=False):
                     if value and rank is not None:
                         sums[rank] += value
-    return sums
-
-
-def rank_work(paths: Iterable[MergedPath], ranks: list[int], figure: str) -> dict[int, int]:
-    """Each rank's `flops` or `bytes`."""
-    sums = dict.fromkeys(ranks, 0)
-    for block in (block for path in paths for block in path.by_rank):
-        for rank, work in zip(block.rank, block.work, strict=False):
-            if work and rank is not None:
-                sums[rank] += getattr(work, figure)
     return sums

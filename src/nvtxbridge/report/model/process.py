@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
-from nvtxbridge.report.model.hardware import Bound, Limit, Work, by_key
+from nvtxbridge.report.model.hardware import Bound, Limit, Work, added, by_key
 from nvtxbridge.report.model.inside import Counters, DeviceRegion
 from nvtxbridge.report.model.keys import SYMBOL, Key, Site
 from nvtxbridge.report.model.measures import Totals
@@ -19,7 +19,7 @@ ROOT = -1
 """The parent of a call path that lies inside no other."""
 MOST_RANKS = 1 << 20
 """A file that claims more ranks is not believed: a list of the missing ones would take gigabytes."""
-_merge_bounds: Callable[[list[dict[Limit, Bound]]], dict[Limit, Bound]] = by_key(Bound.merged)
+_merge_bounds: Callable[[list[dict[Limit, Bound]]], dict[Limit, Bound]] = by_key(added)
 
 
 class RankFigures(NamedTuple):

@@ -11,7 +11,7 @@ from nvtxbridge.report.model import inside, limits, modules
 from nvtxbridge.report.model.balance import Balance
 from nvtxbridge.report.model.keys import OUTSIDE, SYMBOL, TRANSFER, UNNAMED, Key, Site
 from nvtxbridge.report.model.measures import Row, Totals, merged, without_inclusive
-from nvtxbridge.report.model.paths import MergedPath, rank_totals, rank_work
+from nvtxbridge.report.model.paths import MergedPath, rank_totals
 from nvtxbridge.report.model.process import ROOT
 from nvtxbridge.report.model.report import Names, Report
 
@@ -187,7 +187,7 @@ class _Summary:
             row.rank_counts = rank_totals([self._paths[index] for index in members], self._report.ranks, "count")
             if row.flops or row.moved_bytes:
                 outermost = (self._paths[index] for index in members if index not in self._nested)
-                row.rank_work = rank_work(outermost, self._report.ranks, "flops" if row.flops else "bytes")
+                row.rank_work = rank_totals(outermost, self._report.ranks, "flops" if row.flops else "bytes")
         return row
 
     def _add_site(self, row: Row, members: list[int]) -> None:

@@ -147,6 +147,13 @@ def sums(group: Integers, values: Integers, size: int) -> Integers:
     return result
 
 
+def largest_in(group: Integers, values: Integers) -> Integers:
+    """The place of each group's largest member, in the order of the groups."""
+    order = np.lexsort((-values, group))
+    firsts: Integers = order[np.diff(group[order], prepend=NONE) != 0]
+    return firsts
+
+
 def components(size: int, first: Integers, second: Integers) -> Integers:
     """For each of `size` rows, the lowest one that a chain of these pairs joins it to."""
     root = np.arange(size)

@@ -123,7 +123,7 @@ def set_tuning_apart(trace: Trace) -> None:
     if not has_any(trace):
         return
     work, ranges = trace.work, trace.ranges
-    is_call, is_compilation = trace.ranges_where(_is_call), trace.work_owned_by(lambda key: key.kind == "compile")
+    is_call, is_compilation = trace.ranges_where(_is_call), trace.is_work_of_compiler
     rows = np.flatnonzero(is_compilation & (work.owner < len(ranges)))
     compilations, index = distinct(work.owner[rows])
     calls = ranges.parent[compilations].astype(np.int64)

@@ -51,7 +51,7 @@ def _numbers(trace: Trace, rows: Integers) -> tuple[Integers, int]:
     """Of each of these launches, among those of its function since the warm-up, from 1. Also gives the number of all
     launches before. A compiler's own are left out of both, as `ncu --top` leaves them out."""
     work, found = trace.work, np.zeros(len(rows), np.int64)
-    recurs = (work.config != NONE) & ~trace.work_owned_by(lambda key: key.kind == "compile")
+    recurs = (work.config != NONE) & ~trace.is_work_of_compiler
     is_early = work.launched < trace.cutoff
     of_name, is_steady = dict(groups(work.name)), recurs & ~is_early
     for name, own in groups(work.name[rows]):

@@ -7,7 +7,7 @@ import numpy as np
 from nvtxbridge.report.model.keys import with_shape
 from nvtxbridge.report.model.workloads import UNKNOWN
 from nvtxbridge.report.trace import nesting
-from nvtxbridge.report.trace.arrays import NONE, distinct_pairs
+from nvtxbridge.report.trace.arrays import NONE, distinct_pairs, largest_in
 from nvtxbridge.report.trace.call_paths import PathTable
 from nvtxbridge.report.trace.tables import Trace
 
@@ -20,10 +20,9 @@ def split(trace: Trace) -> None:
     if not (trace.by_shape and len(operations) and len(operations := operations[operations.parent != NONE])):
         return
     rank = np.zeros(max(loads) + 1, np.int64)
-    sizes = {size: place for place, size in enumerate(sorted({own[:2] for own in loads.values()}, reverse=True))}
+    sizes = {size: place for place, size in enumerate(sorted({own[:2] for own in loads.values()}))}
     rank[list(loads)] = [sizes[own[:2]] for own in loads.values()]
-    operations = operations[np.lexsort((rank[operations.style], operations.parent))]
-    main = operations[np.diff(operations.parent, prepend=NONE) != 0]
+    main = operations[largest_in(operations.parent, rank[operations.style])]
     styles, codes, pair = distinct_pairs(ranges.style[main.parent], main.style)
     found = [(trace.styles[style], loads[code]) for style, code in zip(styles.tolist(), codes.tolist(), strict=True)]
     weights = collections.defaultdict[object, collections.Counter[str]](collections.Counter)

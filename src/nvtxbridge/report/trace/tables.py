@@ -368,6 +368,11 @@ class Trace:
         return self.counts(self.work.launched)
 
     @property
+    def is_work_of_compiler(self) -> Flags:
+        """Its trial runs, as when it tunes a kernel."""
+        return self.work_owned_by(lambda key: key.kind == "compile")
+
+    @property
     def is_work_communication(self) -> Flags:
         return self.work_where(lambda name: name.key.is_communication)
 

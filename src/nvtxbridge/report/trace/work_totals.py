@@ -12,7 +12,7 @@ from nvtxbridge.report.model.measures import Totals
 from nvtxbridge.report.model.process import roll_up_work
 from nvtxbridge.report.model.workloads import EITHER, Workload
 from nvtxbridge.report.trace import operations
-from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, Table, distinct_pairs, look_up, sums
+from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, Table, distinct_pairs, largest_in, look_up, sums
 from nvtxbridge.report.trace.gpu_totals import climb
 from nvtxbridge.report.trace.intervals import time_within
 from nvtxbridge.report.trace.tables import COPY, FILL, Trace
@@ -32,13 +32,6 @@ class _Runs(Table):
     """On the GPU. It is 0 where that says nothing, as when other processes took turns with it."""
     name: Integers
     """That of its longest piece of work, or NONE."""
-
-
-def _longest(group: Integers, duration: Integers) -> Integers:
-    """The place of each group's longest member, in the order of the groups."""
-    order = np.lexsort((-duration, group))
-    firsts: Integers = order[np.diff(group[order], prepend=NONE) != 0]
-    return firsts
 
 
 def _is_disturbed(trace: Trace) -> Flags:
@@ -63,7 +56,7 @@ def _of_operators(trace: Trace, is_disturbed: Flags) -> _Runs:
     rows = np.flatnonzero(trace.is_work_counted & (work.operation != NONE))
     duration = (work.end - work.start)[rows]
     operation, _, run = distinct_pairs(work.operation[rows], np.where(work.node[rows] > 0, work.correlation[rows], 0))
-    main, ns = rows[_longest(run, duration)], sums(run, duration, len(operation))
+    main, ns = rows[largest_in(run, duration)], sums(run, duration, len(operation))
     ns[run[is_disturbed[rows]]] = 0
     return _Runs(trace.path_of(work.scope[main]), trace.operations.style[operation], ns, work.name[main])
 
@@ -71,7 +64,7 @@ def _of_operators(trace: Trace, is_disturbed: Flags) -> _Runs:
 def _of_scopes(trace: Trace, is_disturbed: Flags) -> _Runs:
     """Those whose work the program or a compiler has stated. A capture runs nothing, but each replay does."""
     work, scopes = trace.work, trace.scopes
-    counted = trace.is_work_counted & ~trace.work_owned_by(lambda key: key.kind == "compile")  # as when it tunes
+    counted = trace.is_work_counted & ~trace.is_work_of_compiler
     stated = trace.operations[operations.where(trace, "is_given")] if len(trace.operations) else trace.operations
     code, has_run = np.full(len(scopes), NONE), np.zeros(len(scopes), bool)
     if len(stated) and len(stated := stated[stated.parent != NONE]):
@@ -85,7 +78,7 @@ def _of_scopes(trace: Trace, is_disturbed: Flags) -> _Runs:
     for rows, own_ns, is_own_disturbed in climb(scopes, scope, duration, is_disturbed[counted].astype(np.int8)):
         np.add.at(ns, rows, own_ns)
         np.add.at(disturbed_ns, rows, own_ns * is_own_disturbed)
-    main = _longest(scope, duration)
+    main = largest_in(scope, duration)
     name[scope[main]] = work.name[counted][main]
     rows = np.flatnonzero((code != NONE) & (has_run | (ns > 0)))
     return _Runs(scopes.path[rows], code[rows], (ns * (10 * disturbed_ns <= ns))[rows], name[rows])
