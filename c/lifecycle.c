@@ -23,6 +23,11 @@ const char *nvtxbridge_library_path(void) {
     return dladdr(&nb_bridge, &info) ? info.dli_fname : NULL;
 }
 
+static void wake_hosts(void) {
+    for (size_t i = 0; i < NB_COUNT(wakers) && wakers[i]; i++)
+        wakers[i]();
+}
+
 static void update_flags(void) {
     bool listening = !disabled && (sinks_listen || nb_settings.capture || block_running);
     bool begins = !atomic_exchange(&nb_bridge.listening, listening) && listening;
@@ -31,8 +36,8 @@ static void update_flags(void) {
     atomic_store(&nb_bridge.sites, nb_settings.sites);
     if (listening)
         atomic_store(&nb_bridge.tracking, true);
-    for (size_t i = 0; (begins || sync_changes || events_change) && i < NB_COUNT(wakers) && wakers[i]; i++)
-        wakers[i]();
+    if (begins || sync_changes || events_change)
+        wake_hosts();
 }
 
 void nvtxbridge_on_listening(void (*wake)(void)) {
@@ -51,6 +56,7 @@ static void apply_settings(void) {
         sinks_listen = nb_sinks_configure(&(nb_sink_settings){
             nb_settings.domain, nb_settings.output, nb_settings.limit, marker, nb_bridge.is_connected});
     nb_forget_descriptors();
+    nb_follow_marker();
     update_flags();
 }
 
@@ -60,6 +66,7 @@ static void after_fork_in_child(void) {
     nb_forget_device_regions();
     nb_cuda_release_profiler_lock();
     nb_sinks_after_fork();
+    nb_forget_window();
     block_running = false;
     update_flags();
     nb_unlock();
@@ -74,6 +81,7 @@ static void at_exit(void) {
         nb_close_down_to(thread, 0);
     nb_end_all_spans();
     nb_lock();
+    nb_finish_window();
     nb_finish_device_regions();
     nb_sinks_finish(thread ? &thread->sinks : NULL);
     nb_unlock();
@@ -98,6 +106,8 @@ void nvtxbridge_start(void) {
         nb_start_clock();
         nb_load_settings();
         apply_settings();
+        if (!disabled)
+            nb_start_window(wake_hosts);
         /* Registered after the NVTX tool's own handlers, these run while the tool still works. */
         pthread_atfork(nb_lock, nb_unlock, after_fork_in_child);
         (void)atexit(at_exit);

@@ -83,8 +83,8 @@ void nvtxbridge_start(void);
 void nvtxbridge_configure(const char *name, const char *value);
 /* Points at a flag that is set while anything listens. Read it with a relaxed atomic load. */
 const int *nvtxbridge_listening(void);
-/* Has wake() called, under the bridge's lock, each time that something begins to listen, and when `sync`
- * or `events` changes. */
+/* Has wake() called, under the bridge's lock, each time that something begins to listen, and when `sync`,
+ * `events` or the answer of nvtxbridge_is_waiting() or nvtxbridge_seeks_marker() changes. */
 void nvtxbridge_on_listening(void (*wake)(void));
 bool nvtxbridge_shows(uint32_t kind);
 bool nvtxbridge_syncs(void);
@@ -129,6 +129,18 @@ void nvtxbridge_note_work(const char *text, uint64_t duration_ns);
 /* For a thread that samples the host's stack. The number changes whenever any thread begins a range. */
 uint64_t nvtxbridge_ranges_begun(void);
 void nvtxbridge_sample(const char *label, uint32_t site);
+
+/* Outside a window, the bridge only wants regions and the marker. */
+bool nvtxbridge_is_waiting(void);
+/* The marker was named and has not occurred yet, so it may be of any kind. */
+bool nvtxbridge_seeks_marker(void);
+bool nvtxbridge_is_marker(const nvtxbridge_label *label); /* once it has had a range */
+/* test() tells, as a region begins or ends, that it only repeats an earlier call and so does not count. */
+void nvtxbridge_set_repetition_test(bool (*test)(void));
+/* pause(wait) calls wait(), which takes long, without the host's global lock. */
+void nvtxbridge_set_pauser(void (*pause)(void (*wait)(void)));
+/* 1 before the capture of a CUDA graph begins, and -1 after it has ended. */
+void nvtxbridge_count_captures(int change);
 
 /* For a framework that starts workers by itself. A launcher's rank stays if its job is at least as large. */
 void nvtxbridge_set_rank(int32_t rank, int32_t size);

@@ -1,6 +1,6 @@
 # Made without a compiler, since reports are also read where the library cannot be built.
 find_package(Python REQUIRED COMPONENTS Interpreter)
-file(GLOB formats CONFIGURE_DEPENDS c/sinks/*/format.h)
+file(GLOB formats CONFIGURE_DEPENDS c/sinks/*/format.h c/core/*/format.h)
 set(constants ${PROJECT_BINARY_DIR}/_constants.py)
 add_custom_command(OUTPUT ${constants}
   COMMAND Python::Interpreter -B ${PROJECT_SOURCE_DIR}/cmake/emit_constants.py ${constants} ${formats}

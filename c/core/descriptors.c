@@ -2,6 +2,7 @@
 #include "core/labels.h"
 #include "core/settings.h"
 #include "core/state.h"
+#include "core/window/window.h"
 #include <stdlib.h>
 
 static nvtxbridge_rename rename_hook;
@@ -41,6 +42,7 @@ static uint32_t how_often(const char *name, nvtxbridge_style style) {
 /* Settings that come back find their old descriptor, so switching to and fro does not grow the process. */
 static nb_descriptor *find_or_add(nvtxbridge_label *label, const char *text, uint32_t every) {
     bool captures = nb_settings.capture && strcmp(nb_settings.capture, text) == 0;
+    bool is_marker = nb_window.use && nb_is_marker(text);
     const char *domain = nb_keep(nb_settings.domain);
     nb_name name = {.text = label->text,
                     .label = label->text,
@@ -51,7 +53,7 @@ static nb_descriptor *find_or_add(nvtxbridge_label *label, const char *text, uin
         const nb_name *other = &known->sinks.name;
         if (other->every != every || other->synced != name.synced || strcmp(other->text, text) != 0)
             continue;
-        if (known->captures == captures && known->domain == domain &&
+        if (known->captures == captures && known->is_marker == is_marker && known->domain == domain &&
             known->is_connected == nb_bridge.is_connected)
             return known;
         name.id = other->id;
@@ -66,7 +68,10 @@ static nb_descriptor *find_or_add(nvtxbridge_label *label, const char *text, uin
     added->sinks.name = name;
     added->domain = domain;
     added->is_connected = nb_bridge.is_connected;
-    added->is_unusual = added->captures = captures;
+    added->captures = captures;
+    added->is_marker = is_marker;
+    added->is_always_due = every == 1 && !nb_window.use;
+    added->is_unusual = captures || nb_window.use;
     if (every > 0)
         nb_sinks_prepare(&added->sinks);
     added->older = label->all_descriptors;
@@ -103,7 +108,7 @@ nb_event nb_uncached_event(const char *text, nvtxbridge_style style) {
     nvtxbridge_label *shared = name && how_often(name, style) ? nb_shared_label(text, style) : NULL;
     nb_descriptor *descriptor = shared ? find_or_add(shared, shared->text, 1) : NULL;
     nb_unlock();
-    if (descriptor)
+    if (descriptor && nb_admits(shared, descriptor))
         return (nb_event){descriptor, name};
     free(name);
     return NB_NO_EVENT;

@@ -9,6 +9,8 @@ typedef struct {
     nb_sinks_span sinks;
     uint32_t serial; /* tells a stale handle from the slot's present range */
     uint32_t next_free;
+    uint32_t depth;
+    bool is_shown; /* the sinks have it */
 } span;
 
 /* Under the lock. Slot 0 is unused, and untouched slots take no memory. */
@@ -40,6 +42,23 @@ static void free_slot(uint32_t slot) {
     first_free = slot;
 }
 
+static void show(nb_thread *thread, span *shown, const char *text) {
+    shown->sinks =
+        nb_sinks_start_span(&thread->sinks, &shown->descriptor->sinks, &(nb_details){text, shown->depth});
+    shown->is_shown = true;
+}
+
+void nb_show_spans(nb_thread *thread, bool are_shown) {
+    for (span *open = spans + 1; open <= spans + span_count; open++) {
+        if (open->descriptor && are_shown && !open->is_shown) {
+            show(thread, open, NULL);
+        } else if (open->descriptor && !are_shown && open->is_shown) {
+            nb_sinks_end_span(&thread->sinks, &open->descriptor->sinks, open->sinks);
+            open->is_shown = false;
+        }
+    }
+}
+
 NB_INLINE uint64_t start_span(const char *label, nvtxbridge_style style, uint32_t depth) {
     nb_event event = look_up(label, style);
     if (!event.descriptor)
@@ -47,13 +66,16 @@ NB_INLINE uint64_t start_span(const char *label, nvtxbridge_style style, uint32_
     event = nb_locate(&nb_current_thread->sites, event, NB_POSITION);
     if (event.descriptor->captures)
         nvtxbridge_cuda_profiler(true);
+    if (nb_window.use)
+        nb_follow_window(nb_current_thread);
     uint64_t handle = 0;
     nb_lock();
     uint32_t slot = take_slot();
     if (slot) {
-        nb_sinks_span started = nb_sinks_start_span(&nb_current_thread->sinks, &event.descriptor->sinks,
-                                                    &(nb_details){event.text, depth});
-        spans[slot] = (span){event.descriptor, started, spans[slot].serial + 1, 0};
+        spans[slot] =
+            (span){.descriptor = event.descriptor, .serial = spans[slot].serial + 1, .depth = depth};
+        if (nb_is_collecting())
+            show(nb_current_thread, &spans[slot], event.text);
         handle = (uint64_t)spans[slot].serial << 32U | slot;
     }
     nb_unlock();
@@ -95,10 +117,12 @@ static void end_span(span ended) {
     if (!ended.descriptor)
         return;
     nb_thread *thread = nb_this_thread();
-    if (thread)
+    if (thread && ended.is_shown)
         nb_sinks_end_span(&thread->sinks, &ended.descriptor->sinks, ended.sinks);
     if (ended.descriptor->captures)
         nvtxbridge_cuda_profiler(false);
+    if (thread && ended.descriptor->is_marker)
+        nb_end_marker(thread, ended.descriptor);
 }
 
 void nvtxbridge_end_span(uint64_t handle) {
@@ -120,11 +144,20 @@ void nb_forget_spans(void) {
             free_slot(slot);
 }
 
+NB_INLINE void mark(nb_thread *thread, const nb_descriptor *descriptor, const nb_details *details) {
+    if (NB_UNLIKELY(nb_window.use))
+        nb_follow_window(thread);
+    if (nb_is_collecting())
+        nb_sinks_mark(&thread->sinks, &descriptor->sinks, details);
+}
+
 void nvtxbridge_mark(const char *label, nvtxbridge_style style) {
     nb_event event = look_up(label, style);
     if (event.descriptor)
-        nb_sinks_mark(&nb_current_thread->sinks, &event.descriptor->sinks, &(nb_details){.text = event.text});
+        mark(nb_current_thread, event.descriptor, &(nb_details){.text = event.text});
     free(event.text);
+    if (event.descriptor && event.descriptor->is_marker)
+        nb_end_marker(nb_current_thread, event.descriptor);
 }
 
 void nvtxbridge_note_work(const char *text, uint64_t duration_ns) {
@@ -134,8 +167,11 @@ void nvtxbridge_note_work(const char *text, uint64_t duration_ns) {
     nvtxbridge_label *own = nb_intern_work(text, false);
     nvtxbridge_label *label = own ? own : nb_intern_work(NB_OTHER_WORK, true);
     const nb_descriptor *descriptor = label ? nb_event_of(label).descriptor : NULL;
+    const nb_details details = {own ? NULL : text, duration_ns};
     if (descriptor)
-        nb_sinks_mark(&thread->sinks, &descriptor->sinks, &(nb_details){own ? NULL : text, duration_ns});
+        mark(thread, descriptor, &details);
+    if (descriptor && thread->window.is_logging)
+        nb_sinks_log(NB_LOG_MARK, &descriptor->sinks, &details);
 }
 
 void nvtxbridge_sample(const char *label, uint32_t site) {
@@ -143,7 +179,7 @@ void nvtxbridge_sample(const char *label, uint32_t site) {
     nb_event event =
         nb_is_exiting ? NB_NO_EVENT : look_up(label, (nvtxbridge_style){.kind = NVTXBRIDGE_SAMPLE});
     if (event.descriptor && !event.text)
-        nb_sinks_mark(&nb_current_thread->sinks, &nb_at_site(event.descriptor, 0, site)->sinks, NULL);
+        mark(nb_current_thread, nb_at_site(event.descriptor, 0, site), NULL);
     nb_unlock();
     free(event.text);
 }
@@ -152,7 +188,7 @@ void nvtxbridge_counter(const char *name, nvtxbridge_style style, double value) 
     nb_event event = look_up(name, style);
     if (event.text) /* unrelated counters must not share one series */
         nb_remark("the label cache was full, so some counters were left out.");
-    else if (event.descriptor)
+    else if (event.descriptor && nb_is_collecting())
         nb_sinks_sample(&nb_current_thread->sinks, &event.descriptor->sinks, value);
     free(event.text);
 }

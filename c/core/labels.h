@@ -10,7 +10,9 @@ typedef struct nb_descriptor {
     const char *domain;
     bool is_connected; /* the sinks had met their tools when they prepared it */
     bool captures;
-    bool is_unusual;                   /* it captures, or has a focus */
+    bool is_always_due;                /* each call gets a range */
+    bool is_marker;                    /* only where there is a window */
+    bool is_unusual;                   /* it captures or has a focus, or there is a window */
     const struct nb_descriptor *focus; /* the region around each launch, for `ncu --kernel FILE:LINE` */
     _Atomic uint64_t launches;
     struct nb_descriptor *older;
@@ -21,6 +23,10 @@ struct nvtxbridge_label {
     nvtxbridge_style style;
     nb_descriptor *all_descriptors;
     nvtxbridge_label *older;
+    /* Only where there is a window: its calls, the depth of the last, and the labels of its family. */
+    _Atomic uint64_t calls;
+    atomic_uint depth;
+    uint32_t members;
     uint32_t hash;
     uint32_t length;
     char text[];
@@ -67,12 +73,19 @@ NB_INLINE bool nb_is_sampled(nb_descriptor *descriptor, uint32_t every) {
     return launch % every == fraction * every >> 32U;
 }
 
+NB_INLINE bool nb_is_due(nb_descriptor *descriptor) {
+    uint32_t every = descriptor->sinks.name.every;
+    return every == 1 || (every > 1 && nb_is_sampled(descriptor, every));
+}
+
+/* Whether this call gets a range. The thread must have its state. */
+bool nb_admits(nvtxbridge_label *label, nb_descriptor *descriptor);
+
 NB_INLINE nb_event nb_event_of(nvtxbridge_label *label) {
     nb_descriptor *descriptor = atomic_load_explicit(&label->descriptor, memory_order_acquire);
     if (NB_UNLIKELY(!descriptor) && !(descriptor = nb_describe(label)))
         return NB_NO_EVENT;
-    uint32_t every = descriptor->sinks.name.every;
-    if (NB_LIKELY(every == 1) || (every > 1 && nb_is_sampled(descriptor, every)))
+    if (NB_LIKELY(descriptor->is_always_due) || nb_admits(label, descriptor))
         return (nb_event){descriptor, NULL};
     return NB_NO_EVENT;
 }

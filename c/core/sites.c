@@ -134,7 +134,8 @@ static NB_COLD nb_descriptor *add_located(nb_descriptor *plain, uint32_t native,
         entry = added;
         nb_descriptor copy = {.sinks = plain->sinks,
                               .captures = plain->captures,
-                              .is_unusual = plain->captures || focus,
+                              .is_marker = plain->is_marker,
+                              .is_unusual = plain->is_unusual || focus,
                               .focus = focus};
         *entry = (located){copy, plain, native, found};
         if (site) {

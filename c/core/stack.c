@@ -64,6 +64,7 @@ nb_thread *nb_adopt_thread(void) {
     if (thread) {
         spare_threads = thread->next_spare;
         thread->sites.stack = (nb_stack_bounds){0};
+        thread->window = (nb_thread_window){0};
         nb_sinks_reuse_thread(&thread->sinks);
     } else {
         thread = new_thread();
@@ -86,6 +87,7 @@ void nb_forget_threads(void) {
         for (uint32_t depth = 1; depth <= thread->depth; depth++)
             thread->frames[depth].descriptor = NULL;
         thread->device.kernel = NULL;
+        thread->window = (nb_thread_window){0};
         nb_sinks_forget_thread(&thread->sinks);
     }
 }
@@ -126,20 +128,23 @@ void nb_overflow(nb_thread *thread, nb_event event) {
                   NB_DEPTH, thread->pile.name);
 }
 
-void nb_push_unusual(nb_thread *thread, nb_event event, uint64_t bytes) {
+void nb_show(nb_thread *thread, nb_frame *frame, const nb_details *details) {
+    const nb_descriptor *descriptor = frame->descriptor;
     if (NB_PEEK(nb_has_device_regions))
-        nb_before_kernel(thread, &event.descriptor->sinks.name);
-    if (event.descriptor->captures)
+        nb_before_kernel(thread, &descriptor->sinks.name);
+    if (descriptor->captures)
         nvtxbridge_cuda_profiler(true);
     else if (NB_PEEK(nb_cuda_profiler_pending))
         nb_cuda_retry_profiler();
-    if (event.descriptor->focus)
-        nb_sinks_push(&thread->sinks, &event.descriptor->focus->sinks, NULL);
-    nb_sinks_push(&thread->sinks, &event.descriptor->sinks, &(nb_details){event.text, bytes});
-    free(event.text);
+    if (descriptor->focus)
+        nb_sinks_push(&thread->sinks, &descriptor->focus->sinks, NULL);
+    nb_sinks_push(&thread->sinks, &descriptor->sinks, details);
+    frame->is_shown = true;
 }
 
-void nb_pop_unusual(nb_thread *thread, const nb_descriptor *descriptor) {
+void nb_hide(nb_thread *thread, nb_frame *frame) {
+    const nb_descriptor *descriptor = frame->descriptor;
+    frame->is_shown = false;
     if (NB_PEEK(nb_has_device_regions))
         nb_after_kernel(thread, &descriptor->sinks.name);
     nb_sinks_pop(&thread->sinks, &descriptor->sinks);
@@ -147,6 +152,32 @@ void nb_pop_unusual(nb_thread *thread, const nb_descriptor *descriptor) {
         nb_sinks_pop(&thread->sinks, &descriptor->focus->sinks);
     if (descriptor->captures)
         nvtxbridge_cuda_profiler(false);
+}
+
+void nb_push_unusual(nb_thread *thread, nb_event event, uint64_t bytes) {
+    nb_frame *frame = nb_top(thread) + 1;
+    const nb_details details = {event.text, bytes};
+    frame->is_shown = false;
+    if (nb_window.use)
+        nb_follow_window(thread);
+    if (!nb_window.use || thread->window.open_number)
+        nb_show(thread, frame, event.text || bytes ? &details : NULL);
+    if (thread->window.is_logging)
+        nb_sinks_log(NB_LOG_PUSH, &event.descriptor->sinks, &details);
+    free(event.text);
+}
+
+void nb_pop_unusual(nb_thread *thread) {
+    nb_frame *frame = nb_top(thread) + 1;
+    const nb_descriptor *descriptor = frame->descriptor;
+    if (thread->window.is_logging)
+        nb_sinks_log(NB_LOG_POP, &descriptor->sinks, NULL);
+    if (!nb_window.use || frame->is_shown)
+        nb_hide(thread, frame);
+    if (nb_window.use)
+        nb_follow_window(thread);
+    if (descriptor->is_marker)
+        nb_end_marker(thread, descriptor);
 }
 
 NB_INLINE uint64_t begin(nb_thread *thread, nb_event event, nvtxbridge_wait wait, void *context) {

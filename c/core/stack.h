@@ -5,6 +5,7 @@
 #include "core/cuda.h"
 #include "core/device/kernels.h"
 #include "core/sites.h"
+#include "core/window/window.h"
 
 typedef struct {
     const nb_descriptor
@@ -12,6 +13,7 @@ typedef struct {
     uint64_t handle;
     nvtxbridge_style style;
     uintptr_t caller[2]; /* for the host's own use */
+    bool is_shown;       /* the sinks have it; only where there is a window */
 } nb_frame;
 
 typedef struct nb_thread {
@@ -21,6 +23,7 @@ typedef struct nb_thread {
     nb_hints hints;
     nb_thread_sites sites;
     nb_thread_device device;
+    nb_thread_window window;
     struct nb_thread *older;
     struct nb_thread *next_spare;
     struct {
@@ -37,8 +40,12 @@ NB_COLD nb_thread *nb_adopt_thread(void);
 NB_COLD nb_thread *nb_exiting_thread(void);
 NB_COLD bool nb_has_spare_room(const nb_thread *thread, nvtxbridge_style style);
 NB_COLD void nb_overflow(nb_thread *thread, nb_event event);
+/* These two take the frame above the top. */
 NB_COLD void nb_push_unusual(nb_thread *thread, nb_event event, uint64_t bytes);
-NB_COLD void nb_pop_unusual(nb_thread *thread, const nb_descriptor *descriptor);
+NB_COLD void nb_pop_unusual(nb_thread *thread);
+/* Gives the sinks the start or the end of an unusual range. */
+void nb_show(nb_thread *thread, nb_frame *frame, const nb_details *details);
+void nb_hide(nb_thread *thread, nb_frame *frame);
 void nb_close_down_to(nb_thread *thread, uint32_t depth);
 /* In a forked child, under the lock: the other threads are gone, and the open ranges are the parent's. */
 void nb_forget_threads(void);
@@ -82,7 +89,7 @@ NB_INLINE void nb_pop(nb_thread *thread) {
     atomic_signal_fence(memory_order_release);
     if (NB_LIKELY(descriptor)) {
         if (NB_UNLIKELY(descriptor->is_unusual || NB_PEEK(nb_has_device_regions)))
-            nb_pop_unusual(thread, descriptor);
+            nb_pop_unusual(thread);
         else
             nb_sinks_pop(&thread->sinks, &descriptor->sinks);
     }

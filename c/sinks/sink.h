@@ -66,6 +66,8 @@ typedef struct {
     bool is_connected;  /* `connect` has returned */
 } nb_sink_settings;
 
+typedef enum { NB_LOG_PUSH = '+', NB_LOG_POP = '-', NB_LOG_MARK = '*' } nb_log_action;
+
 typedef enum { NB_REMARK, NB_LOSS } nb_severity;
 
 /* A sentence for the report, which may be given many times. */
@@ -92,6 +94,8 @@ typedef struct {
     void nb_##S##_end_span(nb_##S##_thread *, const nb_name *, const nb_##S##_name *, nb_##S##_span);        \
     void nb_##S##_mark(nb_##S##_thread *, const nb_name *, const nb_##S##_name *, const nb_details *);       \
     void nb_##S##_sample(nb_##S##_thread *, const nb_name *, const nb_##S##_name *, double value);           \
+    /* An event during the capture of a graph, which a later window may replay. */                           \
+    void nb_##S##_log(nb_log_action, const nb_name *, const nb_##S##_name *, const nb_details *);            \
     /* These two may use the loader, and are called without a lock: the first by any thread, the second      \
      * once. */                                                                                              \
     void nb_##S##_preload(void);                                                                             \
@@ -111,6 +115,8 @@ typedef struct {
     void nb_##S##_trace_pass(const nb_device_pass *);                                                        \
     /* The bridge waits for kernels, though `sync` may be off. */                                            \
     void nb_##S##_note_waiting(void);                                                                        \
+    /* A window opens, or with NULL it closes. */                                                            \
+    void nb_##S##_window(const char *title);                                                                 \
     void nb_##S##_metadata(const char *key, const char *value);                                              \
     /* A part of a compiled program's schedule, for a sink that sees the GPU's kernels. */                   \
     void nb_##S##_schedule(const char *key, const char *part);                                               \

@@ -61,6 +61,18 @@ static inline void nb_sinks_sample(nb_sinks_thread *thread, const nb_sinks_name 
 #undef CALL
 }
 
+static inline void nb_sinks_log(nb_log_action action, const nb_sinks_name *name, const nb_details *details) {
+#define CALL(S) nb_##S##_log(action, &name->name, &name->S, details);
+    NB_SINKS(CALL)
+#undef CALL
+}
+
+static inline void nb_sinks_window(const char *title) {
+#define CALL(S) nb_##S##_window(title);
+    NB_SINKS(CALL)
+#undef CALL
+}
+
 static inline void nb_sinks_preload(void) {
 #define CALL(S) nb_##S##_preload();
     NB_SINKS(CALL)

@@ -111,6 +111,8 @@ def _blind_spots() -> Iterator[str]:
     """Why an empty block need not mean that nothing was launched."""
     if os.environ.get("NVTX_DISABLE"):
         yield "NVTX_DISABLE is set, so the bridge marks nothing."
+    if os.environ.get("NVTXBRIDGE_WINDOW"):
+        yield "The launcher has --steps, so the bridge marks nothing outside those steps."
     if unattached := _install.unattached():
         yield f"No connector is attached for {', '.join(unattached)}. Call nvtxbridge.install() before the block."
 

@@ -84,7 +84,8 @@ static NB_COLD bool starts_to_listen(void) {
 }
 
 int nb_enter_host_region(unsigned long long hash, const char *text, const char *function) {
-    nb_thread *thread = NB_PEEK(nb_bridge.listening) || starts_to_listen() ? nb_this_thread() : NULL;
+    bool is_counted = (NB_PEEK(nb_bridge.listening) || starts_to_listen()) && nb_is_collecting();
+    nb_thread *thread = is_counted ? nb_this_thread() : NULL;
     nb_host_regions *own = thread ? thread->device.regions : NULL;
     if (!own && (!thread || !(own = adopt(thread))))
         return 0;

@@ -206,11 +206,21 @@ static PyMethodDef functions[] = {
     {0},
 };
 
+/* The GPU may wait for a callback that needs the GIL. */
+static void pause_without_gil(void (*wait)(void)) {
+    PyThreadState *thread = PyGILState_GetThisThreadState();
+    PyThreadState *released = thread && thread == nb_running_thread() ? PyEval_SaveThread() : NULL;
+    wait();
+    if (released)
+        PyEval_RestoreThread(released);
+}
+
 static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "nvtxbridge._calls", .m_size = -1,
                                  .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__calls(void) { // NOLINT(bugprone-reserved-identifier)
     nb_listening = nvtxbridge_listening();
+    nvtxbridge_set_pauser(pause_without_gil);
     PyObject *module = PyModule_Create(&definition);
     if (module && (PyModule_AddType(module, &nb_annotation_type) < 0 ||
                    PyModule_AddType(module, &nb_wrapper_type) < 0 ||

@@ -111,7 +111,8 @@ static void note(const char *label, uint32_t site) {
 }
 
 static void take_sample(uint64_t ranges) {
-    if (!Py_IsInitialized() || !nb_is_listening() || !nvtxbridge_shows(NVTXBRIDGE_SAMPLE))
+    if (!Py_IsInitialized() || !nb_is_listening() || nvtxbridge_is_waiting() ||
+        !nvtxbridge_shows(NVTXBRIDGE_SAMPLE))
         return;
     PyInterpreterState *interpreter = PyInterpreterState_Main();
     if (knows_layout && __atomic_load_n(&interpreter->gc.collecting, __ATOMIC_RELAXED)) {

@@ -21,6 +21,7 @@ void nb_wait_for_devices(uint64_t devices) {
 
 void nb_count_captures(int change) {
     captures += change;
+    nvtxbridge_count_captures(change);
     while (change > 0 && waiting_threads > 0)
         sched_yield();
 }

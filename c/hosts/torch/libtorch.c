@@ -93,32 +93,38 @@ START_CALLBACK(start_function, (atomic_load(&current)->start_function(record), N
 START_CALLBACK(start_node, (atomic_load(&current)->start_node(record), NULL));
 START_CALLBACK(start_user, atomic_load(&current)->start_user(record));
 
-static void remove_all(uint64_t *handles) {
-    for (int i = 0; i < SCOPES_USED; i++) {
+static void remove_all(uint64_t *handles, int count) {
+    for (int i = 0; i < count; i++) {
         if (handles[i])
             remove_callback(handles[i]);
         handles[i] = 0;
     }
 }
 
-void nb_observe(const nb_observer *observer, bool with_inputs) {
-    static uint64_t handles[SCOPES_USED];
+void nb_observe(const nb_observer *observer, bool with_operators, bool with_inputs) {
+    static uint64_t handles[2];
+    static uint64_t of_blocks;
     static bool had_inputs;
     with_inputs &= nb_knows_inputs();
-    if (!observer || with_inputs != had_inputs)
-        remove_all(handles);
+    if (!observer || !with_operators || with_inputs != had_inputs)
+        remove_all(handles, 2);
     had_inputs = with_inputs;
-    if (observer && !handles[0]) {
-        atomic_store(&current, observer);
+    if (!observer) {
+        remove_all(&of_blocks, 1);
+        return;
+    }
+    atomic_store(&current, observer);
+    if (with_operators && !handles[0]) {
         handles[0] = add_global_callback((callback){ENTRY_OF(start_function),
                                                     observer->end,
                                                     1,
                                                     {[FUNCTION_SCOPE] = 1, [NEEDS_INPUTS] = with_inputs}});
         handles[1] =
             add_global_callback((callback){ENTRY_OF(start_node), observer->end, 1, {[BACKWARD_SCOPE] = 1}});
-        handles[2] =
-            add_global_callback((callback){ENTRY_OF(start_user), observer->end, 1, {[USER_SCOPE] = 1}});
     }
+    if (!of_blocks)
+        of_blocks =
+            add_global_callback((callback){ENTRY_OF(start_user), observer->end, 1, {[USER_SCOPE] = 1}});
 }
 
 /* A record's accessors for these two numbers are inline, so the probe finds their places. In 8-byte words:
@@ -200,7 +206,7 @@ static int layout_of(const int64_t *node) {
 }
 
 const char *nb_finish_probe(const void *node) {
-    remove_all(probe.handles);
+    remove_all(probe.handles, SCOPES_USED);
     if (!probe.saw_function || !probe.saw_user)
         return "its callbacks did not run";
     if (!has_found_numbers())

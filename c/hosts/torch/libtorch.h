@@ -51,8 +51,8 @@ void nb_start_probe(int64_t sequence_number);
 const char *nb_finish_probe(const void *node); /* what was not as expected, or NULL */
 
 /* Starts or, with NULL, stops the callbacks. A record that has started still gets its end. One call at a
- * time. */
-void nb_observe(const nb_observer *observer, bool with_inputs);
+ * time. Without operators and nodes, it costs next to nothing. Inputs cost more. */
+void nb_observe(const nb_observer *observer, bool with_operators, bool with_inputs);
 
 nb_node_id nb_node_of(const nb_record *record);
 /* The one that the engine is evaluating on this thread. It has no number where that cannot be told. */

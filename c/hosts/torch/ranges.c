@@ -6,6 +6,7 @@
 static const int *listening;
 static atomic_bool is_connected;
 static atomic_bool wants_devices, wants_shapes;
+static atomic_bool is_marker_a_function;
 
 bool nb_is_marking(void) {
     return atomic_load_explicit(&is_connected, memory_order_relaxed) &&
@@ -38,6 +39,13 @@ static void push_function(thread_state *thread, const nb_record *record, const n
         opened->devices = nb_devices_of(record);
     if (opened && name->role != NB_VIEW)
         nb_begin_range(opened);
+    if (name->label && nvtxbridge_seeks_marker() && nvtxbridge_is_marker(name->label))
+        is_marker_a_function = true;
+}
+
+/* Outside a window, operators matter only if one of them may be the marker. */
+static bool wants_operators(void) {
+    return nb_is_marking() && (!nvtxbridge_is_waiting() || is_marker_a_function || nvtxbridge_seeks_marker());
 }
 
 static void mark_function(thread_state *thread, const nb_record *record, const nb_name *name) {
@@ -53,7 +61,7 @@ static void mark_function(thread_state *thread, const nb_record *record, const n
 }
 
 static void start_function(const nb_record *record) {
-    if (!nb_is_marking()) {
+    if (!wants_operators()) {
         follow_listening();
         return;
     }
@@ -208,9 +216,9 @@ static pthread_mutex_t observing = PTHREAD_MUTEX_INITIALIZER;
 static void follow_listening(void) {
     static const nb_observer observer = {start_function, start_node, start_user, end};
     pthread_mutex_lock(&observing);
-    wants_devices = nvtxbridge_syncs();
-    wants_shapes = nb_knows_shapes() && nvtxbridge_shows(NVTXBRIDGE_WORK);
-    nb_observe(nb_is_marking() ? &observer : NULL, wants_devices || wants_shapes); /* inputs cost time */
+    wants_devices = nvtxbridge_syncs() && !nvtxbridge_is_waiting();
+    wants_shapes = nb_knows_shapes() && nvtxbridge_shows(NVTXBRIDGE_WORK) && !nvtxbridge_is_waiting();
+    nb_observe(nb_is_marking() ? &observer : NULL, wants_operators(), wants_devices || wants_shapes);
     pthread_mutex_unlock(&observing);
 }
 
@@ -218,11 +226,17 @@ static void release_in_child(void) {
     observing = (pthread_mutex_t)PTHREAD_MUTEX_INITIALIZER;
 }
 
+/* A module's region opens again in the backward pass. */
+static bool is_in_visit(void) {
+    return top_of(current_thread())->state == VISIT;
+}
+
 void nb_connect(bool connected) {
     if (!listening) {
         listening = nvtxbridge_listening();
         pthread_atfork(NULL, NULL, release_in_child);
         nvtxbridge_on_listening(follow_listening);
+        nvtxbridge_set_repetition_test(is_in_visit);
     }
     is_connected = connected;
     follow_listening();

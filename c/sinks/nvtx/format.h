@@ -10,7 +10,8 @@ enum {
     NB_CATEGORY_RANK = 0x4E41FFF,
     NB_CATEGORIES_PER_FRAMEWORK = 16,
     NB_CATEGORY_COUNT = 1024,
-    NB_CATEGORY_SITES = 16384
+    NB_CATEGORY_SITES = 16384,
+    NB_CATEGORY_CLOCK = 0x6E420000 /* and those after it; see captures.c */
 };
 
 #endif

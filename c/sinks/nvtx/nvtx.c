@@ -75,7 +75,7 @@ bool nb_nvtx_configure(const nb_sink_settings *settings) {
     return current_domain != NULL;
 }
 
-static void name_category(uint32_t category, const char *name) {
+void nb_name_category(uint32_t category, const char *name) {
     if (current_domain->handle)
         nvtxDomainNameCategoryA(current_domain->handle, category, name);
     else
@@ -105,7 +105,7 @@ static void describe_run(void) {
     char text[48];
     (void)snprintf(text, sizeof text, "rank %d of %d", job.rank, job.size);
     if (job.rank >= 0)
-        name_category(NB_CATEGORY_RANK, text);
+        nb_name_category(NB_CATEGORY_RANK, text);
     const char *run = nb_getenv("NVTXBRIDGE_RUN");
     if (run || job.id[0])
         nb_leave_fact("run", "id", run ? run : job.id);
@@ -128,7 +128,7 @@ static void name_by_style(uint32_t category, nvtxbridge_style style) {
     char name[128];
     (void)snprintf(name, sizeof name, "%.100s %s", nvtxbridge_framework_name(style.framework),
                    nb_kinds[style.kind].name);
-    name_category(category, name);
+    nb_name_category(category, name);
 }
 
 static uint32_t category_of(nvtxbridge_style style) {
@@ -205,7 +205,7 @@ static void describe_site(const nb_site *site) {
     domain_handle();
     if (!current_domain->last_named[site->id]) {
         current_domain->last_named[site->id] = category;
-        name_category(category, site->text);
+        nb_name_category(category, site->text);
     }
 }
 
@@ -263,6 +263,21 @@ void nb_nvtx_sample(nb_nvtx_thread *thread, const nb_name *name, const nb_nvtx_n
     (void)thread, (void)name;
     if (own->counter)
         nvtxCounterSampleFloat64(own->domain, own->counter, value);
+}
+
+void nb_nvtx_window(const char *title) {
+    static nb_nvtx_name own;
+    static nb_nvtx_span span;
+    if (!current_domain)
+        return;
+    if (!title) {
+        nb_nvtx_end_span(NULL, NULL, &own, span);
+        return;
+    }
+    own =
+        (nb_nvtx_name){{.version = NVTX_VERSION, .size = NVTX_EVENT_ATTRIB_STRUCT_SIZE}, domain_handle(), 0};
+    nb_leave_captures();
+    span = nb_nvtx_start_span(NULL, NULL, &own, &(nb_details){.text = title});
 }
 
 void nb_nvtx_metadata(const char *key, const char *value) {

@@ -1,11 +1,11 @@
 #include "sinks/recording/file.h"
-#include "base/text.h"
+#include "base/files.h"
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/mman.h>
-#include <sys/resource.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -35,23 +35,6 @@ static void make_folders(char *folder) {
     mkdir(folder, 0777);
 }
 
-/* The blocks are reserved first: a store into a hole on a full disk would raise SIGBUS. Returns an errno. */
-static int map_new_bytes(int descriptor, size_t offset, size_t size, void **mapping) {
-    struct rlimit limit;
-    if (getrlimit(RLIMIT_FSIZE, &limit) == 0 && offset + size > limit.rlim_cur)
-        return EFBIG; /* trying would raise SIGXFSZ */
-    int error = EINTR;
-    while (error == EINTR)
-        error = posix_fallocate(descriptor, (off_t)offset, (off_t)size);
-    if (error)
-        return error;
-    void *mapped = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, (off_t)offset);
-    if (mapped == MAP_FAILED)
-        return errno;
-    *mapping = mapped;
-    return 0;
-}
-
 static nb_file_header describe_process(const nb_file *file) {
     nvtxbridge_job job = nvtxbridge_current_job();
     struct timespec unix_time;
@@ -78,14 +61,8 @@ static nb_file_header describe_process(const nb_file *file) {
 
 /* Never opens a file that exists: another run, or another copy of this library, may own it. */
 static int open_new(nb_file *file, const nb_file_header *header) {
-    char stem[256];
-    char rank[24] = "";
-    if (header->rank >= 0)
-        (void)snprintf(rank, sizeof rank, ".rank%d", header->rank);
-    (void)snprintf(stem, sizeof stem, "%s%s.%s.%u", header->run, rank, header->host, header->pid);
-    for (char *at = stem; *at; at++)
-        if (!nb_is_word_byte(*at) && *at != '-' && (*at != '.' || at == stem))
-            *at = '_';
+    char stem[NB_STEM_BYTES];
+    nb_name_file(stem, header->run, header->rank);
     for (unsigned copy = 0;; copy++) {
         free(file->path);
         if (asprintf(&file->path, "%s/%s%s%.0u" NB_RECORDING_SUFFIX, file->folder, stem, copy ? "-" : "",
@@ -107,7 +84,8 @@ static int create(nb_file *file) {
         return errno;
     struct stat status;
     void *mapping = NULL;
-    int error = fstat(descriptor, &status) == 0 ? map_new_bytes(descriptor, 0, header.size, &mapping) : errno;
+    int error =
+        fstat(descriptor, &status) == 0 ? nb_map_new_bytes(descriptor, 0, header.size, &mapping) : errno;
     /* The empty file stays. It needs no block, and tells the report of the loss. */
     if (!mapping && ftruncate(descriptor, 0) != 0)
         error = error ? error : errno;
@@ -133,7 +111,7 @@ static int grow(nb_file *file, size_t size, void **mapping) {
     struct stat status;
     bool same =
         fstat(descriptor, &status) == 0 && status.st_dev == file->device && status.st_ino == file->inode;
-    int error = same ? map_new_bytes(descriptor, file->header->size, size, mapping) : ESTALE;
+    int error = same ? nb_map_new_bytes(descriptor, file->header->size, size, mapping) : ESTALE;
     close(descriptor);
     return error;
 }

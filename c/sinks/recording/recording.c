@@ -143,6 +143,15 @@ void nb_recording_schedule(const char *key, const char *part) {
     (void)key, (void)part;
 }
 
+void nb_recording_log(nb_log_action action, const nb_name *name, const nb_recording_name *own,
+                      const nb_details *details) {
+    (void)action, (void)name, (void)own, (void)details;
+}
+
+void nb_recording_window(const char *title) {
+    (void)title; /* a recording holds nothing but the window */
+}
+
 void nb_recording_change_rank(int32_t rank, int32_t size) {
     for (int i = 0; i < NB_RECORDINGS; i++) {
         const nb_recording *recording = NB_PEEK(nb_recordings[i]);

@@ -1,16 +1,20 @@
 """`nvtxbridge nsys` and `nvtxbridge ncu`: their options, and the names of their reports."""
 
 import argparse
+import contextlib
+import functools
 import glob
 import itertools
 import os
 import re
 import shlex
+import tempfile
 from pathlib import Path
 
 from nvtxbridge import _environment, _native
 from nvtxbridge._messages import Error, warn
-from nvtxbridge.cli import child, common, focus, profiling, repeating, results, settings, sites, top
+from nvtxbridge.cli import child, common, focus, markers, profiling, repeating, results, settings, sites, top, windows
+from nvtxbridge.cli.windowed import Windowed, invite
 from nvtxbridge.nsight import commands, discovery, macros, metrics, mpi
 from nvtxbridge.nsight.commands import NCU, NSYS, Profiler
 from nvtxbridge.report import runs
@@ -59,6 +63,7 @@ def add_parser(verbs: common.Verbs) -> None:
             help="replace an existing report",
         )
         add("--region", metavar="NAME", type=_name, help="profile only this region")
+        windows.add_option(parser)
         if profiler is NCU:
             add(
                 "--kernel",
@@ -77,6 +82,7 @@ def add_parser(verbs: common.Verbs) -> None:
             )
         else:
             add("--metrics", action="store_true", help="also sample the GPU's counters")
+            add("--on-demand", action="store_true", help="collect nothing until `nvtxbridge capture` asks")
             repeating.add_option(parser)
         add(
             "--ranks", metavar="LIST", type=_rank_list, help="under mpirun or srun, the ranks to profile, such as 0,4-7"
@@ -162,8 +168,11 @@ def _request(options: argparse.Namespace) -> commands.Request:
         options.profiler_options, region=options.region, kernel=options.kernel, skip=options.skip, count=options.count
     )
     request.inside = options.inside
-    if options.top and any(each is not None for each in (options.kernel, options.region, options.skip, options.count)):
-        raise Error("--top chooses the launches itself, so it cannot go with --kernel, --region, --skip or --count")
+    choices = (options.kernel, options.region, options.skip, options.count, options.steps)
+    if options.top and any(each is not None for each in choices):
+        raise Error(
+            "--top chooses the launches itself, so it cannot go with --kernel, --region, --skip, --count or --steps"
+        )
     # These two are the launcher's own, but nsys's command file may hold them too.
     options.output = options.output or request.value("-o", "--output")
     request.force = options.force_overwrite
@@ -185,7 +194,38 @@ def _variables(options: argparse.Namespace, request: commands.Request) -> dict[s
     return own | settings.launch_environment(options, replaced)
 
 
+def _run_on_demand(
+    options: argparse.Namespace, job: _native.Job | None, run_id: str, windowed: Windowed, once: profiling.Profiling
+) -> int:
+    """Each capture is a run of its own or, where the user has named the report, has a number in that name."""
+    shared = macros.expanded(_folder_of_runs(options.output) or "")
+    if not (name := macros.expanded(str(_report_path(options, job, run_id, "")))):
+        raise Error("--on-demand needs an -o without macros such as %p, which only nsys can expand")
+    common.prepare_folder(folder := Path(shared) if shared else Path(name).parent)
+
+    def report_of(capture: str, number: str) -> Path:
+        if shared:
+            runs.leave_stamp(folder, capture, ranks=job.size if job else 0)
+        return _report_path(options, job, capture, "" if shared else number)
+
+    if shared:
+        runs.leave_stamp(folder, run_id, ranks=job.size if job else 0)
+    windowed.listen(folder, runs.as_file_name(run_id), job.rank if job else 0, report_of)
+    if not job or job.rank == _first_rank(options, job):
+        invite(folder, common.DEFAULT_FOLDER)
+    status = once.run()
+    if once.lost_agent:
+        warn(once.lost_agent.explain())
+    return status
+
+
 def run(options: argparse.Namespace) -> int:
+    with contextlib.ExitStack() as stack:
+        status = _run(options, stack)
+    return child.pass_on(status)
+
+
+def _run(options: argparse.Namespace, stack: contextlib.ExitStack) -> int:
     profiler: Profiler = options.profiler
     child.check_program(options.command)
     job = _native.current_job()
@@ -218,16 +258,30 @@ def run(options: argparse.Namespace) -> int:
         changes |= _environment.for_line_tables()
     if changes:
         changes |= focus.aim(request, sites.are_on(options), whole.parent)
+    home, windowed = folder or Path(macros.expanded(str(whole.parent)) or ""), None
+    if plan := windows.plan(options, [home, Path(common.DEFAULT_FOLDER)], changes):
+        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="nvtxbridge-", ignore_cleanup_errors=True))
+        windowed = Windowed(plan, install, request, Path(scratch))
+    changes |= windowed.variables if windowed else windows.variables(None, profiler.name, home)
     reports = [_report_path(options, job, run_id, repeat) for repeat in repeats]
+    if windowed and options.on_demand:
+        reports = [Path(macros.escaped(windowed.draft))]
     profilings = [
         profiling.Profiling(
-            install, request, report, options.command, changes and changes | {"NVTXBRIDGE_RUN": run_id + repeat}
+            install,
+            request,
+            report,
+            options.command,
+            changes and changes | {"NVTXBRIDGE_RUN": run_id + repeat},
+            windowed.companion if windowed else None,
         )
         for report, repeat in zip(reports, repeats, strict=True)
     ]
     if options.dry_run:
         print("\n".join(each.as_shell() for each in profilings))
         return 0
+    if windowed and options.on_demand:
+        return _run_on_demand(options, job, run_id, windowed, profilings[0])
     if len(repeats) > 1:
         _clear_earlier_repeats(whole, request.force)
     for report in reports:
@@ -235,11 +289,13 @@ def run(options: argparse.Namespace) -> int:
     if folder:
         runs.leave_stamp(folder, run_id, len(repeats), job.size if job else 0)
     made: list[Path] = []
+    is_first_rank = not job or job.rank == first_rank
 
     def once(index: int) -> int:
         status = profilings[index].run()
         try:
-            made.extend(profilings[index].reports(status))
+            reports_of = functools.partial(profilings[index].reports, status)
+            made.extend(windowed.finish(reports_of, is_first_rank) if windowed else reports_of())
         except Error as error:
             warn(str(error))
             return status or (0 if job else FAILED)  # a failing rank would take the others down
@@ -247,12 +303,15 @@ def run(options: argparse.Namespace) -> int:
 
     status = repeating.run(len(repeats), once)
     try:
+        report_read = None
         if made and not job:
-            results.show([*made, *studied], options.command, changes, request.inside)
+            report_read = results.show([*made, *studied], options.command, changes, request.inside)
         elif made and profiler is NSYS and sites.are_on(options):
-            sites.save_for_rank(made, made[0].with_suffix(""))
-        if made and options.open and (not job or job.rank == first_rank):
+            report_read = sites.save_for_rank(made, made[0].with_suffix(""))
+        if profiler is NSYS and is_first_rank and commands.captures_everything(request) and not windowed:
+            markers.remember(home, options.command, report_read)
+        if made and options.open and is_first_rank:
             results.open_gui(profiler.name, made[0])
     except (Error, OSError, MemoryError) as error:
         warn(str(error) or "no table: out of memory")
-    return child.pass_on(status)
+    return status

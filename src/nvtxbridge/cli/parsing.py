@@ -8,6 +8,7 @@ _MODULES = {
     "record": "record",
     "nsys": "launch",
     "ncu": "launch",
+    "capture": "capture",
     "report": "report",
     "diff": "diff",
     "demangle": "demangle",

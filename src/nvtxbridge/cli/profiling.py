@@ -6,7 +6,7 @@ import os
 import shlex
 import sys
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from nvtxbridge import _forks, _native
@@ -23,19 +23,22 @@ class Profiling:
         report: Path,
         command: Sequence[str],
         changes: Mapping[str, str],
+        companion: Callable[[], contextlib.AbstractContextManager[Callable[[], None]]] | None = None,
     ) -> None:
+        """`companion` is entered around each start of nsys. What it gives is called while that runs."""
+        self._companion = companion or (lambda: contextlib.nullcontext(lambda: None))
         self._install, self._request, self._report = install, request, report
         self._changes = dict(changes)
         if install.tool == "nsys" and "mpi" in commands.traced_apis(request):
             self._changes |= {name: os.environ.get(name, value) for name, value in mpi.VARIABLES.items()}
         self._log = ""
-        self._lost: agent.Failure | None = None
+        self.lost_agent: agent.Failure | None = None
         self._before: set[tuple[Path, int]] = set()
         self._forks: Path | None = None
         if install.tool == "nsys" and (name := macros.expanded(str(report))):
             self._forks = Path(name).absolute().with_suffix(_forks.SUFFIX)
             # Forked workers record there. A recording knows no capture range.
-            if changes and commands.captures_everything(request):
+            if changes and commands.captures_everything(request) and not changes.get("NVTXBRIDGE_WINDOW"):
                 self._changes["NVTXBRIDGE_FORKS"] = str(self._forks)
         make = commands.nsys_arguments if install.tool == "nsys" else commands.ncu_arguments
         is_replaced = commands.program_environment(commands.PROFILERS[install.tool], request) is not None
@@ -92,17 +95,18 @@ class Profiling:
             if not self._hiding:
                 ticket.unlink()  # without the helper, the program may begin at any time
             command = [*self._hiding, *self._command(ticket=ticket if self._hiding else None)]
-            status = child.run(command, self._changes | {agent.MARK: str(ticket)}, is_profiler=True)
+            with self._companion() as meanwhile:
+                status = child.run(command, self._changes | {agent.MARK: str(ticket)}, meanwhile, is_profiler=True)
             if status < 0 or child.stop_requests:
                 return status, False
             return status, agent.was_started(ticket) if ticket.exists() else not self._files() - self._before
 
-        status, self._lost = agent.with_restarts(self._install.path, attempt)
+        status, self.lost_agent = agent.with_restarts(self._install.path, attempt)
         if self._forks:
             with contextlib.suppress(OSError):
                 self._forks.rmdir()  # if all its recordings were withdrawn
         # nsys may give 0 for a program that never ran.
-        return status or int(bool(self._lost and not self._lost.running_session))
+        return status or int(bool(self.lost_agent and not self.lost_agent.running_session))
 
     def _run_ncu(self) -> int:
         if self._request.has("--log-file", "--page", "--csv", "--print-summary"):
@@ -124,7 +128,7 @@ class Profiling:
             relay()
         return status
 
-    def _why_no_report(self, status: int) -> str:
+    def _why_no_report(self, status: int, missed_window: str | None) -> str:
         from nvtxbridge.nsight import doctor
 
         request = self._request
@@ -133,14 +137,16 @@ class Profiling:
             for sort, name in (("kernel", request.kernel), ("region", request.region))
             if name is not None
         ]
-        if self._lost:
-            return self._lost.explain()
+        if self.lost_agent:
+            return self.lost_agent.explain()
         if cause := failures.explain_ncu(self._log):
             return cause
         if status < 0:
             return f"{self._install.tool} {child.ending(status)}; the program may still be running"
         if status != 0 and self._install.tool == "ncu" and "cuda" not in doctor.describe_gpu():
             return failures.NO_DRIVER  # ncu says so only on the program's own stderr
+        if missed_window:
+            return missed_window
         if status != 0:
             return f"the program or {self._install.tool} {child.ending(status)} before anything was profiled"
         if request.focus and (request.kernel is None or request.focus_narrows):
@@ -156,13 +162,13 @@ class Profiling:
             return "ncu profiled no kernel: the program launched none on an NVIDIA GPU, or the filters match none"
         return "the capture never started, or nsys failed; `nvtxbridge doctor` tests nsys"
 
-    def reports(self, status: int) -> list[Path]:
+    def reports(self, status: int, missed_window: str | None = None) -> list[Path]:
         made = sorted(file for file, _ in self._files() - self._before)
         reports = [file for file in made if file.suffix != ".qdstrm"]
         if made and not reports:
             raise Error(export.explain_raw_stream(self._install, made[0]))
         if not reports:
-            raise Error(f"no report: {self._why_no_report(status)}")
+            raise Error(f"no report: {self._why_no_report(status, missed_window)}")
         if cause := failures.explain_ncu(self._log):
             warn(cause)
         return reports

@@ -34,7 +34,8 @@ def read_and_save(paths: Sequence[Path], run: str | None, stem: Path, written_as
     return report
 
 
-def save_for_rank(files: Sequence[Path], stem: Path) -> None:
+def save_for_rank(files: Sequence[Path], stem: Path) -> "Report | None":
     with contextlib.suppress(Error, OSError):  # the job's report will state any fault in these files
         if files:
-            read_and_save(files, None, stem, "sites")
+            return read_and_save(files, None, stem, "sites")
+    return None

@@ -16,7 +16,9 @@ class Words(NamedTuple):
 
 def _own_options(profiler: Profiler | None) -> tuple[set[str], set[str], set[str]]:
     """Those with a value, those with an optional true or false, and those with neither."""
-    with_value = {"-o", "--output"} | {f"--{setting.name}" for setting in _native.settings() if setting.argument}
+    with_value = {"-o", "--output", "--steps"} | {
+        f"--{setting.name}" for setting in _native.settings() if setting.argument
+    }
     with_boolean = {f"--{setting.name}" for setting in _native.settings() if not setting.argument}
     switches = {"-h", "--help"}
     if profiler is not NCU:
@@ -29,7 +31,7 @@ def _own_options(profiler: Profiler | None) -> tuple[set[str], set[str], set[str
         with_value |= {"--export", "--top"}
         switches.add("--inside")
     elif profiler is NSYS:
-        switches.add("--metrics")
+        switches |= {"--metrics", "--on-demand"}
     return with_value, with_boolean, switches
 
 

@@ -302,3 +302,11 @@ def waiting_for_cuda_profiler(profiler: Profiler, request: Request) -> list[str]
     if profiler is NSYS:
         return [] if request.has("-c", "--capture-range") else ["--capture-range=cudaProfilerApi"]
     return [] if request.has("--profile-from-start") else ["--profile-from-start", "off"]
+
+
+def start_options(request: Request, help_text: str) -> list[str]:
+    """The user's options that `nsys start` takes. Only a session's first start has them from `nsys profile`."""
+    own = ("--output", "--force-overwrite", "--session", "--session-new", "--help")
+    listed = re.findall(r"^\t(?:(-\w), )?(--[\w-]+)", help_text, re.MULTILINE)
+    values = {long: request.value(*filter(None, (short, long))) for short, long in listed if long not in own}
+    return [f"{name}={value}" for name, value in values.items() if value is not None]

@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from nvtxbridge._messages import Error
@@ -27,7 +27,7 @@ def _own_nsys() -> discovery.Install:
 def is_waiting() -> bool:
     """True inside `nsys launch` while nothing is collected. `nsys profile` sets the same variable."""
     session = os.environ.get(_SESSION)
-    if not session:
+    if not session or os.environ.get("NVTXBRIDGE_WINDOW"):  # then the launcher starts and stops it
         return False
     listing = helper.run([_own_nsys().path, "sessions", "list"], _TIMEOUT).output
     return any(session in (cells := line.split()) and "Launched" in cells for line in listing.splitlines())
@@ -48,13 +48,13 @@ def _is_busy_nsys_thread(task: Path) -> bool:
     return False
 
 
-def _wait_until_collecting() -> None:
-    """`nsys start` can return before nsys's threads in this process have acted on it, and no NVTX call tells when
+def wait_until_collecting(pids: Collection[int]) -> None:
+    """`nsys start` can return before nsys's threads in the processes have acted on it, and no NVTX call tells when
     they have. Until they rest again, a busy machine would lose the block's first ranges."""
     looks_at_rest, deadline = 0, time.monotonic() + 2
     while looks_at_rest < 5 and time.monotonic() < deadline:
         time.sleep(0.005)
-        is_busy = any(map(_is_busy_nsys_thread, Path("/proc/self/task").glob("*")))
+        is_busy = any(map(_is_busy_nsys_thread, (task for pid in pids for task in Path(f"/proc/{pid}/task").glob("*"))))
         looks_at_rest = 0 if is_busy else looks_at_rest + 1
 
 
@@ -71,7 +71,7 @@ def capture(output: Path) -> Iterator[Path]:
     _control(nsys, "start", f"--output={str(report).replace('%', '%%')}", "--sample=none", "--cpuctxsw=none")
     owner = os.getpid()  # a forked child leaves the block too
     try:
-        _wait_until_collecting()
+        wait_until_collecting([owner])
         yield report
     finally:
         if os.getpid() == owner:

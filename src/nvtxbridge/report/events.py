@@ -6,7 +6,9 @@ from typing import TYPE_CHECKING
 
 from nvtxbridge._messages import Error
 from nvtxbridge.report import forks
-from nvtxbridge.report.model.process import Process
+from nvtxbridge.report.model.process import Process, Source
+from nvtxbridge.report.model.windows import Window
+from nvtxbridge.report.readers.bridge import step_counts
 from nvtxbridge.report.readers.formats import RECORDING, Format
 from nvtxbridge.report.readers.request import Request
 from nvtxbridge.report.symbols import binaries
@@ -19,10 +21,16 @@ def process_of(found: "Trace | Process") -> Process:
     return found if isinstance(found, Process) else found.process
 
 
+def window_of(source: Source) -> Window | None:
+    count = step_counts.beside(Path(source.file), source.pid)
+    return count.window if count else None
+
+
 def link(found: "Trace | Process", request: Request) -> "Trace | Process":
     if not isinstance(found, Process):
-        from nvtxbridge.report.trace import passes  # late: it needs NumPy
+        from nvtxbridge.report.trace import collected_window, passes  # late: they need NumPy
 
+        collected_window.cut(found, window_of(found.process.source))
         found.by_shape = request.by == "shape"
         passes.link(found, request.since)
     return found

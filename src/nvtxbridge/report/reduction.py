@@ -54,6 +54,7 @@ class Reduced:
 
 def _summarize(found: "Trace | Process", choice: Choice) -> Summary:
     if isinstance(found, Process):
+        found.source.window = events.window_of(found.source)
         return Summary(found, {}, {})
     from nvtxbridge.report.trace import gpu_usage, passes  # late: they need NumPy
 

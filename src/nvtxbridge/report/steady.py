@@ -5,7 +5,7 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 from nvtxbridge._messages import Error
-from nvtxbridge.report.analysis import steps_from_totals
+from nvtxbridge.report.analysis import outside_steps, steps_from_totals
 from nvtxbridge.report.model.builder import Builder
 from nvtxbridge.report.model.process import Process, Source
 from nvtxbridge.report.model.report import Report
@@ -68,6 +68,7 @@ class Steady:
         self._of_ranks: dict[tuple[str, int], int] = collections.Counter()
         """How many ranks have each marker and first step."""
         self._most_steps = self._unread = 0
+        self._window_first: int | None = None
         self._parties: list[tuple[Source, Party]] = []
 
     def add(self, source: Source, timed: Process) -> None:
@@ -83,7 +84,7 @@ class Steady:
         if not steps.marker:
             self._others.add(steps, window)
             return
-        self._most_steps = max(self._most_steps, steps.count)
+        self._most_steps, self._window_first = max(self._most_steps, steps.count), steps.window_first
         if window:
             self._of_ranks[steps.marker, steps.first] += source.rank is not None
             self._looping.add(steps, window)
@@ -102,8 +103,13 @@ class Steady:
 
     def _from_totals(self, report: Report) -> Report | None:
         main = without_helpers(report)
-        marker = self._choice.marker or next(filter(None, (source.marker for source in main.sources)), None)
-        found = steps_from_totals.steady(main, marker)
+        window = next(filter(None, (source.window for source in main.sources)), None)
+        stored = window.marker if window else next(filter(None, (source.marker for source in main.sources)), None)
+        found = steps_from_totals.steady(main, marker := self._choice.marker or stored)
+        if found and (steps := found.steps) and window and window.first:
+            steps.window_first = window.first if window.calls_per_step == 1 and marker == stored else 1
+            earlier = steps.window_first - 1
+            steps.first, steps.last, steps.count = steps.first + earlier, steps.last + earlier, steps.count + earlier
         if found and all(repeats := [steps_from_totals.steady(repeat, marker) for repeat in main.repeats]):
             found.repeats = list(filter(None, repeats))
         return found
@@ -129,6 +135,8 @@ class Steady:
                 each.notes = [*each.notes, f"The marker {min(stored)} is ignored, since the run has {lack}."]
         if restricts and not steps:
             cause = f"has only {self._most_steps} steps" if self._most_steps else "has no loop; name one with --marker"
+            if self._window_first:
+                raise Error(f"--steps {first}: the profile has only steps {self._window_first} to {self._most_steps}")
             is_cut = any(source.timeline_end_ns is not None for source in report.sources)
             raise Error(
                 f"--steps {first}: the {'timeline was cut at its limit, and until then' if is_cut else 'run'} {cause}"
@@ -151,4 +159,6 @@ class Steady:
             from nvtxbridge.report.analysis import communication  # late: it needs NumPy
 
             communication.attach_to(report, self._parties)
+        if report.steady and report.steady.steps:
+            outside_steps.attach_to(report.steady.steps, report.main_sources)
         self._check(report)

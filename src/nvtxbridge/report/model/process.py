@@ -11,6 +11,7 @@ from nvtxbridge.report.model.keys import SYMBOL, Key, Site
 from nvtxbridge.report.model.measures import Totals
 from nvtxbridge.report.model.steps import Steps
 from nvtxbridge.report.model.studies import Study
+from nvtxbridge.report.model.windows import Window
 
 if TYPE_CHECKING:
     from nvtxbridge.report.model.communication import Party
@@ -159,6 +160,8 @@ class Source:
     mpi_ns: int | None = None
     marker: str | None = None
     """The setting with which it ran."""
+    window: Window | None = None
+    """If only some steps of a longer job were collected."""
     steps: int = 0
     """How many steps its figures cover, if they cover only those."""
     edited_files: frozenset[str] = frozenset()

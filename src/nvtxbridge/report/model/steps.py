@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model.keys import Frame, Key, Site, place_of
+from nvtxbridge.report.model.windows import Cadence, Stretch
 
 PARTS = tuple("compute communication copy rank input host launch sync allocation compile other".split())
 PAGEABLE, PINNED, ROUND_TRIP = "pageable", "pinned", "round trip"
@@ -155,6 +156,17 @@ class SlowSteps(NamedTuple):
         return is_no_chance and sum(ns for _, ns in self.contents) >= self.extra_ns / 2 > 0
 
 
+class Outside(NamedTuple):
+    """The steps of a job that lie outside the window that was collected."""
+
+    job_steps: int
+    history: tuple[Stretch, ...]
+    mean_ns: int | None = None
+    """Of those near the window."""
+    is_alike: bool = False
+    """They differ from the window's steps by no more than the profiler may have added."""
+
+
 @dataclass(kw_only=True)
 class Steps:
     """Of one process, or the sum over several. A run without a loop is one step that has no marker."""
@@ -187,10 +199,19 @@ class Steps:
     reallocations: Costs = field(default_factory=dict)
     """Where the GPU's memory was freed and allocated again. These overlap the parts."""
     slow: SlowSteps | None = None
+    cadence: Cadence | None = field(default_factory=Cadence)
+    """None if the library cannot count these steps, as when the marker is a kernel without a range."""
+    window_first: int | None = None
+    """The first step of the profile, where it is a window of a longer job."""
+    outside: Outside | None = None
 
     @property
     def warm_up(self) -> int:
-        return self.first - 1
+        return self.first - (self.window_first or 1)
+
+    @property
+    def calls_per_step(self) -> int | None:
+        return self.cadence.each if self.cadence else None
 
     @property
     def mean_ns(self) -> int:

@@ -12,6 +12,7 @@ from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model import modules
 from nvtxbridge.report.model.keys import KOKKOS_KERNELS, SYMBOL
 from nvtxbridge.report.model.loops import OPTIMIZER_STEP, PROFILER_STEP, Repetitions, Series
+from nvtxbridge.report.model.windows import Cadence, Window
 from nvtxbridge.report.trace.arrays import EARLIEST, NONE, Flags, Integers, Table, groups, last_before, look_up, unique
 from nvtxbridge.report.trace.tables import Trace
 
@@ -160,6 +161,40 @@ def _with_final_wait(trace: Trace, found: Boundaries) -> Boundaries:
     if len(later := waits.end[waits.start >= host[-1]]):
         host[-1] = later[0]
     return Boundaries(host, host, found.thread, is_even=False)
+
+
+def _calls(trace: Trace, marker: Series) -> Integers:
+    """The marker's ranges as the library counts them: on all threads, and not again in a backward pass."""
+    rows = np.flatnonzero(np.isin(trace.ranges.path, marker.paths) & trace.counts(trace.ranges.start))
+    return _forward_calls(trace, rows) if modules.is_named_as_one(marker.key, trace.process.frameworks) else rows
+
+
+def cadence(trace: Trace, calls: Series, found: Boundaries) -> Cadence | None:
+    """`calls` has all that bear the marker's name."""
+    rows = _calls(trace, calls)
+    if calls.key.kind == SYMBOL or not len(rows) or trace.styles[int(trace.ranges.style[rows[0]])].domain is not None:
+        return None
+    so_far = np.searchsorted(np.sort(trace.ranges.start[rows]), found.host)
+    each = int(np.median(in_steps := np.diff(so_far)))
+    if not each or np.mean(in_steps == each) < _REGULAR:
+        return None
+    return Cadence(max(int(so_far[1]) - each, 0), each)
+
+
+def of_window(trace: Trace, marker: Series, window: Window, only_launches: bool) -> Boundaries | None:
+    """A window opens and closes as the marker ends, so its steps end there too. None if it has no whole step."""
+    ranges, rows = trace.ranges, _calls(trace, marker)
+    ends = np.sort(np.maximum(ranges.end[rows], ranges.start[rows] + 1))[
+        window.calls_per_step - 1 :: window.calls_per_step
+    ]
+    if not len(ends):
+        return None
+    start = trace.cutoff
+    if start == EARLIEST:  # a recording has nothing before its first range
+        start = min(int(ends[-1]) - (window.length_ns or 0), int(ranges.start.min()))
+    host, thread = np.append(start, ends), _on_busiest_thread(trace, np.isin(ranges.path, marker.paths))[0]
+    found = Boundaries(host, when_done(trace, host), thread)
+    return _with_final_wait(trace, found) if only_launches else found
 
 
 def find(trace: Trace, repetitions: Repetitions, marker: Series, only_launches: bool) -> Boundaries:

@@ -8,9 +8,10 @@ import numpy as np
 
 from nvtxbridge.report.model import launches, totals_by_part
 from nvtxbridge.report.model.keys import Key
-from nvtxbridge.report.model.loops import Loop, Repetitions
+from nvtxbridge.report.model.loops import Loop, Repetitions, Series
 from nvtxbridge.report.model.process import Process
 from nvtxbridge.report.model.steps import Choice, Steps
+from nvtxbridge.report.model.windows import Cadence
 from nvtxbridge.report.trace import boundaries, communication, parts, reallocations, slow_steps, warm_up
 from nvtxbridge.report.trace.arrays import LATEST, NONE, Integers, groups
 from nvtxbridge.report.trace.boundaries import Boundaries
@@ -32,7 +33,8 @@ class _Finder:
 
     def loops(self, choice: Choice) -> list[Loop]:
         process = self._trace.process
-        name = choice.marker or process.source.marker
+        window = process.source.window
+        name = choice.marker or (window.marker if window and window.first else process.source.marker)
         if name and (named := self._repetitions.named(name)):
             return [Loop(dataclasses.replace(named, is_given=True), named.span_ns)]
         return [] if choice.marker else self._repetitions.loops(process.source.wall_ns, process.frameworks)
@@ -74,20 +76,46 @@ class _Finder:
         self._divide(trace, steps, Boundaries(edges, edges, _main_thread(trace)))
         return steps
 
+    def _numbered(self, marker: Series) -> tuple[Boundaries, Steps]:
+        """All steps of the profile. `first` and `last` are the numbers of the first and the last of them."""
+        trace, only_launches = self._trace, bool(self._launches)
+        steps, window = Steps(marker=marker.key.name, total_ns=0, counted=0), trace.process.source.window
+        is_counted = window and window.first and window.marker == marker.key.name
+        if window and is_counted and (found := boundaries.of_window(trace, marker, window, only_launches)):
+            steps.first, steps.cadence = window.first or 1, Cadence(0, window.calls_per_step)
+        else:
+            found = boundaries.find(trace, self._repetitions, marker, only_launches)
+            steps.cadence = boundaries.cadence(trace, self._repetitions.named(marker.key.name) or marker, found)
+            if window and window.first != 1 and len(found.host) > 3:  # it may begin and end in the middle of a step
+                found = found._replace(host=found.host[1:-1], done=found.done[1:-1])
+        steps.count = steps.last = steps.first + len(found.host) - 2
+        steps.window_first = steps.first if window else None
+        return found, steps
+
+    def _warm_up(self, found: Boundaries, steps: Steps, choice: Choice) -> warm_up.WarmUp:
+        window = self._trace.process.source.window
+        if choice.first:
+            return warm_up.WarmUp(max(choice.first - steps.first, 0), ())
+        if window and window.first != 1:
+            return warm_up.WarmUp(0, ())
+        left_out = warm_up.of_loop(self._trace, found, self._series)
+        holds_start_up = window and not left_out.steps and steps.count > 1
+        return warm_up.WarmUp(1, ("first calls",)) if holds_start_up else left_out
+
     def of_loop(self, loops: list[Loop], choice: Choice) -> Steps:
-        trace, marker, source = self._trace, loops[0].marker, self._trace.process.source
-        found = boundaries.find(trace, self._repetitions, marker, bool(self._launches))
-        count = len(found.host) - 1
-        left_out = warm_up.WarmUp(choice.first - 1, ()) if choice.first else warm_up.of_loop(trace, found, self._series)
-        last = min(choice.last or count, count)
-        steps = Steps(marker=marker.key.name, count=count, first=left_out.steps + 1, last=last, total_ns=0, counted=0)
-        if steps.first > last:
+        trace, source = self._trace, self._trace.process.source
+        found, steps = self._numbered(loops[0].marker)
+        left_out, earliest = self._warm_up(found, steps, choice), steps.first
+        steps.first, steps.last = earliest + left_out.steps, min(choice.last or steps.last, steps.last)
+        if steps.first > steps.last:
             return steps
-        found = found._replace(host=found.host[left_out.steps : last + 1], done=found.done[left_out.steps : last + 1])
+        chosen = slice(left_out.steps, steps.last - earliest + 2)
+        found = found._replace(host=found.host[chosen], done=found.done[chosen])
         lengths, low, high = np.diff(found.done), int(found.done[0]), int(found.done[-1])
         steps.total_ns, steps.counted, steps.warm_up_causes = max(high - low, 1), len(lengths), left_out.causes
-        steps.left_out_ns = max(low - (source.began_ns - source.origin_ns), 0)
-        steps.after_ns = max(source.ended_ns - source.origin_ns - high, 0)
+        if left_out.steps or not source.window:
+            steps.left_out_ns = max(low - (source.began_ns - source.origin_ns), 0)
+            steps.after_ns = max(source.ended_ns - source.origin_ns - high, 0)
         steps.other_loops = [(loop.marker.key.name, round(loop.marker.count)) for loop in loops[1:]]
         if found.is_even:
             steps.medians, steps.max_ns = [int(np.median(lengths))], int(lengths.max())

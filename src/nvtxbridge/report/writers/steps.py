@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from nvtxbridge.report.model.keys import place_of
 from nvtxbridge.report.model.steps import PARTS, Cost, Costs, Place, Steps, grouped, total
 from nvtxbridge.report.model.units import duration, percent
+from nvtxbridge.report.writers import outside as outside_steps
 
 _ON_GPU = {
     "compute": "the GPU computes",
@@ -54,6 +55,8 @@ def _left_out(steps: Steps) -> str:
     causes = f" ({', '.join(steps.warm_up_causes)})" if steps.warm_up_causes else ""
     if steps.warm_up and not causes:
         what = "start-up and earlier steps"
+    if (steps.window_first or 1) > 1:
+        what, causes = "earlier steps", ""
     times = [f"{duration(steps.left_out_ns)} of {what}{causes}"] * bool(steps.left_out_ns)
     if steps.after_ns >= max(steps.total_ns / steps.processes / 10, steps.mean_ns):
         times.append(f"{duration(steps.after_ns)} after the last step")
@@ -117,10 +120,16 @@ def lines(steps: Steps, shown: Mapping[str, str]) -> Iterator[Line]:
 
 
 def on_profiler(steps: Steps) -> Iterator[str]:
-    if steps.profiler_ns >= 0.02 * steps.total_ns > 0:
-        own_ns = steps.profiler_ns / steps.counted
-        alone = duration(steps.mean_ns - own_ns)
-        yield f"About {duration(own_ns)} of the idle time is the profiler's. Without it, a step takes about {alone}."
+    own_ns, outside = steps.profiler_ns / steps.counted, steps.outside
+    is_large = steps.profiler_ns >= 0.02 * steps.total_ns > 0
+    own = f"About {duration(own_ns)} of the idle time is the profiler's."
+    if outside and outside.mean_ns:
+        text = f"Outside the window, without the profiler, a step takes {duration(outside.mean_ns)}."
+        unlike = " The profiler does not explain that difference, so the window is not typical."
+        yield text + f" {own}" * is_large + unlike * (steps.on_gpu and not outside.is_alike)
+    elif is_large:
+        yield f"{own} Without it, a step takes about {duration(steps.mean_ns - own_ns)}."
+    yield from outside_steps.on_history(outside) if outside else ()
 
 
 def as_sentences(steps: Steps, shown: Mapping[str, str]) -> list[str]:
@@ -156,4 +165,9 @@ def as_data(steps: Steps) -> dict[str, Any]:
     if parts:  # what rounding has lost
         parts[0]["ns"] += steps.mean_ns - sum(fields["ns"] for fields in parts)
     figures = {name: getattr(steps, name) for name in ("marker", "count", "warm_up", "mean_ns", "p50_ns", "max_ns")}
+    if steps.window_first:
+        figures["window"] = {
+            "first": steps.window_first,
+            "outside": steps.outside and outside_steps.as_data(steps.outside),
+        }
     return figures | {"last": steps.last, "profiler_ns": steps.profiler_ns // steps.counted, "parts": parts}
