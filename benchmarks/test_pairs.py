@@ -67,7 +67,7 @@ def test_no_profiler(tools, time_pairs, record_ratio):
     [
         ("nsys, 16-byte label", SHORT, (0.97, 1.05)),
         ("nsys, 300-byte name", LONG, (0.92, 1.05)),
-        ("nsys, 8 labels in one buffer", TAKING_TURNS, (None, None)),
+        ("nsys, 8 labels in one buffer", TAKING_TURNS, (0.97, None)),
     ],
     ids=["16 bytes", "300 bytes", "taking turns"],
 )

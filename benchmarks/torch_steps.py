@@ -53,6 +53,7 @@ CONTENDERS = {
 
 
 def main(device, batches, *names):
+    nvtxbridge.uninstall()  # as a launcher has installed it
     step = training_step(device, depth=6, width=64)
     wait = torch.cuda.synchronize if device == "cuda" else lambda: None
 

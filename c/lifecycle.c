@@ -30,7 +30,10 @@ static void wake_hosts(void) {
 
 static void update_flags(void) {
     bool listening = !disabled && (sinks_listen || nb_settings.capture || block_running);
-    bool begins = !atomic_exchange(&nb_bridge.listening, listening) && listening;
+    bool wants_each_site =
+        nb_settings.sites && nb_settings.every == 1 && !nb_settings.include && !nb_window.use;
+    int flag = listening && wants_each_site ? NVTXBRIDGE_WANTS_EACH_SITE : listening;
+    bool begins = !atomic_exchange(&nb_bridge.listening, flag) && listening;
     bool sync_changes = atomic_exchange(&nb_bridge.sync, nb_settings.sync) != nb_settings.sync;
     bool events_change = atomic_exchange(&nb_bridge.events, nb_settings.events) != nb_settings.events;
     atomic_store(&nb_bridge.sites, nb_settings.sites);
@@ -108,6 +111,7 @@ void nvtxbridge_start(void) {
         apply_settings();
         if (!disabled)
             nb_start_window(wake_hosts);
+        update_flags();
         /* Registered after the NVTX tool's own handlers, these run while the tool still works. */
         pthread_atfork(nb_lock, nb_unlock, after_fork_in_child);
         (void)atexit(at_exit);

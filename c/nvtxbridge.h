@@ -81,7 +81,10 @@ nvtxbridge_job nvtxbridge_current_job(void);
 void nvtxbridge_start(void);
 /* A bad value gives a warning and changes nothing. NULL goes back to the environment's value. */
 void nvtxbridge_configure(const char *name, const char *value);
-/* Points at a flag that is set while anything listens. Read it with a relaxed atomic load. */
+/* Points at a flag that is not 0 while anything listens. Read it with a relaxed atomic load. It has this
+ * value if kernels get a range with a site, as a rule, so that a host may as well find the site beforehand.
+ */
+enum { NVTXBRIDGE_WANTS_EACH_SITE = 2 };
 const int *nvtxbridge_listening(void);
 /* Has wake() called, under the bridge's lock, each time that something begins to listen, and when `sync`,
  * `events` or the answer of nvtxbridge_is_waiting() or nvtxbridge_seeks_marker() changes. */
@@ -139,8 +142,13 @@ bool nvtxbridge_is_marker(const nvtxbridge_label *label); /* once it has had a r
 void nvtxbridge_set_repetition_test(bool (*test)(void));
 /* pause(wait) calls wait(), which takes long, without the host's global lock. */
 void nvtxbridge_set_pauser(void (*pause)(void (*wait)(void)));
-/* 1 before the capture of a CUDA graph begins, and -1 after it has ended. */
+
+/* Waiting for the device breaks a CUDA graph that any thread is capturing, and the driver does not tell of
+ * captures on non-blocking streams. So connectors count them: 1 before one begins, and -1 after its end. */
 void nvtxbridge_count_captures(int change);
+/* Call both around a wait, and leave the wait out if the first gives false. No capture begins in between. */
+bool nvtxbridge_begin_gpu_wait(void);
+void nvtxbridge_end_gpu_wait(void);
 
 /* For a framework that starts workers by itself. A launcher's rank stays if its job is at least as large. */
 void nvtxbridge_set_rank(int32_t rank, int32_t size);

@@ -12,6 +12,11 @@ file(GLOB call_sources CONFIGURE_DEPENDS c/hosts/cpython/*.c)
 python_add_library(_calls MODULE WITH_SOABI ${call_sources})
 target_compile_options(_calls PRIVATE ${warnings} -Wno-unused-parameter -fno-plt)
 
+# A wrapped call passes through four of its files, and the calls between them are a tenth of its cost.
+include(CheckIPOSupported)
+check_ipo_supported(RESULT has_ipo)
+set_target_properties(_calls PROPERTIES INTERPROCEDURAL_OPTIMIZATION ${has_ipo})
+
 # Both link the one library by its SONAME, so Python and Kokkos share a state however each found it.
 foreach(module _ffi _calls)
   target_link_libraries(${module} PRIVATE nvtxbridge)

@@ -17,6 +17,9 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
     bridge.wrap(core.Program, "compile", name="compile cuda.core program", kind="compile", outermost=True)
     for owner in (core.Device, core.Stream, core.Event):
         bridge.wrap(owner, "sync", name=f"cuda.core.{owner.__name__}.sync", kind="fence", outermost=True)
+    bridge.when_imported(
+        "cuda.core.graph", lambda graph: bridge.follow_captures(graph.GraphBuilder, "begin_building", "end_building")
+    )
 
 
 def _symbol(kernel: Any) -> str:

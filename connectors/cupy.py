@@ -61,6 +61,7 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
     wrap(cupy.ndarray, "set", name="cupy copy to device", kind="copy")
     wrap(cupy._core, "array", name="cupy copy to device", kind="copy", unless=cupy.ndarray)
     _wrap_waits(bridge)
+    bridge.follow_captures(cupy.cuda.stream._BaseStream, "begin_capture", "end_capture")
     _look_inside(bridge, wait, sources)
     bridge.wrap(cupy.cuda.compiler, "_compile_module_with_cache", name="compile cupy kernel", kind="compile")
     if bridge.wants("memory"):

@@ -48,6 +48,13 @@ static void show(nb_thread *thread, span *shown, const char *text) {
     shown->is_shown = true;
 }
 
+uint32_t nb_count_spans(void) {
+    uint32_t count = 0;
+    for (uint32_t slot = 1; slot <= span_count; slot++)
+        count += spans[slot].descriptor != NULL;
+    return count;
+}
+
 void nb_show_spans(nb_thread *thread, bool are_shown) {
     for (span *open = spans + 1; open <= spans + span_count; open++) {
         if (open->descriptor && are_shown && !open->is_shown) {

@@ -1,6 +1,7 @@
 #ifndef NB_EVENTS_H
 #define NB_EVENTS_H
 #include <stdbool.h>
+#include <stdint.h>
 
 struct nb_thread;
 
@@ -10,5 +11,6 @@ void nb_end_all_spans(void);
 void nb_forget_spans(void);
 /* Under the lock, at a window's ends: starts or ends them in the sinks alone. */
 void nb_show_spans(struct nb_thread *thread, bool are_shown);
+uint32_t nb_count_spans(void);
 
 #endif

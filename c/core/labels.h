@@ -14,6 +14,9 @@ typedef struct nb_descriptor {
     bool is_marker;                    /* only where there is a window */
     bool is_unusual;                   /* it captures or has a focus, or there is a window */
     const struct nb_descriptor *focus; /* the region around each launch, for `ncu --kernel FILE:LINE` */
+    /* Its first copy at a finder's site, which for most names is the only one. A copy knows that site. */
+    _Atomic(struct nb_descriptor *) first_located;
+    uint32_t found_site;
     _Atomic uint64_t launches;
     struct nb_descriptor *older;
 } nb_descriptor;
@@ -40,10 +43,12 @@ typedef struct {
 
 #define NB_NO_EVENT ((nb_event){NULL, NULL})
 
-/* The label last seen at an address. Hosts reuse addresses for other text, so a hint is always checked. */
-enum { NB_HINTS = 64 };
+/* The label that came next when a thread last had the same two before it. A loop repeats its labels in order,
+ * whereas their addresses say nothing: Kokkos puts each into a temporary string. A hint is always checked. */
+enum { NB_HINT_BITS = 10 };
 typedef struct {
-    nvtxbridge_label *at[NB_HINTS];
+    uint32_t next;
+    nvtxbridge_label *at[1U << NB_HINT_BITS];
 } nb_hints;
 
 NB_COLD nb_descriptor *nb_describe(nvtxbridge_label *label);
@@ -91,7 +96,7 @@ NB_INLINE nb_event nb_event_of(nvtxbridge_label *label) {
 }
 
 NB_INLINE nb_event nb_look_up(nb_hints *hints, const char *text, nvtxbridge_style style) {
-    nvtxbridge_label **hint = &hints->at[(((uintptr_t)text >> 4U) ^ style.kind) % NB_HINTS];
+    nvtxbridge_label **hint = &hints->at[hints->next];
     nvtxbridge_label *label = *hint;
     if (NB_UNLIKELY(!label || !text || !nb_same_style(label->style, style) ||
                     strcmp(label->text, text) != 0)) {
@@ -100,6 +105,7 @@ NB_INLINE nb_event nb_look_up(nb_hints *hints, const char *text, nvtxbridge_styl
             return nb_uncached_event(text, style);
         *hint = label;
     }
+    hints->next = (hints->next << NB_HINT_BITS / 2 ^ label->hash) % NB_COUNT(hints->at);
     return nb_event_of(label);
 }
 

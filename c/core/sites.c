@@ -136,7 +136,8 @@ static NB_COLD nb_descriptor *add_located(nb_descriptor *plain, uint32_t native,
                               .captures = plain->captures,
                               .is_marker = plain->is_marker,
                               .is_unusual = plain->is_unusual || focus,
-                              .focus = focus};
+                              .focus = focus,
+                              .found_site = found};
         *entry = (located){copy, plain, native, found};
         if (site) {
             entry->descriptor.sinks.name.site = &site->site;
@@ -144,6 +145,8 @@ static NB_COLD nb_descriptor *add_located(nb_descriptor *plain, uint32_t native,
             nb_sinks_locate(&entry->descriptor.sinks);
         }
         located_count++;
+        if (!native && !NB_PEEK(plain->first_located))
+            atomic_store_explicit(&plain->first_located, &entry->descriptor, memory_order_release);
         atomic_store_explicit(&located_slots[slot], entry, memory_order_release);
     }
     nb_unlock();

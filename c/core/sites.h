@@ -5,6 +5,8 @@
 #include "core/labels.h"
 #include "core/state.h"
 
+enum { NB_SITE_HINTS = 64 };
+
 /* Where a descriptor was last launched from by native code. It is always checked. */
 typedef struct {
     const nb_descriptor *plain;
@@ -15,7 +17,7 @@ typedef struct {
 
 typedef struct {
     nb_stack_bounds stack;
-    nb_site_hint hints[NB_HINTS];
+    nb_site_hint hints[NB_SITE_HINTS];
 } nb_thread_sites;
 
 NB_EXTERN _Atomic(uint32_t (*)(void)) nb_site_finder;
@@ -36,7 +38,7 @@ const nb_site *nb_site_of(uint32_t id);
 const nb_site *nb_current_native_site(nb_thread_sites *sites, uintptr_t position);
 
 NB_INLINE nb_site_hint *nb_hint_for(nb_thread_sites *sites, const nb_descriptor *plain) {
-    return &sites->hints[plain->sinks.name.id % NB_HINTS];
+    return &sites->hints[plain->sinks.name.id % NB_SITE_HINTS];
 }
 
 /* On the stack, just below the calling function's return address. */

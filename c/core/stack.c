@@ -198,8 +198,10 @@ uint64_t nvtxbridge_begin_interned(nvtxbridge_label *label, nvtxbridge_wait wait
 uint64_t nvtxbridge_begin_at(nvtxbridge_label *label, uint32_t site, nvtxbridge_wait wait, void *context) {
     nb_thread *thread = NB_PEEK(nb_bridge.listening) ? nb_this_thread() : NULL;
     nb_event event = thread ? nb_event_of(label) : NB_NO_EVENT;
-    if (event.descriptor)
-        event.descriptor = nb_at_site(event.descriptor, 0, site);
+    if (event.descriptor) {
+        nb_descriptor *first = atomic_load_explicit(&event.descriptor->first_located, memory_order_acquire);
+        event.descriptor = first && first->found_site == site ? first : nb_at_site(event.descriptor, 0, site);
+    }
     return begin(thread, event, wait, context);
 }
 
@@ -209,16 +211,23 @@ uint64_t nvtxbridge_begin(const char *label, nvtxbridge_style style, nvtxbridge_
     return thread ? begin(thread, nb_locate(&thread->sites, event, NB_POSITION), wait, context) : 0;
 }
 
-void nvtxbridge_end(uint64_t handle) {
-    nb_thread *thread = handle ? nb_current_thread : NULL;
-    if (!thread)
-        return;
+static NB_COLD void end_outer(nb_thread *thread, uint64_t handle) {
     for (const nb_frame *frame = nb_top(thread); frame > thread->frames; frame--) {
         if (frame->handle == handle) {
             nb_close(thread, frame);
             return;
         }
     }
+}
+
+void nvtxbridge_end(uint64_t handle) {
+    nb_thread *thread = handle ? nb_current_thread : NULL;
+    if (!thread)
+        return;
+    if (NB_LIKELY(nb_top(thread)->handle == handle && !thread->excess))
+        nb_pop(thread);
+    else
+        end_outer(thread, handle);
 }
 
 uint64_t nvtxbridge_ranges_begun(void) {

@@ -54,6 +54,5 @@ def recompute(scope: int, checkpoint: int, function: Callable[..., Any], /, *arg
 def wait_for_device() -> None:
     """Does nothing while a graph is captured."""
 
-def count_captures(change: int, /) -> None: ...
 def sample_memory(sample: Callable[[], None] | None, /) -> None:
     """Have the main thread call `sample` after operators."""

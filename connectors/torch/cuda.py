@@ -2,8 +2,6 @@
 
 import atexit
 import contextlib
-from collections.abc import Callable
-from typing import Any
 
 import torch
 
@@ -28,40 +26,10 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
 
 
 def _count_captures(bridge: nvtxbridge.Bridge) -> None:
-    capturing: set[int] = set()
-
-    def forget(graph_id: int) -> None:
-        if graph_id in capturing:
-            capturing.remove(graph_id)
-            _callbacks.count_captures(-1)
-
-    def begin(original: Callable[..., None], graph: Any, *args: Any, **kwargs: Any) -> None:
-        if id(graph) in capturing:
-            return original(graph, *args, **kwargs)
-        capturing.add(id(graph))
-        _callbacks.count_captures(1)
-        try:
-            return original(graph, *args, **kwargs)
-        except BaseException:
-            forget(id(graph))
-            raise
-
-    def end(original: Callable[..., None], graph: Any) -> None:
-        try:
-            return original(graph)
-        finally:
-            forget(id(graph))
-
-    def forget_all() -> None:
-        for graph_id in list(capturing):
-            forget(graph_id)
-
     for graph_type in filter(None, (torch.cuda.CUDAGraph, getattr(torch.accelerator, "Graph", None))):
-        bridge.intercept(graph_type, "capture_begin", begin)
-        for ending in ("capture_end", "capture_end_pre"):  # PyTorch 2.14 can end a capture in two steps
-            if hasattr(graph_type, ending):
-                bridge.intercept(graph_type, ending, end)
-    bridge.on_uninstall(forget_all)
+        # PyTorch 2.14 can end a capture in two steps.
+        endings = [name for name in ("capture_end", "capture_end_pre") if hasattr(graph_type, name)]
+        bridge.follow_captures(graph_type, "capture_begin", *endings)
 
 
 def _count_memory(bridge: nvtxbridge.Bridge) -> None:

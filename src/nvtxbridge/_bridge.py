@@ -10,6 +10,7 @@ from types import CodeType, ModuleType
 from typing import Any, Literal, ParamSpec, TypeVar
 
 from nvtxbridge import _function_names, _hosts, _imports, _origins, _schedules, _work, _wrapping
+from nvtxbridge._captures import Captures
 from nvtxbridge._device_tables import DeviceTables
 from nvtxbridge._guard import Guard
 from nvtxbridge._kinds import KINDS
@@ -225,6 +226,15 @@ class Bridge:
             self._device_tables = DeviceTables(self._framework, self.guard(wait))
             self._whole_undo.callback(self._device_tables.close)
         self._device_tables.add(address_of)
+
+    def follow_captures(self, owner: type, begin: str, *ends: str) -> None:
+        """Name the methods with which an object of that class begins and ends the capture of a CUDA graph. A window
+        then does not wait for the GPU meanwhile, and a later one knows the ranges of the capture."""
+        captures = Captures(lib.nvtxbridge_count_captures)
+        self.intercept(owner, begin, captures.begin)
+        for end in ends:
+            self.intercept(owner, end, captures.end)
+        self.on_uninstall(captures.forget_all)
 
     def when_imported(self, module: str, attach: Callable[[ModuleType], object]) -> None:
         """Call `attach(module)` once the program has imported it. For parts of a framework that are slow to

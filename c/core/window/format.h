@@ -27,7 +27,7 @@ typedef struct {
     uint32_t moment_count;
     uint32_t state;
     uint32_t order_taken;
-    uint32_t reserved;
+    uint32_t open_ranges; /* its first ones, which had begun before it */
     char marker[1024];
 } nb_steps_header;
 

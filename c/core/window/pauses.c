@@ -60,12 +60,20 @@ static void wait_with_a_limit(void) {
     }
 }
 
-void nb_wait_for_gpu(void) {
+bool nvtxbridge_begin_gpu_wait(void) {
     gpu_waits++;
-    if (nb_window.captures <= 0 && nvtxbridge_cuda_is_initialized() && !nb_cuda_is_capturing_graph() &&
+    return nb_window.captures <= 0;
+}
+
+void nvtxbridge_end_gpu_wait(void) {
+    gpu_waits--;
+}
+
+void nb_wait_for_gpu(void) {
+    if (nvtxbridge_begin_gpu_wait() && nvtxbridge_cuda_is_initialized() && !nb_cuda_is_capturing_graph() &&
         nb_find_driver())
         wait_with_a_limit();
-    gpu_waits--;
+    nvtxbridge_end_gpu_wait();
 }
 
 void nb_await_gpu_waits(void) {

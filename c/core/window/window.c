@@ -56,17 +56,20 @@ static void open_window(nb_thread *thread, uint64_t first_step) {
     nb_steps_header *header = &nb_steps->header;
     header->first = first_step;
     header->last = header->window_ns = 0;
-    (void)snprintf(title, sizeof title, "nvtxbridge window: step=%llu calls=%llu marker=%s",
+    header->open_ranges = nb_count_spans();
+    for (uint32_t depth = 1; thread && depth <= thread->depth; depth++)
+        header->open_ranges += thread->frames[depth].descriptor != NULL;
+    (void)snprintf(title, sizeof title, "nvtxbridge window: step=%llu calls=%llu open=%u marker=%s",
                    (unsigned long long)first_step, (unsigned long long)header->calls_per_step,
-                   header->marker);
+                   header->open_ranges, header->marker);
     nb_window.open_number = ++count;
     set_state(NB_OPEN);
     nb_sinks_window(title);
-    opened_ns = nb_monotonic_ns();
     if (thread) {
         nb_follow_window(thread);
         nb_show_spans(thread, true);
     }
+    opened_ns = nb_monotonic_ns();
 }
 
 static void shut(nb_thread *thread) {

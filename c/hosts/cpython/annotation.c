@@ -14,6 +14,10 @@ static PyObject *annotation_new(PyTypeObject *type, PyObject *arguments, PyObjec
         return NULL;
     if (!nvtxbridge_kind_name(options.style.kind) || !nvtxbridge_framework_name(options.style.framework))
         return PyErr_Format(PyExc_ValueError, "no such kind or framework");
+    options.is_simple = options.style.kind == NVTXBRIDGE_KERNEL && options.name != Py_None &&
+                        !options.group && options.argument.position == -1 &&
+                        options.argument.keyword == Py_None && options.wait == Py_None &&
+                        options.unless == Py_None && options.work == Py_None;
     nb_annotation *self = (nb_annotation *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;

@@ -160,7 +160,13 @@ static bool note_work(const nb_call *call) {
     return true;
 }
 
-bool nb_enter(nb_call *call) {
+static inline uint64_t begin(nvtxbridge_label *label, nvtxbridge_wait wait, nb_call *call) {
+    return __atomic_load_n(nb_listening, __ATOMIC_RELAXED) == NVTXBRIDGE_WANTS_EACH_SITE
+               ? nvtxbridge_begin_at(label, nb_site_of_caller(), wait, call)
+               : nvtxbridge_begin_interned(label, wait, call);
+}
+
+static __attribute__((noinline)) bool enter(nb_call *call) {
     const nb_annotation *annotation = call->annotation;
     uint64_t *groups = annotation->group ? &open_groups : NULL;
     if ((groups && (*groups & annotation->group)) ||
@@ -177,7 +183,7 @@ bool nb_enter(nb_call *call) {
         call->span = nb_start_task_span(label, annotation->style);
         Py_XDECREF(name.text);
     } else if (name.label) {
-        call->handle = nvtxbridge_begin_interned(name.label, wait, call);
+        call->handle = begin(name.label, wait, call);
     } else if (name.text && name.text != Py_None) {
         call->handle = nvtxbridge_begin(nb_utf8(&name.text), annotation->style, wait, call);
         Py_DECREF(name.text);
@@ -196,6 +202,17 @@ bool nb_enter(nb_call *call) {
         call->groups = groups;
     }
     return true;
+}
+
+bool nb_enter(nb_call *call) {
+    nb_name name =
+        call->annotation->is_simple ? nb_name_cache_get(call->annotation, call->called) : (nb_name){0};
+    if (name.label) {
+        call->handle = begin(name.label, NULL, call);
+        return true;
+    }
+    Py_XDECREF(name.text);
+    return enter(call);
 }
 
 PyObject *nb_leave(nb_call *call, PyObject *result) {

@@ -40,6 +40,7 @@ typedef struct {
     uint64_t group; /* the bit of its `outermost` group, or 0 */
     int per_call;
     int waits_on_result;
+    bool is_simple; /* a kernel that is named after the called object, and has no other option */
     bool closed;
     bool warned;
 } nb_annotation;
@@ -134,6 +135,8 @@ bool nb_start_finding_sites(void);
 
 /* The site of a thread whose frames cannot change meanwhile. */
 uint32_t nb_site_in(PyThreadState *thread);
+/* That of this thread, which holds the GIL. */
+uint32_t nb_site_of_caller(void);
 
 /* While the sampler is due, each range tries to start it. Preparing gives false with an exception. */
 extern bool nb_sampler_is_due;

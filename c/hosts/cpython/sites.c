@@ -25,6 +25,7 @@ typedef struct {
     uint64_t key;
     int count;
     bool has_own, is_mapped;
+    int *walked; /* NULL, or counts the frames that were looked at */
 } stack;
 
 /* Callers multiply the sites. So once half of them are used, only the innermost frame and the user's are
@@ -120,6 +121,8 @@ NB_INLINE uint64_t walk(PyThreadState *thread, cached *table, stack found) {
     uint32_t maps = NB_LOAD(nb_map_count);
     nb_frame generated = {0}; /* it belongs to whoever runs it */
     for (nb_frame frame = {0}; !(found.count >= DEPTH && found.has_own) && nb_next_frame(thread, &frame);) {
+        if (found.walked)
+            ++*found.walked;
         uint64_t key = key_of(frame.code, maps);
         cached *entry = &table[key >> (64U - CACHE_BITS)];
         if (NB_UNLIKELY(entry->key != key))
@@ -162,6 +165,71 @@ uint32_t nb_site_in(PyThreadState *thread) {
         *entry = (cached){key, make_site(thread)};
     return entry->value;
 }
+
+#ifdef Py_GIL_DISABLED
+uint32_t nb_site_of_caller(void) {
+    return nb_site_in(nb_running_thread());
+}
+
+#else
+enum { RECENT_BITS = 8, RECENT_FRAMES = 8 };
+
+/* The last stack that had some innermost frame. Its frames can be compared side by side, whereas a walk must
+ * wait for each frame before it can load the next. */
+typedef struct {
+    uint32_t site, maps;
+    int count; /* 0 if it has too many frames */
+    nb_frame frames[RECENT_FRAMES];
+    uint32_t stamps[RECENT_FRAMES];
+    bool is_whole; /* there were no more */
+} recent_stack;
+
+static __attribute__((noinline)) uint32_t remember_stack(PyThreadState *thread, recent_stack *recent) {
+    int count = 0;
+    uint32_t site = nb_site_in(thread);
+    walk(thread, cache, (stack){.walked = &count});
+    nb_frame frame = {0};
+    bool fits = count <= RECENT_FRAMES;
+    for (int i = 0; fits && i < count && nb_next_frame(thread, &frame); i++) {
+        recent->frames[i] = frame;
+        recent->stamps[i] = nb_code_stamp(frame.code);
+        fits = recent->stamps[i] != 0;
+    }
+    recent->site = site;
+    recent->maps = nb_map_count;
+    recent->count = fits ? count : 0;
+    recent->is_whole = !nb_next_frame(thread, &frame);
+    return site;
+}
+
+NB_INLINE bool is_same(nb_frame frame, const recent_stack *recent, int place) {
+    const nb_frame *known = &recent->frames[place];
+    return frame.position == known->position && frame.code == known->code && frame.offset == known->offset &&
+           nb_code_stamp(frame.code) == recent->stamps[place];
+}
+
+/* Its position is NULL past the outermost. */
+NB_INLINE nb_frame frame_outside(PyThreadState *thread, const void *position) {
+    nb_frame frame = {.position = position};
+    return nb_next_frame(thread, &frame) ? frame : (nb_frame){0};
+}
+
+uint32_t nb_site_of_caller(void) {
+    static recent_stack stacks[1U << RECENT_BITS]; /* under the GIL */
+    if (NB_UNLIKELY(nb_sampler_is_due))
+        nb_start_sampler();
+    PyThreadState *thread = nb_running_thread();
+    const nb_frame top = frame_outside(thread, NULL);
+    recent_stack *recent = &stacks[mix((uintptr_t)top.code + (uint32_t)top.offset) >> (64U - RECENT_BITS)];
+    bool holds = recent->count && recent->maps == nb_map_count && is_same(top, recent, 0);
+    /* Each remembered position has just been found on the stack, so it is safe to read. */
+    for (int i = 1; holds && i < recent->count; i++)
+        holds = is_same(frame_outside(thread, recent->frames[i - 1].position), recent, i);
+    if (holds && recent->is_whole)
+        holds = !frame_outside(thread, recent->frames[recent->count - 1].position).position;
+    return NB_LIKELY(holds) ? recent->site : remember_stack(thread, recent);
+}
+#endif
 
 uint32_t nb_read_frames(uint32_t (*read)(PyThreadState *thread)) {
     PyThreadState *thread = PyGILState_GetThisThreadState();

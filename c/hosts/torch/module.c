@@ -141,16 +141,6 @@ static PyObject *wait_for_device(PyObject *module, PyObject *unused) {
     Py_RETURN_NONE;
 }
 
-static PyObject *count_captures(PyObject *module, PyObject *number) {
-    int change = (int)PyLong_AsLong(number);
-    if (PyErr_Occurred())
-        return NULL;
-    PyThreadState *state = PyEval_SaveThread();
-    nb_count_captures(change);
-    PyEval_RestoreThread(state);
-    Py_RETURN_NONE;
-}
-
 static PyMethodDef functions[] = {
     {"find", find, METH_O, NULL},
     {"start_probe", start_probe, METH_O, NULL},
@@ -167,7 +157,6 @@ static PyMethodDef functions[] = {
     {"recomputation_scope", recomputation_scope, METH_NOARGS, NULL},
     {"recompute", (PyCFunction)(void (*)(void))recompute, METH_FASTCALL, NULL},
     {"wait_for_device", wait_for_device, METH_NOARGS, NULL},
-    {"count_captures", count_captures, METH_O, NULL},
     {"sample_memory", nb_sample_memory, METH_O, NULL},
     {0},
 };

@@ -102,6 +102,5 @@ void nb_recompute(const nb_scope *scope, uint32_t checkpoint, void (*work)(void 
 
 /* Takes what nb_devices_of gives. For 0, it waits for the current device. */
 void nb_wait_for_devices(uint64_t devices);
-void nb_count_captures(int change);
 
 #endif

@@ -105,7 +105,7 @@ class _Job:
                 if action == "steps" and time.monotonic() > patient_until:
                     patient_until = math.inf
                     warn("still waiting for the steps. Ctrl-C cancels the capture, and the job goes on")
-        except Error:
+        except Error:  # the request may be another's by now
             raise
         except BaseException:
             with contextlib.suppress(OSError):
@@ -167,6 +167,10 @@ def _capture(job: _Job, options: argparse.Namespace, run_id: str) -> list[Messag
     return job.ask("steps", first=_first_step(states), count=options.steps, run=run_id)
 
 
+def _nearby(file: Path) -> Path:
+    return file.relative_to(Path.cwd()) if file.is_relative_to(Path.cwd()) else file
+
+
 def run(options: argparse.Namespace) -> int:
     from nvtxbridge.report import fold, write
 
@@ -176,7 +180,7 @@ def run(options: argparse.Namespace) -> int:
         results = _capture(job, options, _environment.new_run_id())
     if any(result["is_cut"] for result in results):
         warn("the job has ended during the capture, so the window is shorter")
-    reports = [Path(result["report"]) for result in results]
+    reports = [_nearby(Path(result["report"])) for result in results]
     report = sites.read_and_save(reports, None, reports[0].with_suffix(""))
     write(fold(report)[0], sys.stdout, "table", top=None if report.shown.loop else common.TABLE_ROWS)
     shown = (

@@ -107,7 +107,8 @@ class Steady:
         stored = window.marker if window else next(filter(None, (source.marker for source in main.sources)), None)
         found = steps_from_totals.steady(main, marker := self._choice.marker or stored)
         if found and (steps := found.steps) and window and window.first:
-            steps.window_first = window.first if window.calls_per_step == 1 and marker == stored else 1
+            steps.is_numbered = window.calls_per_step == 1 and marker == stored
+            steps.window_first = window.first if steps.is_numbered else 1
             earlier = steps.window_first - 1
             steps.first, steps.last, steps.count = steps.first + earlier, steps.last + earlier, steps.count + earlier
         if found and all(repeats := [steps_from_totals.steady(repeat, marker) for repeat in main.repeats]):

@@ -203,6 +203,8 @@ class Steps:
     """None if the library cannot count these steps, as when the marker is a kernel without a range."""
     window_first: int | None = None
     """The first step of the profile, where it is a window of a longer job."""
+    is_numbered: bool = True
+    """False if the numbers count from the start of a window, and not from that of the job."""
     outside: Outside | None = None
 
     @property

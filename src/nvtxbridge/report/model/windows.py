@@ -47,6 +47,8 @@ class Window(NamedTuple):
     """None if it opened at a time, and not at the start of a step."""
     marker: str | None
     calls_per_step: int
+    open_ranges: int
+    """Its first ranges are regions that had begun before it."""
     length_ns: int | None = None
     """From its start to the end of its last step."""
     job_steps: int = 0

@@ -181,6 +181,16 @@ def cadence(trace: Trace, calls: Series, found: Boundaries) -> Cadence | None:
     return Cadence(max(int(so_far[1]) - each, 0), each)
 
 
+def _start_of_window(trace: Trace, window: Window, end: int) -> int:
+    """It lies after the regions that were open, so that they belong to no step, and before all other ranges."""
+    is_own = trace.ranges_where(lambda style: style.domain is None) & trace.counts(trace.ranges.start)
+    starts = trace.ranges.start[is_own]
+    place = min(window.open_ranges, len(starts) - 1)
+    *before, first = np.sort(np.partition(starts, place)[: place + 1]).tolist()
+    start = end - window.length_ns if window.length_ns else trace.cutoff
+    return int(min(max(start, before[-1] + 1 if before else start), first))
+
+
 def of_window(trace: Trace, marker: Series, window: Window, only_launches: bool) -> Boundaries | None:
     """A window opens and closes as the marker ends, so its steps end there too. None if it has no whole step."""
     ranges, rows = trace.ranges, _calls(trace, marker)
@@ -189,9 +199,7 @@ def of_window(trace: Trace, marker: Series, window: Window, only_launches: bool)
     ]
     if not len(ends):
         return None
-    start = trace.cutoff
-    if start == EARLIEST:  # a recording has nothing before its first range
-        start = min(int(ends[-1]) - (window.length_ns or 0), int(ranges.start.min()))
+    start = _start_of_window(trace, window, int(ends[-1]))
     host, thread = np.append(start, ends), _on_busiest_thread(trace, np.isin(ranges.path, marker.paths))[0]
     found = Boundaries(host, when_done(trace, host), thread)
     return _with_final_wait(trace, found) if only_launches else found

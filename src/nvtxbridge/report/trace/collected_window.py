@@ -9,7 +9,7 @@ from nvtxbridge.report.model.windows import Window
 from nvtxbridge.report.trace.arrays import LATEST
 from nvtxbridge.report.trace.tables import Role, Style, Trace
 
-_TITLE = re.compile(r"nvtxbridge window: step=(\d+) calls=(\d+) marker=(.*)", re.DOTALL)
+_TITLE = re.compile(r"nvtxbridge window: step=(\d+) calls=(\d+) open=(\d+) marker=(.*)", re.DOTALL)
 
 
 def _title(style: Style) -> re.Match[str] | None:
@@ -34,8 +34,16 @@ def cut(trace: Trace, counted: Window | None) -> None:
         trace.styles = {code: style for code, style in trace.styles.items() if code not in titles}
         title, start, end = titles[int(own.style[-1])], int(own.start[-1]), int(own.end[-1])
         first = int(title[1]) or None
-        window = counted if counted and counted.first == first else Window(first, title[3] or None, int(title[2]))
-        source.window, trace.cutoff = window._replace(length_ns=None), start
+        window = (
+            counted
+            if counted and counted.first == first
+            else Window(first, title[4] or None, int(title[2]), int(title[3]))
+        )
+        source.window, source.marker, trace.cutoff = (
+            window._replace(length_ns=None),
+            window.marker if source.marker else None,
+            start,
+        )
         trace.until = min(end if end >= start else LATEST, LATEST if first else _first_unfinished_launch(trace))
     elif source.format == "recording":
         source.window = counted

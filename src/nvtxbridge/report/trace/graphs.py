@@ -58,7 +58,10 @@ def follow_to_captures(trace: Trace) -> None:
         return
     graphs = GraphNodes(trace.nodes, calls[calls.role == Role.INSTANTIATE_GRAPH])
     node = graphs.originals(work[rows], sorted(calls.start[calls.role == Role.UPDATE_GRAPH].tolist()))
-    was_seen = look_up(graphs.nodes.time, node) >= 0
+    made_in = nesting.innermost(trace, graphs.nodes.thread, graphs.nodes.time)
+    # Before a window, the library has noted the ranges of some captures.
+    marked_from = trace.cutoff if trace.process.source.window else 0
+    was_seen = look_up((graphs.nodes.time >= marked_from) | (made_in != NONE), node, False)
     work.lacks_capture[rows] = ~was_seen
     if graphs.has_doubtful_updates:
         notes.append(
@@ -71,5 +74,4 @@ def follow_to_captures(trace: Trace) -> None:
         )
     if len(work.made):
         work.made[rows], work.made_on[rows] = look_up(graphs.nodes.time, node), look_up(graphs.nodes.thread, node)
-    made_in = nesting.innermost(trace, graphs.nodes.thread, graphs.nodes.time)
     _repeat_captures(trace, rows[was_seen], made_in[node[was_seen]])

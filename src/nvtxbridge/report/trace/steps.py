@@ -86,7 +86,8 @@ class _Finder:
         else:
             found = boundaries.find(trace, self._repetitions, marker, only_launches)
             steps.cadence = boundaries.cadence(trace, self._repetitions.named(marker.key.name) or marker, found)
-            if window and window.first != 1 and len(found.host) > 3:  # it may begin and end in the middle of a step
+            steps.is_numbered = not window or window.first == 1
+            if not steps.is_numbered and len(found.host) > 3:  # it may begin and end in the middle of a step
                 found = found._replace(host=found.host[1:-1], done=found.done[1:-1])
         steps.count = steps.last = steps.first + len(found.host) - 2
         steps.window_first = steps.first if window else None

@@ -70,6 +70,8 @@ def headline(steps: Steps, shown: Mapping[str, str]) -> str:
     which = (
         f"These are steps {steps.first} to {steps.last}" if steps.first < steps.last else f"This is step {steps.last}"
     )
+    if not steps.is_numbered and steps.first == 1:
+        which = f"The window has {steps.last:,} step{'s' * (steps.last > 1)}"
     text = (
         f"A step takes {duration(steps.mean_ns)}"
         + f" ({', '.join(spread)})" * bool(spread and steps.counted > 1)
@@ -167,7 +169,7 @@ def as_data(steps: Steps) -> dict[str, Any]:
     figures = {name: getattr(steps, name) for name in ("marker", "count", "warm_up", "mean_ns", "p50_ns", "max_ns")}
     if steps.window_first:
         figures["window"] = {
-            "first": steps.window_first,
+            "first": steps.window_first if steps.is_numbered else None,
             "outside": steps.outside and outside_steps.as_data(steps.outside),
         }
     return figures | {"last": steps.last, "profiler_ns": steps.profiler_ns // steps.counted, "parts": parts}

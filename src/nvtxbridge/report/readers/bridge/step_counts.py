@@ -58,6 +58,7 @@ class Count(NamedTuple):
             header.first or None,
             self.marker,
             max(header.calls_per_step, 1),
+            header.open_ranges,
             header.window_ns or None,
             self.steps,
             near,
