@@ -76,6 +76,10 @@ int cuDeviceGetAttribute(int *kilohertz) {
     return 0;
 }
 
+int cuDeviceGet(int *device) {
+    return *device = 0;
+}
+
 int cuDeviceGetCount(int *count) {
     *count = 1;
     return 0;

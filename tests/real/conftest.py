@@ -1,7 +1,7 @@
 import pytest
 
 from nvtxbridge.report import load
-from support import cli
+from support import PROGRAMS, built_once, cli, need_program, run
 
 
 @pytest.fixture
@@ -13,3 +13,12 @@ def profiled(nsys):
         return done, load("out.sqlite")
 
     return profile
+
+
+@pytest.fixture(scope="session")
+def kokkos_app():
+    compiler = [need_program("mpicxx.openmpi"), "-std=c++14", "-O2", "-g", "-I/usr/include/trilinos"]
+    with built_once("kokkos_late_reader") as (folder, is_new):
+        if is_new:
+            run(*compiler, PROGRAMS / "kokkos_late_reader.cpp", "-o", folder / "app", "-ltrilinos_kokkoscore")
+    return folder / "app"

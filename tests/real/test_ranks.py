@@ -7,22 +7,13 @@ import pytest
 
 from nvtxbridge.nsight import mpi
 from nvtxbridge.report import load
-from support import CLI, PROGRAMS, QUICK, built_once, cli, need_module, need_path, need_program, run, script
+from support import CLI, PROGRAMS, QUICK, cli, need_module, need_path, run, script
 from support.sandbox import sandbox  # noqa: F401
 
 # ruff: noqa: F811 (a fixture is an argument)
 
 PATTERNS = [sys.executable, PROGRAMS / "mpi_patterns.py"]
 MS = 1_000_000
-
-
-@pytest.fixture(scope="module")
-def kokkos_app():
-    compiler = [need_program("mpicxx.openmpi"), "-std=c++14", "-O2", "-g", "-I/usr/include/trilinos"]
-    with built_once("kokkos_late_reader") as (folder, is_new):
-        if is_new:
-            run(*compiler, PROGRAMS / "kokkos_late_reader.cpp", "-o", folder / "app", "-ltrilinos_kokkoscore")
-    return folder / "app"
 
 
 @pytest.fixture

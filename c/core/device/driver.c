@@ -58,7 +58,8 @@ bool nb_find_driver(void) {
     for (size_t i = 0; i < NB_COUNT(calls); i++) {
         found[i] = dlsym(library, calls[i].name);
         if (!found[i] && calls[i].slot != &cuda.context_id) {
-            NB_WARN_ONCE("device regions are not read, since the CUDA driver lacks %s", calls[i].name);
+            NB_WARN_ONCE("the CUDA driver lacks %s, so device regions are not read and windows do not wait",
+                         calls[i].name);
             return false;
         }
     }
