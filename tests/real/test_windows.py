@@ -112,6 +112,11 @@ def test_a_second_program_of_a_script_is_not_held_up(nsys, kokkos_34):
     assert done.stdout.count("heat:") == 2 and row(load("out"), "heat::Diffuse").count == 2
 
 
+def test_a_later_report_tells_that_the_window_was_missed(kokkos_34):
+    cli("record", "-o", "out", "--marker", "heat::Diffuse", "--steps", "90:99", kokkos_34 / "heat")
+    assert "there were only 20 steps of heat::Diffuse" in load("out").losses[0]
+
+
 def test_repeats_each_have_their_window(launcher, kokkos_34):
     cli(*launcher("out"), "--repeat", 2, "--marker", "heat::Diffuse", "--steps", "5:7", kokkos_34 / "heat")
     assert [row(each, "heat::Diffuse").count for each in load("out").repeats] == [3, 3]

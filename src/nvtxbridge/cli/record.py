@@ -75,14 +75,14 @@ def run(options: argparse.Namespace) -> int:
     )
     counts = windows.counts_in(folder, run_id)
     try:
-        if any(folder.glob(f"{run_id}*{recording.SUFFIX}")):
+        if plan and counts and not any(count.header.first for count in counts):
+            warn(f"nothing was recorded: {plan.shortfall(counts)}")
+        elif any(folder.glob(f"{run_id}*{recording.SUFFIX}")):
             common.print_table(report := sites.read_and_save([folder], run_id, folder / run_id), folder)
             if plan:
                 plan.warn_of_shortfall(counts)
             else:
                 markers.remember(folder, options.command, report)
-        elif plan and counts:
-            warn(f"nothing was recorded: {plan.shortfall(counts) or 'the settings left out all ranges'}")
         else:
             why = _write_fault(folder, run_id) or (status and f"The program {child.ending(status)}")
             warn(f"nothing was recorded. {why or diagnosis.cause(options.command, changes)}")

@@ -12,6 +12,7 @@ from nvtxbridge._messages import Error
 from nvtxbridge.report import forks, runs
 from nvtxbridge.report.model.process import Source
 from nvtxbridge.report.readers import formats, recording
+from nvtxbridge.report.readers.bridge import step_counts
 from nvtxbridge.report.readers.formats import Format, format_of
 
 _SUFFIXES = (recording.SUFFIX, ".nsys-rep", ".ncu-rep", ".ncu-repz")
@@ -149,6 +150,18 @@ class Inputs:
         self.formats |= {file: profiles[file] for file in found.choose(profiles, run, self.notes)}
         self.repeats |= found.chosen_repeats
         self.losses += found.losses
+        for chosen in found.chosen_repeats:
+            self._note_missed_window(files, runs.as_file_name(chosen))
+
+    def _note_missed_window(self, files: list[Path], run: str) -> None:
+        own = (file for file in files if file.suffix == step_counts.SUFFIX and file.name.startswith(f"{run}."))
+        missed = []
+        for count in (count for file in own for count in step_counts.read(file)):
+            if count.header.first:
+                return
+            missed.append(count)
+        if missed:
+            self.losses.append(f"The run never reached the steps to record: {step_counts.why_no_window(missed)}.")
 
     def _profiles(self) -> list[list[Path]]:
         """Each profile once, with the files that hold it in the order in which to try them."""
