@@ -51,7 +51,7 @@ def test_launch_bound_training_step(request, nsys, measure, record_ratio, device
 
 
 @pytest.mark.gpu
-def test_tiny_kokkos_launch(gpu, nsys, measure, record_ratio):
+def test_tiny_kokkos_launch(gpu, nsys, plain_host, measure, record_ratio):
     """The kernel itself is the marker, which is the costliest case."""
     program = need_path("NVTXBRIDGE_TEST_KOKKOS_CUDA") / "launch_bound"
     cli("record", program, 1, "loaded")
@@ -59,13 +59,15 @@ def test_tiny_kokkos_launch(gpu, nsys, measure, record_ratio):
     def columns(output):
         return list(zip(*(map(float, line.split()) for line in re.findall(r"result ([\d. ]+)\n", output)), strict=True))
 
-    found = measure(lambda: columns(never_reached(program, 1000, "none", "none", "loaded")))
-    ns = against_the_first(dict(zip(("none", "control", "bridge"), found, strict=True)))
+    tools = {"none": "none", "control": "none", "bridge": "loaded", "empty": plain_host.folder / "libempty.so"}
+    found = measure(lambda: columns(never_reached(program, 2000, *tools.values())))
+    ns = against_the_first(dict(zip(tools, found, strict=True)))
     alone, waiting = in_turns(
         lambda: statistics.median(columns(run(program, 300, "none").stdout)[0]),
         lambda: statistics.median(columns(never_reached(program, 300, "loaded"))[0]),
     )
     case = "Kokkos CUDA launch outside a window"
     record_ratio(f"{case}: against an idle nsys", ns["bridge"], ns["none"], target=1.02)
+    record_ratio(f"{case}: an empty tool against an idle nsys", ns["empty"], ns["none"])
     record_ratio(f"{case}: control, an idle nsys against itself", ns["control"], ns["none"])
     record_ratio(f"{case}: against no tool", waiting, alone)

@@ -13,6 +13,7 @@
 #define NB_UNLIKELY(condition) __builtin_expect(!!(condition), 0)
 #define NB_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 #define NB_PEEK(atomic) atomic_load_explicit(&(atomic), memory_order_relaxed)
+#define NB_POKE(atomic, value) atomic_store_explicit(&(atomic), value, memory_order_relaxed)
 
 enum {
     NB_LABEL_BYTES = 16384,

@@ -15,8 +15,10 @@ uint32_t nb_next_name_number(void) {
 
 void nb_forget_descriptors(void) {
     generation++;
-    for (nvtxbridge_label *label = nb_newest_label(); label; label = label->older)
-        atomic_store_explicit(&label->descriptor, NULL, memory_order_relaxed);
+    for (nvtxbridge_label *label = nb_newest_label(); label; label = label->older) {
+        NB_POKE(label->descriptor, NULL);
+        NB_POKE(label->successor, NULL);
+    }
 }
 
 void nvtxbridge_set_rename(nvtxbridge_rename rename) {

@@ -28,6 +28,8 @@ struct nvtxbridge_label {
     nvtxbridge_label *older;
     /* Only where there is a window: its calls, the depth of the last, and the labels of its family. */
     _Atomic uint64_t calls;
+    _Atomic(nvtxbridge_label *) successor; /* the kernel that came next */
+    atomic_bool was_marker;
     atomic_uint depth;
     uint32_t members;
     uint32_t hash;

@@ -41,6 +41,13 @@ def test_the_report_numbers_the_steps_as_the_job_does(host):
     assert (found.marker, found.first, found.last, found.warm_up, found.outside.job_steps) == ("step", 4, 7, 0, 10)
 
 
+def test_a_kernel_is_counted_exactly_over_many_steps(host):
+    commands = [*kernel("main::lambda#1"), *kernel("a"), *kernel("b"), *kernel("a")] * 2000
+    played = host.play(*commands, ("mark", "end"), env=window(1990, 1992, "main::lambda#1"))
+    assert counts(played.report) == {"main::lambda#1": 3, "a": 6, "b": 3}
+    assert played.report.steady.steps.outside.job_steps == 2000
+
+
 def test_a_marker_may_be_a_numbered_label(host):
     assert kernels(host.play(*steps(8, "step {}"), env=window(5, 6, "step #"))) == ["e", "f"]
 

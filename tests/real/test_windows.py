@@ -66,7 +66,7 @@ def test_a_window_has_what_a_whole_profile_has_in_those_steps(launcher, training
     assert (steps["window"]["first"], steps["last"], steps["window"]["outside"]["job_steps"]) == (11, 15, 30)
 
 
-@pytest.mark.parametrize("marker", ["Net", "aten::mean"])
+@pytest.mark.parametrize("marker", ["Net", "Net.layers.2", "aten::mean"])
 def test_a_module_or_an_operator_may_be_the_marker(training, marker):
     cli("record", "-o", "out", "--marker", marker, "--steps", "11:13", *training, "by hand")
     assert counts(load("out"), "mark") == {"odd": 2, "even": 1}

@@ -4,7 +4,7 @@
 #include "core/window/steps.h"
 
 /* Asking the driver at each launch would cost more than all else. Most graphs are captured early. */
-enum { CLOSELY_WATCHED = 1 << 16, WATCHED_LATER = 8 };
+enum { CLOSELY_WATCHED = 1 << 16, SKIPS = 15 };
 
 bool nb_is_logging(const nb_thread *thread) {
     return nb_window.use == NB_FOR_NSYS && (thread->window.is_capturing || NB_PEEK(nb_window.captures) > 0);
@@ -35,13 +35,9 @@ void nb_follow_window(nb_thread *thread) {
         follow_log(thread, !thread->window.is_logging);
 }
 
-/* This sees captures on blocking streams, such as Kokkos' own. Inside a window, nsys would trace the call. */
+/* This sees captures on blocking streams, such as Kokkos' own. */
 static void look_for_capture(nb_thread *thread) {
     nb_thread_window *own = &thread->window;
-    own->launches++;
-    if (!own->is_capturing && (NB_PEEK(nb_window.open_number) ||
-                               (own->launches > CLOSELY_WATCHED && own->launches % WATCHED_LATER)))
-        return;
     bool was_capturing = own->is_capturing;
     own->is_capturing = nb_find_driver() && nb_would_end_capture();
     if (own->is_capturing)
@@ -50,11 +46,23 @@ static void look_for_capture(nb_thread *thread) {
         nb_follow_window(thread);
 }
 
-/* Threads may lose a count here, which is far cheaper than to share it exactly. */
+static void follow_kernel(nb_thread *thread, nvtxbridge_label *label, const nb_descriptor *descriptor) {
+    nvtxbridge_label *last = atomic_load_explicit(&nb_window.last_kernel, memory_order_acquire);
+    NB_POKE(label->was_marker, descriptor->is_marker);
+    if (last)
+        atomic_store_explicit(&last->successor, label, memory_order_release);
+    atomic_store_explicit(&nb_window.last_kernel, label, memory_order_release);
+    bool is_watched = nb_window.use == NB_FOR_NSYS && thread->window.launches++ < CLOSELY_WATCHED;
+    int skips = NB_PEEK(nb_window.skips);
+    if (nb_window.use == NB_FOR_NSYS && (is_watched || skips <= 0))
+        look_for_capture(thread);
+    NB_POKE(nb_window.skips, is_watched || thread->window.is_capturing ? 0 : skips > 0 ? skips - 1 : SKIPS);
+}
+
 static void count_call(const nb_thread *thread, nvtxbridge_label *label) {
     uint64_t calls = NB_PEEK(label->calls);
-    atomic_store_explicit(&label->calls, calls + 1, memory_order_relaxed);
-    atomic_store_explicit(&label->depth, thread->depth, memory_order_relaxed);
+    NB_POKE(label->calls, calls + 1);
+    NB_POKE(label->depth, thread->depth);
     if (NB_UNLIKELY(!calls) && !nb_is_kernel(label->style.kind)) {
         nb_lock();
         nb_count_first_call(label);
@@ -75,7 +83,9 @@ bool nb_admits(nvtxbridge_label *label, nb_descriptor *descriptor) {
     }
     if (is_kernel || kind == NVTXBRIDGE_MARK || (is_lasting && !nb_is_repetition()))
         count_call(thread, label);
-    if (nb_window.use == NB_FOR_NSYS && (is_kernel || thread->window.is_capturing))
+    if (is_kernel && !NB_PEEK(nb_window.open_number)) /* nsys would trace the question to the driver */
+        follow_kernel(thread, label, descriptor);
+    else if (thread->window.is_capturing)
         look_for_capture(thread);
     if (NB_PEEK(nb_window.is_waiting) && !is_lasting && !descriptor->is_marker &&
         !thread->window.is_capturing)

@@ -6,7 +6,6 @@
 
 enum { FEWEST_REPEATS = 3 };
 
-static _Atomic uint64_t calls;
 static atomic_bool is_named; /* by the settings; otherwise it is an optimizer's step */
 static atomic_bool has_occurred;
 static const nb_site *recent_sites[3];
@@ -15,8 +14,9 @@ static _Atomic(bool (*)(void)) is_repetition;
 /* As in a report, # stands for a number. */
 static bool fits(const char *name, const char *pattern) {
     for (; *pattern; pattern++) {
-        size_t skipped = *pattern == '#' && *name == '#';
-        size_t digits = *pattern == '#' ? strspn(name + skipped, "0123456789") : 0;
+        bool is_number = *pattern == '#' && !nb_is_digit(pattern[1]); /* unlike that in lambda#1 */
+        size_t skipped = is_number && *name == '#';
+        size_t digits = is_number ? strspn(name + skipped, "0123456789") : 0;
         if (!digits && *name != *pattern)
             return false;
         name += digits ? skipped + digits : 1;
@@ -57,7 +57,7 @@ void nb_restart_count(uint64_t calls_before, uint64_t calls_per_step) {
     uint64_t count = 0;
     for (const nvtxbridge_label *label = nb_newest_label(); label; label = label->older)
         count += NB_PEEK(label->calls) && nb_is_marker(name_of(label)) ? NB_PEEK(label->calls) : 0;
-    calls = count;
+    nb_window.marker_calls = count;
     has_occurred = false;
     NB_WRITE(header->calls, count);
     is_named = nb_settings.marker != NULL;
@@ -80,7 +80,7 @@ static bool counts_as_optimizer(const nb_name *name) {
     if (!header->marker[0])
         (void)snprintf(header->marker, sizeof header->marker, "%s", name->text);
     bool counts = strcmp(header->marker, name->text) == 0;
-    uint64_t before = NB_PEEK(calls);
+    uint64_t before = NB_PEEK(nb_window.marker_calls);
     if (counts && before < NB_COUNT(recent_sites))
         recent_sites[before] = name->site;
     if (counts && before == NB_COUNT(recent_sites) && header->state == NB_WAITING &&
@@ -101,7 +101,7 @@ uint64_t nb_count_marker(const nb_thread *thread, const nb_descriptor *marker) {
         (!NB_PEEK(is_named) && !counts_as_optimizer(&marker->sinks.name)))
         return 0;
     atomic_store_explicit(&has_occurred, true, memory_order_relaxed);
-    uint64_t count = atomic_fetch_add_explicit(&calls, 1, memory_order_relaxed) + 1;
+    uint64_t count = atomic_fetch_add_explicit(&nb_window.marker_calls, 1, memory_order_relaxed) + 1;
     NB_WRITE(NB_READ(nb_steps)->header.calls, count);
     return count;
 }

@@ -12,7 +12,6 @@ nb_window_flags nb_window;
 
 static void (*tell_hosts)(void);
 static uint64_t first, last; /* 0 if no steps are to be taken */
-static _Atomic uint64_t due_call;
 static uint64_t opened_ns;
 static bool was_quiet;
 
@@ -23,13 +22,14 @@ static uint32_t state(void) {
 static void update_waiting(void) {
     bool is_logging = nb_window.use == NB_FOR_NSYS && nb_window.captures > 0;
     bool is_waiting = !is_logging && state() != NB_LEADING_IN && !nb_window.open_number;
+    nb_window.skips = 0;
     if (atomic_exchange(&nb_window.is_waiting, is_waiting) != is_waiting)
         tell_hosts();
 }
 
 static void set_state(uint32_t next) {
     NB_WRITE(nb_steps->header.state, next);
-    due_call = 0;
+    nb_window.due_call = 0;
     update_waiting();
 }
 
@@ -160,7 +160,7 @@ static void end_step(nb_thread *thread, uint64_t step, uint16_t framework) {
     was_quiet = stays_quiet;
     if (last && state() == NB_WAITING && !leads_in && next + 2 > first)
         next = first - 2;
-    due_call = header->calls_before + next * header->calls_per_step;
+    nb_window.due_call = header->calls_before + next * header->calls_per_step;
     if (leads_in)
         lead_in(step, framework);
     if (state() == NB_LEADING_IN && step + 1 >= first) {
@@ -175,7 +175,7 @@ static void end_step(nb_thread *thread, uint64_t step, uint16_t framework) {
 
 void nb_end_marker(nb_thread *thread, const nb_descriptor *marker) {
     uint64_t call = nb_count_marker(thread, marker);
-    if (NB_LIKELY(call < NB_PEEK(due_call)) || !call)
+    if (NB_LIKELY(call < NB_PEEK(nb_window.due_call)) || !call)
         return;
     nb_share_steps_file();
     nb_lock();
@@ -188,7 +188,8 @@ void nb_end_marker(nb_thread *thread, const nb_descriptor *marker) {
 
 static void use_marker(uint64_t calls_before, uint64_t calls_per_step) {
     nb_restart_count(calls_before, calls_per_step);
-    due_call = 0;
+    nb_window.skips = 0;
+    nb_window.due_call = 0;
     tell_hosts();
 }
 
@@ -200,6 +201,7 @@ void nb_follow_marker(void) {
 void nb_take_order(const nb_order *order) {
     nb_lock();
     nb_thread *thread = nb_is_exiting ? NULL : nb_this_thread();
+    NB_WRITE(nb_steps->header.calls, nb_window.marker_calls);
     if (thread && order->action == NB_TELL) {
         nb_list_repeated();
     } else if (thread && order->action == NB_USE_MARKER) {
@@ -263,6 +265,7 @@ void nb_finish_window(void) {
     if (!nb_window.use)
         return;
     shut(NULL);
+    NB_WRITE(nb_steps->header.calls, nb_window.marker_calls);
     nb_list_repeated();
     if (nb_steps->repeated[0].count)
         nb_share_steps_file();

@@ -6,11 +6,16 @@
 
 typedef enum { NB_NO_WINDOW, NB_FOR_RECORDING, NB_FOR_NSYS, NB_FOR_NCU } nb_window_use;
 
+/* One cache line, since a launch leaves little else in the cache. */
 typedef struct {
-    nb_window_use use;       /* set before the first label is described */
-    atomic_uint open_number; /* differs for each window, and is 0 outside them */
+    _Alignas(64) nb_window_use use; /* set before the first label is described */
+    atomic_uint open_number;        /* differs for each window, and is 0 outside them */
     atomic_bool is_waiting;
     atomic_int captures; /* of CUDA graphs, as the connectors tell them */
+    atomic_int skips;    /* how many more kernels nb_skips_kernel() may take */
+    _Atomic(nvtxbridge_label *) last_kernel;
+    _Atomic uint64_t marker_calls;
+    _Atomic uint64_t due_call; /* the next one at whose end there is something to do */
 } nb_window_flags;
 
 NB_EXTERN nb_window_flags nb_window;
@@ -27,6 +32,27 @@ struct nb_thread;
 /* Whether events reach the sinks. */
 NB_INLINE bool nb_is_collecting(void) {
     return !nb_window.use || NB_PEEK(nb_window.open_number);
+}
+
+/* A short way past nb_admits() while the bridge waits: it counts a kernel that follows the last one as it did
+ * before. Threads that launch at once may lose a count, which is far cheaper than to share it exactly. */
+NB_INLINE bool nb_skips_kernel(const char *text, nvtxbridge_style style) {
+    int skips = NB_PEEK(nb_window.skips);
+    if (skips <= 0 || !NB_PEEK(nb_window.is_waiting))
+        return false;
+    const nvtxbridge_label *last = atomic_load_explicit(&nb_window.last_kernel, memory_order_acquire);
+    nvtxbridge_label *label = last ? atomic_load_explicit(&last->successor, memory_order_acquire) : NULL;
+    if (!label || !text || !nb_same_style(label->style, style) || strcmp(label->text, text) != 0)
+        return false;
+    if (NB_PEEK(label->was_marker)) {
+        if (NB_PEEK(nb_window.marker_calls) + 1 >= NB_PEEK(nb_window.due_call))
+            return false;
+        atomic_fetch_add_explicit(&nb_window.marker_calls, 1, memory_order_relaxed);
+    }
+    NB_POKE(label->calls, NB_PEEK(label->calls) + 1);
+    NB_POKE(nb_window.skips, skips - 1);
+    atomic_store_explicit(&nb_window.last_kernel, label, memory_order_release);
+    return true;
 }
 
 /* window.c. These are called under the lock. `changed` is called whenever is_waiting or the marker does. */

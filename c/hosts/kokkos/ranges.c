@@ -100,7 +100,7 @@ static __attribute__((noinline)) void end(uint64_t id, nvtxbridge_kind kind, end
     if (NB_UNLIKELY(next) && nb_is_kernel(kind))
         nb_fence_for_next_tool();
     nb_thread *thread = nb_current_thread;
-    const nb_frame *frame = NB_LIKELY(thread) && (id || next) ? find_open(thread, kind, &id) : NULL;
+    const nb_frame *frame = NB_LIKELY(thread) ? find_open(thread, kind, &id) : NULL;
     if (NB_LIKELY(frame)) {
         if (must_fence(frame->descriptor))
             nb_kokkos_fence(0);
@@ -111,14 +111,22 @@ static __attribute__((noinline)) void end(uint64_t id, nvtxbridge_kind kind, end
         next(id);
 }
 
+NB_INLINE bool is_skipped(const char *label, uint64_t *id, nvtxbridge_kind kind, begin_callback next) {
+    if (NB_LIKELY(!NB_PEEK(nb_window.is_waiting)) || kind == NVTXBRIDGE_FENCE || next || !id)
+        return false;
+    *id = 0;
+    return nb_skips_kernel(label, nb_kokkos_style(kind));
+}
+
 /* While nothing listens, a callback is one load and a return. */
 #define PAIR(name, kind)                                                                                     \
     void kokkosp_begin_##name(const char *label, uint32_t device, uint64_t *id) {                            \
-        if (NB_UNLIKELY(NB_PEEK(nb_bridge.tracking)))                                                        \
+        if (NB_UNLIKELY(NB_PEEK(nb_bridge.tracking)) &&                                                      \
+            !is_skipped(label, id, kind, nb_next_tool.begin_##name))                                         \
             begin(label, device, id, kind, nb_next_tool.begin_##name);                                       \
     }                                                                                                        \
     void kokkosp_end_##name(uint64_t id) {                                                                   \
-        if (NB_UNLIKELY(NB_PEEK(nb_bridge.tracking)))                                                        \
+        if (NB_UNLIKELY(NB_PEEK(nb_bridge.tracking)) && (id || nb_next_tool.end_##name))                     \
             end(id, kind, nb_next_tool.end_##name);                                                          \
     }
 

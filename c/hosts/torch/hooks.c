@@ -70,6 +70,10 @@ static bool is_watched(void) {
     return !is_in_helper && !nb_is_compiling();
 }
 
+static bool is_wanted(void) {
+    return running_module ? nb_wants_inner_modules() : nb_is_marking();
+}
+
 /* They may put hooks on the module's output, as FSDP2's do. */
 static bool has_forward_hooks(PyObject *module) {
     PyObject *hooks = PyObject_GenericGetAttr(module, forward_hooks);
@@ -82,7 +86,7 @@ static bool has_forward_hooks(PyObject *module) {
 
 static PyObject *call_module(PyObject *function, PyObject *const *arguments, size_t flags,
                              PyObject *keywords) {
-    if (!nb_is_marking() || PyVectorcall_NARGS(flags) == 0 || !is_module(arguments[0]) || !is_watched())
+    if (!is_wanted() || PyVectorcall_NARGS(flags) == 0 || !is_module(arguments[0]) || !is_watched())
         return call_hook.original(function, arguments, flags, keywords);
     PyObject *number = name_of(arguments[0]);
     if (!number)
@@ -108,7 +112,7 @@ static PyObject *call_module(PyObject *function, PyObject *const *arguments, siz
 /* A model need not be called itself, as in model.encoder(x). Then this is the only sight of it. */
 static PyObject *get_child(PyObject *function, PyObject *const *arguments, size_t flags, PyObject *keywords) {
     PyObject *child = getattr_hook.original(function, arguments, flags, keywords);
-    if (!child || !nb_is_marking() || PyVectorcall_NARGS(flags) != 2 || !is_module(child) || !is_watched())
+    if (!child || !is_wanted() || PyVectorcall_NARGS(flags) != 2 || !is_module(child) || !is_watched())
         return child;
     PyObject *known = entry_of(child);
     known = known ? known : call_helper(adopt_children, arguments[0], arguments[1]);

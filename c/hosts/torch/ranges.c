@@ -6,7 +6,8 @@
 static const int *listening;
 static atomic_bool is_connected;
 static atomic_bool wants_devices, wants_shapes;
-static atomic_bool is_marker_a_function;
+/* Outside a window, operators and inner modules matter only if one of them may be the marker. */
+static atomic_bool is_marker_a_function, is_marker_an_inner_module;
 
 bool nb_is_marking(void) {
     return atomic_load_explicit(&is_connected, memory_order_relaxed) &&
@@ -33,19 +34,26 @@ static thread_state *marked_thread(const nb_record *record) {
 
 static void follow_listening(void);
 
+static bool is_the_marker_sought(const nb_name *name) {
+    return nvtxbridge_seeks_marker() && name->label && nvtxbridge_is_marker(name->label);
+}
+
+static bool wants_operators(void) {
+    return nb_is_marking() && (!nvtxbridge_is_waiting() || is_marker_a_function || nvtxbridge_seeks_marker());
+}
+
+bool nb_wants_inner_modules(void) {
+    return wants_operators() || (nb_is_marking() && is_marker_an_inner_module);
+}
+
 static void push_function(thread_state *thread, const nb_record *record, const nb_name *name) {
     frame *opened = nb_push_unmarked(thread, record, name, 0);
     if (opened && atomic_load_explicit(&wants_devices, memory_order_relaxed))
         opened->devices = nb_devices_of(record);
     if (opened && name->role != NB_VIEW)
         nb_begin_range(opened);
-    if (name->label && nvtxbridge_seeks_marker() && nvtxbridge_is_marker(name->label))
+    if (is_the_marker_sought(name))
         is_marker_a_function = true;
-}
-
-/* Outside a window, operators matter only if one of them may be the marker. */
-static bool wants_operators(void) {
-    return nb_is_marking() && (!nvtxbridge_is_waiting() || is_marker_a_function || nvtxbridge_seeks_marker());
 }
 
 static void mark_function(thread_state *thread, const nb_record *record, const nb_name *name) {
@@ -191,6 +199,8 @@ void nb_enter_module(nb_module_call *call) {
     } else {
         nb_push_named(thread, call, call->name, 0);
     }
+    if (is_the_marker_sought(call->name) && top_of(thread)->scope && top_of(thread)->scope->parent)
+        is_marker_an_inner_module = true;
 }
 
 void nb_leave_module(const nb_module_call *call, bool has_hooks) {

@@ -81,6 +81,7 @@ extern const nb_task_calls *nb_tasks;
 
 void nb_connect(bool connected);
 bool nb_is_marking(void);
+bool nb_wants_inner_modules(void);
 bool nb_is_compiling(void);
 void nb_enter_module(nb_module_call *call);
 void nb_leave_module(const nb_module_call *call, bool has_hooks);

@@ -32,6 +32,7 @@ class Server:
         self._answer = box.join(rank)
 
     def _tell(self, collector: Collector) -> Message:
+        collector.processes.order(c.TELL)
         before, began = {each.header.pid: each.steps for each in collector.processes.living()}, time.monotonic()
         collector.is_over.wait(_TIMING_S)
         collector.processes.order(c.TELL)

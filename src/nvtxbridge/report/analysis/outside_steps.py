@@ -6,19 +6,17 @@ from nvtxbridge.report.model.process import Source
 from nvtxbridge.report.model.steps import Outside, Steps, total
 from nvtxbridge.report.model.windows import Stretch, Window
 
-_NOISE = 0.05
+_SLACK, _NOISE = 0.05, 0.1
 _MOST_TIMES_THE_ESTIMATE = 3
 
 
-def _nearest(window: Window, busy_ns: float) -> Stretch | None:
-    """nsys still slows a program a little once it has collected, so the quicker side counts. A host that was far ahead
-    of its GPU has timed only its launches."""
-    timed = [
+def _well_timed(stretches: tuple[Stretch, ...], window: Window, busy_ns: float) -> tuple[Stretch, ...]:
+    """A host that is getting ahead of its GPU times only its launches."""
+    return tuple(
         stretch
-        for stretch in window.near
-        if stretch.mean_ns >= (1 - _NOISE) * busy_ns or window.backlog_ns < _NOISE * stretch.total_ns
-    ]
-    return min(timed, key=lambda stretch: stretch.mean_ns, default=None)
+        for stretch in stretches
+        if stretch.mean_ns >= (1 - _SLACK) * busy_ns or window.backlog_ns < _SLACK * stretch.total_ns
+    )
 
 
 def _replace_estimate(steps: Steps, outside_ns: int, busy_ns: float) -> bool:
@@ -41,10 +39,9 @@ def attach_to(steps: Steps, sources: list[Source]) -> None:
     if not (steps.marker and windows and windows[0].job_steps):
         return
     busy_ns = total(steps.of("compute", "copy").values()).ns / steps.counted if steps.on_gpu else 0
-    steps.outside = Outside(windows[0].job_steps, windows[0].history)
-    if stretches := [stretch for window in windows if (stretch := _nearest(window, busy_ns))]:
-        mean_ns = round(statistics.fmean(stretch.mean_ns for stretch in stretches))
-        is_alike = _replace_estimate(steps, mean_ns, busy_ns)
-        steps.outside = steps.outside._replace(mean_ns=mean_ns, is_alike=is_alike)
-    elif windows[0].near:
-        steps.outside = steps.outside._replace(history=())
+    steps.outside = Outside(windows[0].job_steps, _well_timed(windows[0].history, windows[0], busy_ns))
+    near = ([stretch.mean_ns for stretch in _well_timed(window.near, window, busy_ns)] for window in windows)
+    # nsys still slows a program a little once it has collected, so the quicker side counts.
+    if means := [min(sides) for sides in near if sides]:
+        mean_ns = round(statistics.fmean(means))
+        steps.outside = steps.outside._replace(mean_ns=mean_ns, is_alike=_replace_estimate(steps, mean_ns, busy_ns))
