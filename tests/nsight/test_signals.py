@@ -60,6 +60,17 @@ def test_a_signal_reaches_the_program_once(send):
     assert (child.wait(), Path("seen").read_text()) == (5, "[15]")
 
 
+@pytest.mark.parametrize("send", [os.kill, os.killpg], ids=["to the launcher", "to its group"])
+@pytest.mark.parametrize("options", [["--on-demand"], ["--steps", "5:6"]], ids=["on demand", "steps"])
+def test_a_job_outside_its_window_has_time_to_handle_sigterm(nsys, send, options):
+    child = subprocess.Popen([*CLI, "nsys", *options, sys.executable, script(WAITS)], start_new_session=True)
+    wait_until_ready()
+    time.sleep(0.5)  # until the launcher has found the program
+    send(child.pid, signal.SIGTERM)
+    status = child.wait()
+    assert Path("seen").read_text() == "[15]" and status in ((5,) if send is os.kill else (5, -signal.SIGTERM))
+
+
 CATCHES = """
     import os, signal, sys, nvtxbridge
     numbers = set(map(int, sys.argv[1:]))

@@ -11,7 +11,7 @@ import sys
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import NoReturn
+from typing import Literal, NoReturn
 
 from nvtxbridge._messages import Error
 from nvtxbridge.cli.ending import die_of
@@ -20,7 +20,11 @@ _IGNORED_BY_PYTHON = ("SIGPIPE", "SIGXFSZ")
 # Every other signal is passed on. These cannot be caught, or concern the launcher's own children, terminal and files.
 _OWN = ("SIGKILL", "SIGSTOP", "SIGCHLD", "SIGCONT", "SIGTSTP", "SIGTTIN", "SIGTTOU", "SIGWINCH", *_IGNORED_BY_PYTHON)
 _PROFILERS_PROCESS = re.compile(r"nsys(-.*)?|ncu|QdstrmImporter|TreeLauncher.*")
-_PR_SET_PDEATHSIG = 1
+_PR_SET_PDEATHSIG, _PR_SET_CHILD_SUBREAPER = 1, 36
+
+Between = Literal["nothing", "profiler", "idle profiler"]
+"""What stands between the launcher and the program. An nsys that collects nothing passes SIGINT and SIGTERM on, but
+ends at once with the status 0. So it is bypassed where possible, and the launcher itself waits for the program."""
 
 stop_requests: list[int] = []
 """The signals that asked the launcher to stop, although the program may have handled them and ended well."""
@@ -127,27 +131,42 @@ def _prepare_child(mask: set[int], on_parents_death: int, prctl: Callable[[int, 
     signal.pthread_sigmask(signal.SIG_SETMASK, mask)
 
 
-def _relay_signals(pid: int, passed_on: set[int], is_profiler: bool, meanwhile: Callable[[], None]) -> int:
+def _status_of_orphan(pid: int, otherwise: int) -> int | None:
+    """None while it runs. The launcher inherits it, unless a part of nsys stays to wait for it."""
+    try:
+        ended, status = os.waitpid(pid, os.WNOHANG)
+        return os.waitstatus_to_exitcode(status) if ended else None
+    except ChildProcessError:
+        return None if os.path.exists(f"/proc/{pid}") else otherwise
+
+
+def _relay_signals(pid: int, passed_on: set[int], between: Between, meanwhile: Callable[[], None]) -> int:
     """A profiler takes SIGINT and SIGTERM as the order to stop the program and write its report. Any other signal
     would only kill the profiler, so that goes to the program."""
-    program = None
+    program, status, was_shared = None, None, False
     with _Witness(passed_on) as witness:
         while True:
             # Only a sleep: once a job has been suspended past the timeout, CPython returns uninitialized memory here.
             signal.sigtimedwait({signal.SIGCHLD}, 0.1)
-            ended, status = os.waitpid(pid, os.WNOHANG)
-            if is_profiler and not ended and not (program and os.path.exists(f"/proc/{program}")):
+            if status is None and (ended := os.waitpid(pid, os.WNOHANG))[0]:
+                status = os.waitstatus_to_exitcode(ended[1])
+            if between != "nothing" and status is None and not (program and os.path.exists(f"/proc/{program}")):
                 program = _program_under(pid) or program
             while pending := signal.sigpending() & passed_on:
                 number = signal.sigwait(pending)
-                if number in (signal.SIGINT, signal.SIGTERM):
+                is_stop, was_shared = number in (signal.SIGINT, signal.SIGTERM), witness.got(number)
+                is_for_profiler = is_stop and (between == "profiler" or (was_shared and not stop_requests))
+                if is_stop:
                     stop_requests.append(number)
-                target = program if program and number not in (signal.SIGINT, signal.SIGTERM) else pid
+                target = program if program and not is_for_profiler else pid
                 with contextlib.suppress(ProcessLookupError, PermissionError):
-                    if target != ended and not (witness.got(number) and os.getpgid(target) == os.getpgrp()):
+                    if (target != pid or status is None) and not (was_shared and os.getpgid(target) == os.getpgrp()):
                         os.kill(target, number)
-            if ended:
-                return os.waitstatus_to_exitcode(status)
+            if status is not None and between == "idle profiler" and program and stop_requests:
+                if (own := _status_of_orphan(program, status or -stop_requests[0] * was_shared)) is not None:
+                    return own
+            elif status is not None:
+                return status
             meanwhile()
 
 
@@ -155,7 +174,7 @@ def run(
     command: Sequence[str],
     changes: Mapping[str, str],
     meanwhile: Callable[[], None] = lambda: None,
-    is_profiler: bool = False,
+    between: Between = "nothing",
 ) -> int:
     """The exit status, or minus the signal that ended the program. `meanwhile` is called several times a second."""
     environment = {**os.environ, **changes}
@@ -166,12 +185,15 @@ def run(
     passed_on = set(map(int, signal.valid_signals())) - _signals(_OWN)
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # if ignored, the status would be lost
     mask = set(signal.pthread_sigmask(signal.SIG_BLOCK, passed_on | {signal.SIGCHLD}))
-    last_signal = signal.SIGTERM if is_profiler else signal.SIGKILL
-    prepare = functools.partial(_prepare_child, mask, last_signal, ctypes.CDLL(None).prctl)
+    last_signal = signal.SIGKILL if between == "nothing" else signal.SIGTERM
+    prctl = ctypes.CDLL(None).prctl
+    if between == "idle profiler":
+        prctl(_PR_SET_CHILD_SUBREAPER, 1)
+    prepare = functools.partial(_prepare_child, mask, last_signal, prctl)
     try:
         # Open files stay open: MPI uses them.
         process = subprocess.Popen(command, env=environment, close_fds=False, preexec_fn=prepare)
-        process.returncode = _relay_signals(process.pid, passed_on, is_profiler, meanwhile)
+        process.returncode = _relay_signals(process.pid, passed_on, between, meanwhile)
         return process.returncode
     except OSError as error:
         raise CannotRun(command[0], error.strerror or "", 126) from error

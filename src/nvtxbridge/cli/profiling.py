@@ -26,6 +26,7 @@ class Profiling:
         companion: Callable[[], contextlib.AbstractContextManager[Callable[[], None]]] | None = None,
     ) -> None:
         """`companion` is entered around each start of nsys. What it gives is called while that runs."""
+        self._between: child.Between = "idle profiler" if companion else "profiler"
         self._companion = companion or (lambda: contextlib.nullcontext(lambda: None))
         self._install, self._request, self._report = install, request, report
         self._changes = dict(changes)
@@ -96,7 +97,7 @@ class Profiling:
                 ticket.unlink()  # without the helper, the program may begin at any time
             command = [*self._hiding, *self._command(ticket=ticket if self._hiding else None)]
             with self._companion() as meanwhile:
-                status = child.run(command, self._changes | {agent.MARK: str(ticket)}, meanwhile, is_profiler=True)
+                status = child.run(command, self._changes | {agent.MARK: str(ticket)}, meanwhile, self._between)
             if status < 0 or child.stop_requests:
                 return status, False
             return status, agent.was_started(ticket) if ticket.exists() else not self._files() - self._before
@@ -110,7 +111,7 @@ class Profiling:
 
     def _run_ncu(self) -> int:
         if self._request.has("--log-file", "--page", "--csv", "--print-summary"):
-            return child.run(self._command(), self._changes, is_profiler=True)
+            return child.run(self._command(), self._changes, between="profiler")
         # ncu writes to stdout, among the program's output. From a file its errors can be explained too.
         with tempfile.TemporaryDirectory(prefix="nvtxbridge-") as folder:
             log = Path(folder, "ncu.log")
@@ -124,7 +125,9 @@ class Profiling:
                         sys.stderr.buffer.write(news.encode("latin-1"))
                         sys.stderr.flush()
 
-            status = child.run(self._command("--log-file", macros.escaped(log)), self._changes, relay, is_profiler=True)
+            status = child.run(
+                self._command("--log-file", macros.escaped(log)), self._changes, relay, between="profiler"
+            )
             relay()
         return status
 
@@ -141,12 +144,12 @@ class Profiling:
             return self.lost_agent.explain()
         if cause := failures.explain_ncu(self._log):
             return cause
+        if missed_window and (status == 0 or self._install.tool == "nsys"):
+            return missed_window
         if status < 0:
             return f"{self._install.tool} {child.ending(status)}; the program may still be running"
         if status != 0 and self._install.tool == "ncu" and "cuda" not in doctor.describe_gpu():
             return failures.NO_DRIVER  # ncu says so only on the program's own stderr
-        if missed_window:
-            return missed_window
         if status != 0:
             return f"the program or {self._install.tool} {child.ending(status)} before anything was profiled"
         if request.focus and (request.kernel is None or request.focus_narrows):
