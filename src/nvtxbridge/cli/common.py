@@ -57,7 +57,7 @@ def prepare_folder(folder: Path) -> None:
 
 
 @contextlib.contextmanager
-def progress_bar(task: str) -> Iterator[Callable[[int, int], None]]:
+def progress_bar(task: str) -> Iterator[Callable[[float, int], None]]:
     """On a terminal, and only once the work has taken a moment."""
     if not (sys.stderr and sys.stderr.isatty()):
         yield lambda done, total: None
@@ -74,7 +74,7 @@ def progress_bar(task: str) -> Iterator[Callable[[int, int], None]]:
     delay = threading.Timer(0.5, bar.start)
     delay.start()
     try:
-        yield lambda done, total: bar.update(identity, completed=done, total=total if total > 1 else None)
+        yield lambda done, total: bar.update(identity, completed=done, total=total if done or total > 1 else None)
     finally:
         delay.cancel()
         delay.join()

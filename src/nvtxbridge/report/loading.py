@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import itertools
 import os
 import re
@@ -30,7 +31,7 @@ if TYPE_CHECKING:
     from nvtxbridge.report.trace.gpu_usage import Usage
 
 _T = TypeVar("_T")
-Progress = Callable[[int, int], None]
+Progress = Callable[[float, int], None]
 _MOST_LEFT_OUT = 5
 _MOST_TIMELINES = 100  # with more recordings, their totals give the steps
 
@@ -48,6 +49,15 @@ def _parse_skip_frames(text: str | None) -> re.Pattern[str] | None:
         return None if text is None else re.compile(text or "(?!)")
     except re.error as error:
         raise Error(f"--skip-frames takes a regular expression, and {text} is none: {error}") from error
+
+
+def _within_files(progress: Progress, total: int) -> Iterator[Callable[[float], None]]:
+    """For one file after the other, a function that takes the part of it that is done."""
+
+    def tell(earlier: int, part: float) -> None:
+        progress(earlier + part, total)
+
+    return (functools.partial(tell, earlier) for earlier in range(total))
 
 
 class _Loading:
@@ -72,7 +82,7 @@ class _Loading:
     def _totals(self, _task: Task, file: Path, _format: object) -> list[Process]:
         return list(filter(None, [self._recordings.read_totals(file)]))
 
-    def _start(self, files: list[Path]) -> Pending:
+    def _start(self, files: list[Path], tell: Callable[[float], None]) -> Pending:
         """Recordings' totals are added up here, which is quicker than to hand them over."""
         task = self._task._replace(files=[(file, self._inputs.formats[file]) for file in files])
         if task.files[0][1] is formats.RECORDING and not (
@@ -81,7 +91,7 @@ class _Loading:
             reduced = reduction.reduce(task, self._totals)
             if reduced.summaries or reduced.faults:
                 return scheduling.done(reduced)
-        return self._scheduler.start(task)
+        return self._scheduler.start(task, tell)
 
     def _in_order(self, started: Iterator[tuple[_T, list[Pending]]]) -> Iterator[tuple[_T, list[Pending]]]:
         """Whichever file is read first, they are added in one order. So that does not change the result."""
@@ -107,7 +117,9 @@ class _Loading:
     def read(self, batches: list[Batch], progress: Progress) -> None:
         done, total = itertools.count(1), sum(len(batch.profiles) for batch in batches)
         progress(0, total)
-        for batch, pending in self._in_order((batch, list(map(self._start, batch.profiles))) for batch in batches):
+        tells = _within_files(progress, total)
+        started = ((batch, [self._start(files, next(tells)) for files in batch.profiles]) for batch in batches)
+        for batch, pending in self._in_order(started):
             summaries = []
             for each in pending:
                 summaries += self._take(each.result())
@@ -116,8 +128,9 @@ class _Loading:
             self._add(summaries, batch.run_has_ranks)
         task = self._task._replace(keeps_events=False, only_steps=True)
         tasks = ((own, task._replace(files=[(Path(own.file), formats.RECORDING)])) for own in self._without_steps)
+        tells = _within_files(progress, len(self._without_steps))
         for count, (source, (timeline,)) in enumerate(
-            self._in_order((own, [self._scheduler.start(task)]) for own, task in tasks)
+            self._in_order((own, [self._scheduler.start(task, next(tells))]) for own, task in tasks)
         ):
             progress(count, len(self._without_steps))
             reduced = timeline.result()
@@ -231,9 +244,9 @@ def load(
     Of a folder with several runs' recordings, the newest run is read, or the one that `run` names, or "all".
     `by`, `fold`, `steps`, `marker`, `skip_frames`, `jobs` and `scheduler` mean what the options of those names mean,
     and `since` is --from. With `executor`, the files are read on that, whose workers must see the same paths.
-    `progress(done, total)` is called as files are read. With the name of a format in `written_as`, it reads just what
-    that format shows. A file that cannot be read is named in `Report.losses`; if that leaves none, it raises
-    nvtxbridge.Error.
+    `progress(done, total)` is called as files are read; within a long file, `done` has a fraction. With the name of a
+    format in `written_as`, it reads just what that format shows. A file that cannot be read is named in
+    `Report.losses`; if that leaves none, it raises nvtxbridge.Error.
     """
     if not paths:
         raise TypeError("load() needs a path")

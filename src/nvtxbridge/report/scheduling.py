@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from nvtxbridge._messages import Error, describe, warn
 from nvtxbridge.report import reduction
+from nvtxbridge.report.model import progress
 from nvtxbridge.report.readers import formats
 from nvtxbridge.report.readers.formats import Format
 from nvtxbridge.report.reduction import Reduced, Task
@@ -95,11 +96,13 @@ class Scheduler(contextlib.ExitStack):
         self._pool = self._pool or self.enter_context(workers.Pool(self._jobs or self._count_jobs()))
         return self._pool
 
-    def start(self, task: Task) -> Pending:
+    def start(self, task: Task, tell: Callable[[float], None]) -> Pending:
+        """If this process reads the profile itself, `tell` gets the part of it that is done."""
         if not self._executor:
             self._jobs = self._jobs or self._count_jobs()
             if self._jobs == 1:
-                return done(reduction.reduce(task))
+                with progress.told_to(tell):
+                    return done(reduction.reduce(task))
         return self._submit(task._replace(keeps_events=False), self._executor)
 
     def _submit(self, task: Task, executor: "Executor | None") -> Pending:

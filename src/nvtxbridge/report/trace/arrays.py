@@ -1,11 +1,17 @@
 """Tables of columns, and the operations on them that NumPy lacks."""
 
+import collections
 import dataclasses
-from collections.abc import Callable
-from typing import Any, TypeVar
+import itertools
+import operator
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+
+from nvtxbridge.report.trace import storage
+from nvtxbridge.report.trace.storage import blocks, by_block, collected
 
 Integers = NDArray[np.signedinteger[Any]]
 Flags = NDArray[np.bool_]
@@ -34,35 +40,149 @@ class Table:
         return len(self._columns()[0])
 
     def __getitem__(self: _Table, rows: Rows) -> _Table:
-        if not isinstance(rows, slice) and rows.dtype == bool and 4 * np.count_nonzero(rows) < len(rows):
-            rows = np.flatnonzero(rows)  # or each column would scan the flags again
-        return type(self)(*(values[rows] if len(values) else values for values in self._columns()))
+        if isinstance(rows, slice):
+            return type(self)(*(values[rows] for values in self._columns()))
+        if rows.dtype == bool and 4 * np.count_nonzero(rows) < len(rows):
+            rows = rows_where(rows)  # or each column would scan the flags again
+        return type(self)(*(taken(values, rows) if len(values) else values for values in self._columns()))
 
     def where(self: _Table, chosen: Flags) -> _Table:
         """table[chosen], but with no copy of the columns if all rows are chosen."""
         return self[slice(None) if chosen.all() else chosen]
 
+    def in_blocks(self: _Table) -> Iterator[_Table]:
+        return (self[rows] for rows in blocks(len(self)))
+
     def reorder(self, order: Integers) -> None:
-        """In place, so that only one column at a time exists twice."""
-        for values in filter(len, self._columns()):
-            values[:] = values[order]
+        """Only one column at a time exists twice."""
+        for name, values in vars(self).items():
+            if len(values):
+                setattr(self, name, taken(values, order))
+
+    def store(self) -> None:
+        """Moves its long columns out of memory."""
+        for name, values in vars(self).items():
+            setattr(self, name, storage.stored(values))
 
 
-def joined(parts: list[_Table]) -> _Table:
-    """Empties the list, so that only one column at a time exists twice."""
-    sort = type(parts[0])
-    columns = [list(pieces) for pieces in zip(*(part._columns() for part in parts), strict=True)]
-    parts.clear()
-    return sort(*(np.concatenate(columns.pop(0)) for _ in range(len(columns))))
+class Growing(Generic[_Table]):
+    """A table that is made part by part."""
+
+    def __init__(self, empty: _Table) -> None:
+        self._sort, self._columns = type(empty), [storage.Column() for _ in empty._columns()]
+        self.append(empty)
+
+    def append(self, part: _Table) -> None:
+        for own, values in zip(self._columns, part._columns(), strict=True):
+            own.append(values)
+
+    def finish(self) -> _Table:
+        return self._sort(*(own.finish() for own in self._columns))
+
+
+def joined(parts: Iterable[_Table]) -> _Table:
+    """There must be at least one."""
+    parts = iter(parts)
+    table = Growing(next(parts))
+    for part in parts:
+        table.append(part)
+    return table.finish()
+
+
+def taken(values: NDArray[Any], rows: Integers | Flags) -> Any:
+    """values[rows], for a column that may be long."""
+    if rows.dtype == bool:
+        return by_block(operator.getitem, values, rows)
+    found = by_block(values.__getitem__, rows)
+    if len(values) > storage.BLOCK:
+        storage.release()  # a few rows may lie all over it
+    return found
+
+
+def rows_where(chosen: Flags) -> Integers:
+    """As np.flatnonzero, for a column that may be long."""
+    if len(chosen) <= storage.BLOCK:
+        return np.flatnonzero(chosen)
+    rows: Integers = collected(np.flatnonzero(chosen[some]) + some.start for some in blocks(len(chosen)))
+    return rows
 
 
 def look_up(values: NDArray[Any], rows: Integers, default: int = NONE) -> Any:
     """values[rows], with the default wherever a row is NONE."""
     if not len(values):
-        return np.full(len(rows), default, values.dtype)
+        return storage.full(len(rows), default, values.dtype)
+    if len(rows) > storage.BLOCK:
+        return by_block(lambda some: look_up(values, some, default), rows)
     found = values[rows]
     found[rows == NONE] = default
     return found
+
+
+class Running:
+    """A ufunc's `accumulate`, which goes on from one block to the next."""
+
+    def __init__(self, operation: np.ufunc, first: int) -> None:
+        self._operation, self.last = operation, first
+
+    def with_last(self, values: Integers) -> Integers:
+        """It begins with the result so far, and so is one longer than the values."""
+        found: Integers = self._operation.accumulate(np.append(self.last, values))
+        self.last = int(found[-1])
+        return found
+
+    def __call__(self, values: Integers) -> Integers:
+        return self.with_last(values)[1:]
+
+
+def running_max(values: Integers) -> Integers:
+    found: Integers = by_block(Running(np.maximum, EARLIEST), values)
+    return found
+
+
+def extent(values: Integers) -> tuple[int, int]:
+    """The least and the greatest, or LATEST and EARLIEST if there is none."""
+    found = [(int(values[rows].min()), int(values[rows].max())) for rows in blocks(len(values)) if len(values)]
+    return min((low for low, _ in found), default=LATEST), max((high for _, high in found), default=EARLIEST)
+
+
+def is_in_order(values: Integers) -> bool:
+    earlier, later = values[:-1], values[1:]
+    return all((earlier[rows] <= later[rows]).all() for rows in blocks(len(later)))
+
+
+def rows_in_order(keys: Integers, ties: Integers | None = None) -> Iterator[Integers]:
+    """A stable argsort, about a block at a time. Of equal keys, the one with the greater value in `ties` comes first.
+
+    Events are nearly in order. So each span of keys is collected from the few blocks that reach into it."""
+
+    def order(rows: Integers | slice) -> Integers:
+        return np.argsort(keys[rows], kind="stable") if ties is None else np.lexsort((-ties[rows], keys[rows]))
+
+    if len(keys) <= storage.BLOCK:
+        yield order(slice(None))
+        return
+    step, spans, samples = storage.BLOCK // 64 + 1, [], []
+    for some in blocks(len(keys)):
+        spans.append((some, *extent(keys[some])))
+        samples.append(keys[some][::step].copy())
+    bounds = unique(np.sort(np.concatenate(samples))[:: storage.BLOCK // step]).tolist()
+    for low, high in itertools.pairwise([min(least for _, least, _ in spans) - 1, *bounds, max(s[2] for s in spans)]):
+        near = [some for some, least, most in spans if least <= high and most > low]
+        if near:
+            rows = np.concatenate([np.flatnonzero((keys[at] > low) & (keys[at] <= high)) + at.start for at in near])
+            yield rows[order(rows)]
+            storage.release()
+
+
+def order_of(keys: Integers, ties: Integers | None = None) -> Integers:
+    order: Integers = collected(rows_in_order(keys, ties))
+    return order
+
+
+def in_order(keys: Integers, *columns: Integers) -> Iterator[list[Integers]]:
+    """Blocks of the keys and the columns, in the order of the keys."""
+    for rows in blocks(len(keys)) if is_in_order(keys) else rows_in_order(keys):
+        yield [values[rows] for values in (keys, *columns)]
 
 
 def first_known(*choices: Integers) -> Integers:
@@ -72,9 +192,19 @@ def first_known(*choices: Integers) -> Integers:
 
 def present(values: Integers) -> list[int]:
     """Those of some small numbers, none of them negative, that occur."""
+    if len(values) > storage.BLOCK:
+        return sorted({value for rows in blocks(len(values)) for value in present(values[rows])})
     occurs = np.zeros(int(values.max(initial=0)) + 1, bool)
     occurs[values] = True
     return np.flatnonzero(occurs).tolist()  # type: ignore[no-any-return, unused-ignore]
+
+
+def occurring(values: Integers) -> list[int]:
+    """The same for any numbers that seldom change from one row to the next, such as threads and devices."""
+    found = set(values[:1].tolist())
+    for rows in blocks(len(values) - 1) if found else ():
+        found.update(np.unique(values[1:][rows][values[1:][rows] != values[:-1][rows]]).tolist())
+    return sorted(found)
 
 
 def unique(values: Integers) -> Integers:
@@ -111,7 +241,7 @@ def for_codes(function: Callable[[_Meaning], int], meanings: dict[int, _Meaning]
     """function(meanings[code]) for each row. It is called once for each meaning."""
     results = np.zeros(max(meanings, default=0) + 1, dtype)
     results[list(meanings)] = list(map(function, meanings.values()))
-    return results[codes]
+    return by_block(results.take, codes)
 
 
 def for_pairs(function: Callable[[int, int], int], first: Integers, second: Integers) -> Integers:
@@ -120,8 +250,36 @@ def for_pairs(function: Callable[[int, int], int], first: Integers, second: Inte
     return np.array(list(map(function, firsts.tolist(), seconds.tolist())), np.int64)[index]
 
 
+class Tally:
+    """Counts the rows that have each pair of codes, and adds their values up, over any number of blocks."""
+
+    def __init__(self) -> None:
+        self._parts: list[list[Integers]] = []
+
+    @staticmethod
+    def _reduced(first: Integers, second: Integers, *values: Integers) -> list[Integers]:
+        firsts, seconds, pair = distinct_pairs(first, second)
+        return [firsts, seconds, *(sums(pair, own, len(firsts)) for own in values)]
+
+    def add(self, first: Integers, second: Integers, *values: Integers) -> None:
+        self._parts.append(self._reduced(first, second, np.ones(len(first), np.int64), *values))
+
+    def rows(self) -> Iterator[tuple[int, ...]]:
+        """Each pair with its count and its sums, in the order of the pairs."""
+        columns = self._parts[0] if self._parts else []
+        if len(self._parts) > 1:
+            columns = self._reduced(*map(np.concatenate, zip(*self._parts, strict=True)))
+        return zip(*(values.tolist() for values in columns), strict=True)
+
+
 def groups(values: Integers) -> list[tuple[int, Integers]]:
     """Each value with the rows that have it, in order."""
+    if len(values) > storage.BLOCK:
+        columns = collections.defaultdict[int, storage.Column](storage.Column)
+        for some in blocks(len(values)):
+            for value, rows in groups(values[some]):
+                columns[value].append(rows + some.start)
+        return [(value, columns[value].finish()) for value in sorted(columns)]
     found, index = distinct(values)
     order = np.argsort(index.astype(np.min_scalar_type(len(found))), kind="stable")  # a narrow type sorts by radix
     return list(zip(found.tolist(), np.split(order, np.cumsum(np.bincount(index))[:-1]), strict=False))
@@ -137,13 +295,19 @@ def position_in(ordered: Integers, values: Integers) -> Integers:
 
 def last_before(ordered: Integers, values: Integers) -> Integers:
     """For each value, the last row of a sorted array that is not above it, or NONE."""
-    rows: Any = np.searchsorted(ordered, values, side="right")
-    return rows - 1  # type: ignore[no-any-return]
+    rows: Integers = by_block(lambda some: np.searchsorted(ordered, some, side="right") - 1, values)
+    return rows
+
+
+def first_from(ordered: Integers, values: Integers) -> Integers:
+    """For each value, the first row of a sorted array that is not below it, or NONE."""
+    rows = np.searchsorted(ordered, values)
+    return np.where(rows < len(ordered), rows, NONE)
 
 
 def sums(group: Integers, values: Integers, size: int) -> Integers:
     result = np.zeros(size, np.int64)
-    np.add.at(result, group, values)
+    np.add.at(result, group, values.astype(np.int64, copy=False))  # it is many times slower if the types differ
     return result
 
 

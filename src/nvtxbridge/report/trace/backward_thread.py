@@ -6,9 +6,19 @@ import numpy as np
 
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.trace import order
-from nvtxbridge.report.trace.arrays import NONE, Integers, distinct
+from nvtxbridge.report.trace.arrays import (
+    EARLIEST,
+    NONE,
+    Integers,
+    last_before,
+    look_up,
+    occurring,
+    running_max,
+    taken,
+)
 from nvtxbridge.report.trace.intervals import inside_any, union
-from nvtxbridge.report.trace.tables import Nesting, Ranges, Style, Trace, WorkName
+from nvtxbridge.report.trace.storage import blocks, by_block, collected
+from nvtxbridge.report.trace.tables import Calls, Nesting, Ranges, Style, Trace, WorkName
 
 _THREAD_NAME = "pt_autograd"
 
@@ -24,53 +34,62 @@ def _is_backward_kernel(name: WorkName) -> bool:
 
 def _stacked(trace: Trace, thread: int) -> Ranges:
     rows = trace.stacks.get(thread, slice(0))
-    return trace.ranges[rows].where(trace.ranges_where(lambda style: style.nesting < Nesting.SPAN, rows))
+    return Ranges(trace.ranges.start, trace.ranges.end)[rows].where(
+        trace.ranges_where(lambda style: style.nesting < Nesting.SPAN, rows)
+    )
 
 
 def _backward_threads(trace: Trace, launching: list[int]) -> set[int]:
     """Known by their nodes' ranges, by their names or, without either, by their kernels."""
-    found = set(trace.ranges.thread[trace.ranges_where(_is_node)].tolist())
+    found = set(occurring(taken(trace.ranges.thread, trace.ranges_where(_is_node))))
     found |= {thread for thread, name in trace.thread_names.items() if name.startswith(_THREAD_NAME)}
     if not found:
-        marked = trace.ranges.thread[trace.ranges_where(lambda style: not style.domain)]
-        found = set(np.setdiff1d(trace.work.thread[trace.work_where(_is_backward_kernel)], marked).tolist())
+        marked = occurring(taken(trace.ranges.thread, trace.ranges_where(lambda style: not style.domain)))
+        found = set(occurring(taken(trace.work.thread, trace.work_where(_is_backward_kernel)))).difference(marked)
     return found.intersection(launching)
 
 
 def _working_times(trace: Trace, thread: int) -> tuple[Integers, Integers]:
     """When it was in a range or in a call."""
-    ranges, calls = _stacked(trace, thread), trace.calls
+    ranges = _stacked(trace, thread)
     start, end = union(ranges.start, ranges.end)
-    rows = np.flatnonzero(calls.thread == thread)
-    rows = rows[~inside_any(calls.start[rows], calls.end[rows], start, end)]  # leaves few, which are quick to sort in
-    return union(np.append(start, calls.start[rows]), np.append(end, calls.end[rows]))
+    calls = Calls(trace.calls.start, trace.calls.end)[by_block(lambda own: own == thread, trace.calls.thread)]
+    calls = calls[~inside_any(calls.start, calls.end, start, end)]  # leaves few, which are quick to sort in
+    return union(collected([start, calls.start]), collected([end, calls.end]))
 
 
 def _any_within(moments: Integers, start: Integers, end: Integers) -> bool:
-    return bool(inside_any(moments, moments + 1, start, end).any())
+    reach = running_max(end)
+    some = (moments[rows] for rows in blocks(len(moments)))
+    return any((look_up(reach, last_before(start, own), EARLIEST) > own).any() for own in some)
 
 
 def _only_waits(trace: Trace, caller: int, worker: int) -> bool:
     """Not so if a part of the pass runs on the CPU, since the caller runs that part itself."""
     own, rows, (start, end) = _stacked(trace, caller), trace.stacks[caller], _working_times(trace, worker)
-    events = (own.start, own.end, trace.calls.start[trace.calls.thread == caller])
+    events = (
+        own.start,
+        own.end,
+        by_block(lambda at, thread: at[thread == caller], trace.calls.start, trace.calls.thread),
+    )
     is_operator = trace.ranges_where(lambda style: style.key.kind in KERNEL_KINDS, rows)
-    if _any_within(start, trace.ranges.start[rows][is_operator], trace.ranges.end[rows][is_operator]):
+    operators = Ranges(trace.ranges.start, trace.ranges.end)[rows][is_operator]
+    if _any_within(start, operators.start, operators.end):
         return False
     return not any(_any_within(moments, start, end) for moments in events)
 
 
 def join_to_its_caller(trace: Trace) -> None:
     """Leaves a note where the caller is not certain."""
-    launching = [thread for thread in distinct(trace.work.thread[trace.work.computes])[0].tolist() if thread != NONE]
+    launching = [thread for thread in occurring(taken(trace.work.thread, trace.work.computes)) if thread != NONE]
     workers = _backward_threads(trace, launching) if len(launching) > 1 else set()
     marked = {thread: _stacked(trace, thread) for thread in launching if workers and thread in trace.stacks}
     callers = marked.keys() - workers
     if len(workers) == len(callers) == 1 and _only_waits(trace, caller := min(callers), worker := min(workers)):
         tables = (trace.calls, trace.work, trace.nodes, trace.nccl_calls, trace.mpi_calls, trace.operations)
-        for threads in (table.thread for table in tables):
+        for threads in (table.thread[rows] for table in tables for rows in blocks(len(table))):
             threads[threads == worker] = caller
-        order.by_thread(trace, np.where(trace.ranges.thread == worker, caller, trace.ranges.thread))
+        order.by_thread(trace, by_block(lambda own: np.where(own == worker, caller, own), trace.ranges.thread))
     elif any(
         _any_within(_working_times(trace, worker)[0], ranges.start, ranges.end)
         for worker in workers

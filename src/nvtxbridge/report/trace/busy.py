@@ -2,6 +2,9 @@
 
 With several GPUs, it works whenever any of them does. Without GPU times, its work is the host's kernels and copies."""
 
+# ruff: noqa: RUF009 (`column` returns a dataclass field)
+
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,18 +16,25 @@ from nvtxbridge.report.trace import jitted_calls, nesting
 from nvtxbridge.report.trace.arrays import (
     EARLIEST,
     LATEST,
-    NO_ROWS,
     NONE,
     Flags,
     Integers,
+    Running,
     Table,
+    column,
+    joined,
     last_before,
     look_up,
+    order_of,
     present,
-    unique,
+    rows_in_order,
+    rows_where,
+    running_max,
+    taken,
 )
-from nvtxbridge.report.trace.intervals import covered_before, union
-from nvtxbridge.report.trace.tables import Trace
+from nvtxbridge.report.trace.intervals import Cover
+from nvtxbridge.report.trace.storage import blocks, by_block, collected
+from nvtxbridge.report.trace.tables import Ranges, Trace
 
 PART = {name: code for code, name in enumerate(steps.PARTS)}
 TRANSFERS = ("", steps.PINNED, steps.PAGEABLE, steps.ROUND_TRIP)
@@ -51,35 +61,42 @@ class Busy(Table):
 
 @dataclass
 class Gaps(Table):
-    start: Integers
-    end: Integers
-    ready: Integers
+    start: Integers = column()
+    end: Integers = column()
+    ready: Integers = column()
     """Until then, the host had not yet handed over the next work."""
-    following: Integers
+    following: Integers = column()
     """That work's row, or NONE."""
-    last_launch: Integers
-    next_launch: Integers
+    last_launch: Integers = column()
+    next_launch: Integers = column()
 
 
 def _transfers(trace: Trace) -> Integers:
     """Each piece of work's place in TRANSFERS."""
-    work, is_large = trace.work, (trace.work.bytes >= steps.LEAST_TRANSFER_BYTES) & trace.is_work_counted
-    down = trace.work_where(lambda name: name.key == COPY_TO_HOST) & is_large
-    up = trace.work_where(lambda name: name.key == COPY_TO_DEVICE) & is_large
-    returns = np.isin(work.bytes, np.intersect1d(work.bytes[down], work.bytes[up]))
-    sorts = np.select([returns, trace.work_where(lambda name: name.is_pageable)], [3, 2], 1)
-    return np.where(down | up, sorts, 0)
+    work, found = trace.work, np.zeros(len(trace.work), np.int8)
+    is_down, is_up = (trace.work_where(lambda name: name.key == key) for key in (COPY_TO_HOST, COPY_TO_DEVICE))  # noqa: B023
+    rows = np.flatnonzero((is_down | is_up) & trace.is_work_counted)
+    rows = rows[work.bytes[rows] >= steps.LEAST_TRANSFER_BYTES]
+    size = work.bytes[rows]
+    returns = np.isin(size, np.intersect1d(size[is_down[rows]], size[is_up[rows]]))
+    found[rows] = np.select([returns, trace.work_where(lambda name: name.is_pageable)[rows]], [3, 2], 1)
+    return found
 
 
 def on_gpu(trace: Trace, low: int, high: int) -> Busy:
-    work = trace.work
-    collective = trace.is_work_communication
-    part = np.select([collective, work.computes], [PART["communication"], PART["compute"]], PART["copy"])
-    ready = np.where(work.call == NONE, work.start, look_up(trace.calls.end, work.call) + _LATENCY_NS)
-    path = jitted_calls.whole_calls(trace, trace.path_of(work.scope))
-    found = Busy(work.start, work.end, part, path, work.launched, ready, _transfers(trace), work.node > 0)
-    rows = np.flatnonzero((work.end > low) & (work.start < high))
-    return found[rows[np.argsort(work.start[rows], kind="stable")]]
+    work, transfer = trace.work, _transfers(trace)
+    part = np.where(work.computes, np.int8(PART["compute"]), np.int8(PART["copy"]))
+    part[trace.is_work_communication] = PART["communication"]
+
+    def of(rows: Integers) -> Busy:
+        rows = rows[(work.end[rows] > low) & (work.start[rows] < high)]
+        start, call = work.start[rows], work.call[rows]
+        ready = np.where(call == NONE, start, look_up(trace.calls.end, call) + _LATENCY_NS)
+        path = jitted_calls.whole_calls(trace, trace.path_of(work.scope[rows]))
+        launched = work.launched[rows]
+        return Busy(start, work.end[rows], part[rows], path, launched, ready, transfer[rows], work.node[rows] > 0)
+
+    return joined(map(of, rows_in_order(work.start)))
 
 
 def _holds_up(key: Key) -> bool:
@@ -88,41 +105,50 @@ def _holds_up(key: Key) -> bool:
 
 def on_host(trace: Trace, thread: int, low: int, high: int, launches: frozenset[Key]) -> Busy:
     """It also has the loop's compilations and waits for input, since kernels lie around and inside those."""
-    rows = nesting.outermost_of(trace, [*KERNEL_KINDS, "copy"])
-    collectives = trace.ranges_where(lambda style: style.key.is_communication and style.key.kind in KERNEL_KINDS)
-    if collectives.any():
-        rows = unique(np.append(rows, np.flatnonzero(collectives)))
-    rows = rows[~trace.paths.are_inside(trace.ranges.path[rows], _holds_up)]
-    holding_up = np.flatnonzero(
-        trace.ranges_where(lambda style: _holds_up(style.key)) & (trace.ranges.thread == thread)
-    )
-    ranges = trace.ranges[np.append(rows, holding_up)]
-    ranges = ranges[(ranges.end > low) & (ranges.start < high)]
-    ranges = ranges[np.argsort(ranges.start, kind="stable")]
-    parts = np.array([PART[steps.host_part(path.key, "host", path.key in launches)] for path in trace.paths])
+    every, paths = trace.ranges, trace.paths
+    around = by_block(lambda start, end: (end > low) & (start < high), every.start, every.end)
+    is_work = trace.ranges_where(lambda style: style.key.is_communication and style.key.kind in KERNEL_KINDS)
+    outermost = nesting.outermost_of(trace, [*KERNEL_KINDS, "copy"])
+    for rows in blocks(len(outermost)):
+        is_work[outermost[rows]] = True
+    is_work &= around & ~paths.are_inside(every.path, _holds_up)
+    around &= trace.ranges_where(lambda style: _holds_up(style.key))
+    holding_up = rows_where(around)
+    rows = collected([rows_where(is_work), holding_up[every.thread[holding_up] == thread]])
+    ranges = Ranges(every.start, every.end, path=every.path)[taken(rows, order_of(taken(every.start, rows)))]
+    parts = np.array([PART[steps.host_part(path.key, "host", path.key in launches)] for path in paths], np.int8)
     start, nothing = ranges.start, np.zeros(len(ranges), np.int8)
     return Busy(start, ranges.end, look_up(parts, ranges.path), ranges.path, start, start, nothing, nothing > 0)
 
 
-def exposed(busy: Busy, low: int, high: int, on_gpu: bool) -> Integers:
-    """The time of each row that no earlier row covers, nor one whose part takes precedence."""
-    start, end, found = np.clip(busy.start, low, high), np.clip(busy.end, low, high), np.zeros(len(busy), np.int64)
-    taken = NO_ROWS, NO_ROWS
-    for part in sorted(present(busy.part), key=lambda part: (_ON_GPU if on_gpu else _ON_HOST).index(steps.PARTS[part])):
-        rows = np.flatnonzero(busy.part == part)
-        own_start = np.maximum(start[rows], np.append(low, np.maximum.accumulate(end[rows])[:-1]))
-        own_end = np.maximum(end[rows], own_start)
-        found[rows] = own_end - own_start - covered_before(own_end, *taken) + covered_before(own_start, *taken)
-        taken = union(np.append(taken[0], start[rows]), np.append(taken[1], end[rows]))
-    return found
+def exposed(busy: Busy, low: int, high: int, on_gpu: bool) -> Iterator[tuple[Busy, Integers]]:
+    """Block by block: the time of each row that no earlier row covers, nor one whose part takes precedence."""
+    parts = sorted(present(busy.part), key=lambda part: (_ON_GPU if on_gpu else _ON_HOST).index(steps.PARTS[part]))
+    covers, precedes = {}, np.zeros(len(busy), bool)
+    for part in parts:
+        covers[part] = Cover(taken(busy.start, precedes), taken(busy.end, precedes))
+        precedes |= busy.part == part
+    reach = {part: Running(np.maximum, low) for part in parts}
+    for some in busy.in_blocks():
+        start, end, found = np.clip(some.start, low, high), np.clip(some.end, low, high), np.zeros(len(some), np.int64)
+        for part in parts:
+            rows = np.flatnonzero(some.part == part)
+            own_start = np.maximum(start[rows], reach[part].with_last(end[rows])[:-1])
+            own_end = np.maximum(end[rows], own_start)
+            found[rows] = own_end - own_start - covers[part].within(own_start, own_end)
+        yield some, found
 
 
-def gaps(busy: Busy, low: int, high: int) -> Gaps:
-    start = np.clip(np.append(low, np.maximum.accumulate(busy.end)), low, high)
-    end = np.clip(np.append(busy.start, high), low, high)
-    following = np.append(np.arange(len(busy)), NONE)[end > start]
-    start, end = start[end > start], end[end > start]
-    ready = np.clip(look_up(busy.ready, following, LATEST), start, end)
-    last_launch = look_up(np.maximum.accumulate(busy.launched), last_before(busy.start, start), EARLIEST)
-    next_launch = np.minimum(look_up(busy.launched, following, LATEST), end)
-    return Gaps(start, end, ready, following, np.where(last_launch == EARLIEST, start, last_launch), next_launch)
+def gaps(busy: Busy, low: int, high: int) -> Iterator[Gaps]:
+    """Block by block. There may be one before each row, and one after the last."""
+    reach, latest_launch = Running(np.maximum, low), running_max(busy.launched)
+    for rows in blocks(len(busy) + 1):
+        following = np.arange(rows.start, rows.stop)
+        following[following == len(busy)] = NONE
+        start = np.clip(reach.with_last(busy.end[rows])[: len(following)], low, high)
+        end = np.clip(look_up(busy.start, following, high), low, high)
+        start, end, following = (values[end > start] for values in (start, end, following))
+        ready = np.clip(look_up(busy.ready, following, LATEST), start, end)
+        last_launch = look_up(latest_launch, last_before(busy.start, start), EARLIEST)
+        next_launch = np.minimum(look_up(busy.launched, following, LATEST), end)
+        yield Gaps(start, end, ready, following, np.where(last_launch == EARLIEST, start, last_launch), next_launch)

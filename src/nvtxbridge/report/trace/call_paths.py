@@ -7,7 +7,8 @@ import numpy as np
 from nvtxbridge.report.model.keys import Frame, Key
 from nvtxbridge.report.model.measures import Totals
 from nvtxbridge.report.model.process import ROOT, CallPath
-from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, for_pairs, groups, look_up
+from nvtxbridge.report.trace import storage
+from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, Tally, for_pairs, groups, look_up
 
 
 def _identity(parent: int, frame: Frame, thread: int | None) -> tuple[object, ...]:
@@ -28,9 +29,15 @@ class PathTable(list[CallPath]):
 
     def place_all(self, parent: Integers, code: Integers, thread: Integers, frame: Callable[[int], Frame]) -> Integers:
         """`place` for many rows, whose frames are given by codes."""
-        found = np.empty(len(parent), np.int64)
+        found: Integers = storage.full(len(parent), NONE, np.int32)
         for number, rows in groups(thread):
-            found[rows] = for_pairs(lambda at, own: self.place(at, frame(own), number), parent[rows], code[rows])  # noqa: B023
+            pairs = Tally()
+            for some in storage.blocks(len(rows)):
+                pairs.add(parent[rows[some]], code[rows[some]])
+            # In the order of the pairs, so that the paths' order does not depend on the blocks.
+            places = {(at, own): self.place(at, frame(own), number) for at, own, _ in pairs.rows()}
+            for some in storage.blocks(len(rows)):
+                found[rows[some]] = for_pairs(lambda *pair: places[pair], parent[rows[some]], code[rows[some]])  # noqa: B023
         return found
 
     def without_totals(self) -> "PathTable":

@@ -15,7 +15,7 @@ from nvtxbridge.report.trace.arrays import EARLIEST, NONE, Flags, Integers, grou
 from nvtxbridge.report.trace.boundaries import Boundaries
 from nvtxbridge.report.trace.busy import PART
 from nvtxbridge.report.trace.exchanges import Found
-from nvtxbridge.report.trace.intervals import covered_before, union, without
+from nvtxbridge.report.trace.intervals import time_within, union, without
 from nvtxbridge.report.trace.parts import Division
 from nvtxbridge.report.trace.tables import Trace
 
@@ -42,7 +42,7 @@ def _exposed(start: Integers, end: Integers, hiding: tuple[Integers, Integers]) 
     end, (low, high) = np.maximum(end, start), union(*hiding)
     around = last_before(low, end - 1)
     last = np.where(look_up(high, around, EARLIEST) >= end, look_up(low, around), end)
-    return end - start - covered_before(end, low, high) + covered_before(start, low, high), last
+    return end - start - time_within(start, end, low, high), last
 
 
 def _times(found: Found, busy: device.Busy, on_gpu: bool) -> _Times:

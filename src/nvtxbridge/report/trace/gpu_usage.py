@@ -1,15 +1,28 @@
 """When each physical GPU was busy, over all the processes that used it."""
 
 import collections
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from nvtxbridge.report.model.gpus import Gpu, GpuUsage
 from nvtxbridge.report.model.process import Source
-from nvtxbridge.report.trace.arrays import Integers, Table, groups, joined
+from nvtxbridge.report.trace.arrays import (
+    EARLIEST,
+    LATEST,
+    Integers,
+    Running,
+    Table,
+    joined,
+    last_before,
+    occurring,
+    taken,
+    unique,
+)
 from nvtxbridge.report.trace.intervals import covered, union
-from nvtxbridge.report.trace.tables import Trace
+from nvtxbridge.report.trace.storage import by_block
+from nvtxbridge.report.trace.tables import Trace, Work
 
 MOST_STRETCHES = 1 << 13
 """For each GPU, once a profile has been read. That bounds the memory, however many events there are."""
@@ -25,35 +38,50 @@ class Busy(Table):
 
     @property
     def is_exact(self) -> bool:
-        return np.array_equal(self.busy_ns, self.end - self.start)
+        return all(np.array_equal(some.busy_ns, some.end - some.start) for some in self.in_blocks())
 
     def before(self, moments: Integers) -> Integers:
         """The busy time before each moment."""
-        until_end, origin = np.cumsum(self.busy_ns), moments[0]  # a float cannot hold a time since 1970
-        times, sums = (
-            np.ravel([self.start, self.end], "F") - origin,
-            np.ravel([until_end - self.busy_ns, until_end], "F"),
-        )
+        last = last_before(self.start, moments)
+        rows = unique(np.clip(np.append(last, last + 1), 0, len(self) - 1))  # the stretches on either side of each
+        near, until_end = self[rows], taken(by_block(Running(np.add, 0), self.busy_ns), rows)
+        origin = moments[0]  # a float cannot hold a time since 1970
+        times = np.ravel([near.start, near.end], "F") - origin
+        sums = np.ravel([until_end - near.busy_ns, until_end], "F")
         found: Integers = np.rint(np.interp(moments - origin, times, sums)).astype(np.int64)
         return found
 
 
-def _exact(start: Integers, end: Integers, low: int, high: int) -> Busy:
-    start, end = union(np.clip(start, low, high), np.clip(end, low, high))
-    return Busy(start, end, end - start)
+def _exact(start: Integers, end: Integers, low: int, high: int, origin: int = 0) -> Busy:
+    start, end = union(*(by_block(lambda some: np.clip(some + origin, low, high), times) for times in (start, end)))
+    return Busy(start, end, by_block(np.subtract, end, start))
 
 
 def _span(sources: list[Source]) -> tuple[int, int]:
     return min(source.began_ns for source in sources), max(source.ended_ns for source in sources)
 
 
+def by_device(trace: Trace) -> Iterator[tuple[int, Work]]:
+    """The times of each one's work. NCCL's kernels mostly wait, and do not count."""
+    work = Work(trace.work.start, trace.work.end, trace.work.device).where(~trace.is_work_communication)
+    return ((device, work.where(work.device == device)) for device in occurring(work.device))
+
+
 def of(trace: Trace, source: Source) -> dict[Gpu, Busy]:
-    """Within the source's wall time. NCCL's kernels mostly wait, and do not count."""
-    work, found = trace.work.where(~trace.is_work_communication), {}
-    for device, rows in groups(work.device) if source.elapsed else ():
+    """Within the source's wall time."""
+    found = {}
+    for device, work in by_device(trace) if source.elapsed else ():
         gpu = trace.gpus.get(device) or Gpu(f"{source.identity or source.file}:{device}", device)
-        found[gpu] = _exact(work.start[rows] + source.origin_ns, work.end[rows] + source.origin_ns, *_span([source]))
+        found[gpu] = _exact(work.start, work.end, *_span([source]), source.origin_ns)
     return found
+
+
+def _within(parts: list[Busy], low: int, high: int) -> Busy:
+    """Takes exact ones."""
+    if len(parts) == 1 and low <= parts[0].start[0] and parts[0].end[-1] <= high:
+        return parts[0]
+    every = joined(parts)
+    return _exact(every.start, every.end, low, high)
 
 
 def _in_equal_bins(parts: list[Busy]) -> Busy:
@@ -66,8 +94,7 @@ def _in_equal_bins(parts: list[Busy]) -> Busy:
 
 def _together(parts: list[Busy]) -> Busy:
     if all(part.is_exact for part in parts):
-        every = joined(parts)
-        parts = [_exact(every.start, every.end, int(every.start.min()), int(every.end.max()))]
+        parts = [_within(parts, EARLIEST, LATEST)]
     return parts[0] if len(parts) == 1 and len(parts[0]) <= MOST_STRETCHES else _in_equal_bins(parts)
 
 
@@ -87,8 +114,7 @@ class Usage:
                 self._first_use.setdefault(gpu.identity, (gpu, source))
                 by_gpu[gpu.identity].append(busy)
         for gpu_id, parts in by_gpu.items():
-            every = joined(parts)
-            parts = [_exact(every.start, every.end, *_span(mains))]
+            parts = [_within(parts, *_span(mains))]
             self._busy[gpu_id] = _together([*parts, self._busy[gpu_id]] if gpu_id in self._busy else parts)
             self._walls[gpu_id] += ((source.began_ns, source.ended_ns) for source in mains)
 

@@ -8,6 +8,7 @@ from nvtxbridge.report.trace.arrays import (
     Integers,
     distinct,
     distinct_pairs,
+    first_from,
     groups,
     last_before,
     look_up,
@@ -24,9 +25,8 @@ def neighbours(
 ) -> tuple[Integers, Integers]:
     """The paths of the range that ran before each piece, and of the one that begins next."""
     ranges, stack = trace.ranges, trace.stacks.get(thread, slice(0, 0))
-    rows = np.arange(stack.start, stack.stop)
-    last = last_before(ranges.start[stack], start)
-    after = look_up(rows, last)
+    own_after, own_before = last_before(ranges.start[stack], start), first_from(ranges.start[stack], end)
+    after, before = (np.where(rows == NONE, NONE, rows + stack.start) for rows in (own_after, own_before))
     climbing = np.flatnonzero((after != NONE) & (after != around))
     while len(
         climbing := climbing[
@@ -34,8 +34,6 @@ def neighbours(
         ]
     ):
         after[climbing] = ranges.parent[after[climbing]]
-    following = np.searchsorted(ranges.start[stack], end)
-    before = look_up(rows, np.where(following < len(rows), following, NONE))
     return trace.path_of(np.where(after == around, NONE, after)), trace.path_of(before)
 
 

@@ -11,15 +11,21 @@ from nvtxbridge.report.trace.arrays import (
     LATEST,
     NONE,
     Flags,
+    Growing,
     Integers,
+    first_from,
     first_known,
     joined,
     last_before,
     look_up,
-    unique,
+    occurring,
+    order_of,
+    rows_in_order,
+    taken,
 )
 from nvtxbridge.report.trace.busy import Busy
 from nvtxbridge.report.trace.intervals import inside_any
+from nvtxbridge.report.trace.storage import Column, by_block, collected
 from nvtxbridge.report.trace.tables import Calls, Ranges, Role, Style, Trace
 
 _LONG_NS = 100_000
@@ -31,22 +37,31 @@ def _waits_without_a_call(style: Style) -> bool:
     return style.framework == "jax" and style.key.kind == "fence"
 
 
+def _is_long(start: Integers, end: Integers) -> Flags:
+    is_long: Flags = end - start >= _LONG_NS
+    return is_long
+
+
 def _in_order(calls: Calls, ranges: Ranges) -> Calls:
     found = joined([Calls(calls.start, calls.end), Calls(ranges.start, ranges.end)])
-    return found[np.argsort(found.start, kind="stable")]
+    return found[order_of(found.start)]
 
 
 class HostThread:
     def __init__(self, trace: Trace, thread: int) -> None:
         self._trace, self._thread, ranges = trace, thread, trace.ranges
         self._stack = trace.stacks.get(thread, slice(0, 0))
-        self._threads = {thread, *unique(trace.work.thread[trace.work.computes]).tolist()}
-        rows = np.flatnonzero(np.isin(trace.calls.thread, list(self._threads)))
-        rows = rows[np.argsort(trace.calls.start[rows], kind="stable")]
-        self._calls = Calls(trace.calls.start, trace.calls.end, role=trace.calls.role)[rows]
-        self._costly_calls = self._calls.start[self._calls.role != Role.WAIT]
-        self._calls.role[trace.is_call_waiting[rows]] = Role.WAIT
-        self._is_long = ranges.end - ranges.start >= _LONG_NS
+        self._threads = {thread, *occurring(taken(trace.work.thread, trace.work.computes))}
+        calls, is_waiting = trace.calls, trace.is_call_waiting
+        own, costly = Growing(Calls()), Column()
+        for rows in rows_in_order(calls.start):
+            rows = rows[np.isin(calls.thread[rows], list(self._threads))]
+            start, role = calls.start[rows], calls.role[rows]
+            costly.append(start[role != Role.WAIT])
+            role[is_waiting[rows]] = Role.WAIT
+            own.append(Calls(start, calls.end[rows], role=role))
+        self._calls, self._costly_calls = own.finish(), costly.finish()
+        self._is_long = by_block(_is_long, ranges.start, ranges.end)
         self._is_long |= trace.ranges_where(lambda style: style.key.is_input or style.key.kind == "compile")
         if not len(trace.work):  # the few ranges in a recording's gaps are all that it knows
             self._is_long |= trace.ranges_where(lambda style: style.key.kind not in (*KERNEL_KINDS, "mark"))
@@ -72,9 +87,13 @@ class HostThread:
 
     def _find_waits(self) -> Calls:
         """Without those that prepare a launch, as when Kokkos waits for its constant memory."""
-        trace, calls, launches = self._trace, self.calls_of(Role.WAIT), self.calls_of(Role.LAUNCH)
+        trace, calls, launches = (
+            self._trace,
+            self.calls_of(Role.WAIT),
+            taken(self._calls.start, self._have([Role.LAUNCH])),
+        )
         around = self._innermost(calls.start)
-        next_launch = np.append(launches.start, LATEST)[np.searchsorted(launches.start, calls.end)]
+        next_launch = by_block(lambda end: look_up(launches, first_from(launches, end), LATEST), calls.end)
         is_kokkos = np.array([path.key.kind in KOKKOS_KERNELS for path in trace.paths], bool)
         prepares = look_up(is_kokkos, trace.path_of(around), False) & (next_launch < look_up(trace.ranges.end, around))
         fences = trace.ranges[self._stack][
@@ -94,18 +113,21 @@ class HostThread:
 
     def paths_of_waits(self, busy: Busy) -> Integers:
         """Outside all ranges, and in Kokkos' fence behind a kernel, a wait is known by the work before it."""
-        order = np.argsort(busy.launched, kind="stable")
-        before = look_up(busy.path[order], last_before(busy.launched[order], self.waits.start - 1))
+        order = order_of(busy.launched)
+        before = look_up(busy.path, look_up(order, last_before(taken(busy.launched, order), self.waits.start - 1)))
         follows = [path.key.is_kokkos_fence and "parallel_" in path.key.name for path in self._trace.paths]
         around = self._trace.path_of(self._innermost(self.waits.start))
         return first_known(np.where(look_up(np.array(follows, bool), around, False), NONE, around), before)
 
     def changes(self) -> Integers:
-        """The moments at which it may begin to do something else."""
-        ranges, calls = self._trace.ranges[self._stack][self._is_long[self._stack]], self._calls
-        calls = calls[(calls.end - calls.start >= _LONG_NS) | self._have(_BLOCKING)]
+        """The moments at which it may begin to do something else, in order."""
+        ranges, calls = self._trace.ranges[self._stack], self._calls
+        ranges = Ranges(ranges.start, ranges.end)[self._is_long[self._stack]]
+        calls = calls[by_block(_is_long, calls.start, calls.end) | self._have(_BLOCKING)]
         edges = [edge for some in (ranges, calls, self.collectives) for edge in (some.start, some.end)]
-        return np.concatenate([*edges, self._trace.stack_samples.start])
+        moments = collected([*edges, self._trace.stack_samples.start])
+        found: Integers = taken(moments, order_of(moments))
+        return found
 
     def profiler_ns_before(self, moments: Integers) -> Integers:
         """What the profiler had added to the host's time by each of them."""

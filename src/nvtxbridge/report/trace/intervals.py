@@ -1,20 +1,37 @@
 """Questions about stretches of time. Each is given by an array of starts and an array of ends."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from nvtxbridge.report.trace.arrays import EARLIEST, LATEST, Flags, Integers, last_before, look_up
+from nvtxbridge.report.trace import storage
+from nvtxbridge.report.trace.arrays import (
+    EARLIEST,
+    LATEST,
+    NO_ROWS,
+    Flags,
+    Integers,
+    Running,
+    in_order,
+    last_before,
+    look_up,
+    running_max,
+)
+from nvtxbridge.report.trace.storage import blocks, by_block
 
 
 def union(start: Integers, end: Integers) -> tuple[Integers, Integers]:
     """The same time as intervals that are in order and do not touch."""
     if not len(start):
         return start, end
-    if np.any(start[1:] < start[:-1]):
-        order = np.argsort(start, kind="stable")
-        start, end = start[order], end[order]
-    reach = np.maximum.accumulate(end)
-    is_after_gap = start[1:] > reach[:-1]
-    return start[np.append(True, is_after_gap)], reach[np.append(is_after_gap, True)]
+    starts, ends, reach = storage.Column(), storage.Column(), Running(np.maximum, EARLIEST)
+    for own_start, own_end in in_order(start, end):
+        before = reach.with_last(own_end)[:-1]
+        is_after_gap = (own_start > before) | (before == EARLIEST)
+        starts.append(own_start[is_after_gap])
+        ends.append(before[is_after_gap & (before != EARLIEST)])
+    ends.append(np.array([reach.last]))
+    return starts.finish(), ends.finish()
 
 
 def without(some: tuple[Integers, Integers], others: tuple[Integers, Integers]) -> tuple[Integers, Integers]:
@@ -26,44 +43,68 @@ def without(some: tuple[Integers, Integers], others: tuple[Integers, Integers]) 
 
 def covered(start: Integers, end: Integers, low: int = EARLIEST, high: int = LATEST) -> int:
     """The time between `low` and `high` that at least one interval covers."""
-    start, end = union(np.clip(start, low, high), np.clip(end, low, high))
-    return int((end - start).sum())
+    found, reach = 0, Running(np.maximum, low)
+    for own_start, own_end in in_order(start, end):
+        own_end = np.minimum(own_end, high)
+        found += int(np.maximum(own_end - np.maximum(own_start, reach.with_last(own_end)[:-1]), 0).sum())
+    return found
 
 
-def covered_before(moments: Integers, start: Integers, end: Integers) -> Integers:
-    """For each moment, how much of the time before it the intervals cover."""
-    start, end = union(start, end)
-    last_begun = last_before(start, moments)
-    still_to_come = np.maximum(look_up(end, last_begun) - moments, 0) * (last_begun >= 0)
-    before: Integers = look_up(np.cumsum(end - start), last_begun, 0) - still_to_come
-    return before
+class Cover:
+    """The time that some intervals cover, made ready for many questions."""
+
+    def __init__(self, start: Integers, end: Integers) -> None:
+        self._start, self._end = union(start, end)
+        so_far = Running(np.add, 0)
+        self._until_end = by_block(lambda start, end: so_far(end - start), self._start, self._end)
+
+    def _before(self, moments: Integers) -> Integers:
+        last_begun = last_before(self._start, moments)
+        still_to_come = np.maximum(look_up(self._end, last_begun) - moments, 0) * (last_begun >= 0)
+        before: Integers = look_up(self._until_end, last_begun, 0) - still_to_come
+        return before
+
+    def within(self, start: Integers, end: Integers) -> Integers:
+        """For each of these intervals, how much of it is covered."""
+        if not len(self._start):
+            return np.zeros(len(start), np.int64)
+        found: Integers = by_block(lambda start, end: self._before(end) - self._before(start), start, end)
+        return found
 
 
 def time_within(start: Integers, end: Integers, other_start: Integers, other_end: Integers) -> Integers:
     """For each of the first intervals, how much of it the others cover."""
-    before = covered_before(np.append(start, end), other_start, other_end)
-    return before[len(start) :] - before[: len(start)]
+    return Cover(other_start, other_end).within(start, end) if len(start) else NO_ROWS
 
 
 def overlaps(start: Integers, end: Integers) -> tuple[Integers, Integers]:
     """The time that two or more of the intervals cover."""
-    order = np.argsort(start, kind="stable")
-    start, end = start[order], end[order]
-    shared_end = np.minimum(end[1:], np.maximum.accumulate(end)[:-1])
-    return start[1:][shared_end > start[1:]], shared_end[shared_end > start[1:]]
+    starts, ends, reach = storage.Column(), storage.Column(), Running(np.maximum, EARLIEST)
+    for own_start, own_end in in_order(start, end):
+        shared_end = np.minimum(own_end, reach.with_last(own_end)[:-1])
+        starts.append(own_start[shared_end > own_start])
+        ends.append(shared_end[shared_end > own_start])
+    return starts.finish(), ends.finish()
 
 
 def inside_any(start: Integers, end: Integers, outer_start: Integers, outer_end: Integers) -> Flags:
     """The outer intervals must be in the order of their starts."""
-    last_begun = last_before(outer_start, start)
-    inside: Flags = look_up(np.maximum.accumulate(outer_end), last_begun, EARLIEST) >= end
+    if not (len(start) and len(outer_start)):
+        return np.zeros(len(start), bool)
+    reach = running_max(outer_end)
+    inside: Flags = by_block(
+        lambda start, end: look_up(reach, last_before(outer_start, start), EARLIEST) >= end, start, end
+    )
     return inside
 
 
 def last_to_end(end: Integers) -> Integers:
     """For each interval: which of it and those before it ends last."""
-    is_last_so_far = end == np.maximum.accumulate(end)
-    return np.maximum.accumulate(np.where(is_last_so_far, np.arange(len(end)), 0))
+    reach, last = Running(np.maximum, EARLIEST), Running(np.maximum, 0)
+    found: Integers = storage.collected(
+        last(np.where(end[rows] == reach(end[rows]), np.arange(rows.start, rows.stop), 0)) for rows in blocks(len(end))
+    )
+    return found
 
 
 def open_at(moments: Integers, start: Integers, end: Integers) -> tuple[Integers, Integers]:
@@ -74,11 +115,29 @@ def open_at(moments: Integers, start: Integers, end: Integers) -> tuple[Integers
     return count, last_to_end(end)[begun[count == 1] - 1]
 
 
+def with_those_open(start: Integers, end: Integers, size: int) -> Iterator[Integers]:
+    """Blocks of that many rows, each behind the earlier rows that are still open as it begins. The intervals must be
+    in the order of their starts."""
+    still_open = NO_ROWS
+    for first in range(0, len(start), size):
+        yield (rows := np.append(still_open, np.arange(first, min(first + size, len(start)))))
+        if first + size < len(start):
+            still_open = rows[end[rows] > start[first + size]]
+            storage.release()
+
+
 def crossing(start: Integers, end: Integers, asked: Flags) -> Flags:
     """Which of the asked intervals overlap another one without either lying inside the other. They must be in the
-    order of their starts, with the longer one first.
+    order of their starts, with the longer one first."""
+    found = np.zeros(len(start), bool)
+    for rows in with_those_open(start, end, storage.BLOCK):
+        if asked[rows].any():
+            found[rows] |= _crossing(start[rows], end[rows], asked[rows])
+    return found
 
-    An interval crosses nothing if those that start inside it are those that end inside it. Each gets a random
+
+def _crossing(start: Integers, end: Integers, asked: Flags) -> Flags:
+    """An interval crosses nothing if those that start inside it are those that end inside it. Each gets a random
     weight, so that running sums compare these two sets for all intervals at once."""
     weight = np.random.default_rng(0).integers(1, 1 << 63, len(start), np.uint64)
     weight[end <= start] = 0

@@ -1,30 +1,46 @@
 """How much of the GPU each kernel's launches can fill, and what the GPU's counters read while they ran."""
 
+import functools
+from collections.abc import Callable
+
 import numpy as np
 
 from nvtxbridge.report.model.devices import Device, occupancy
 from nvtxbridge.report.model.hardware import Activity, Kernel, Usage
-from nvtxbridge.report.trace.arrays import EARLIEST, NONE, Integers, distinct_pairs, groups, last_before, look_up, sums
-from nvtxbridge.report.trace.intervals import last_to_end, overlaps, time_within
+from nvtxbridge.report.trace.arrays import (
+    EARLIEST,
+    LATEST,
+    NO_ROWS,
+    NONE,
+    Integers,
+    distinct,
+    groups,
+    last_before,
+    look_up,
+    position_in,
+    sums,
+)
+from nvtxbridge.report.trace.intervals import Cover, last_to_end, overlaps, time_within
+from nvtxbridge.report.trace.storage import blocks, by_block, collected
 from nvtxbridge.report.trace.tables import Trace, Work
 
 _SHORTEST_NS = 20_000  # a shorter launch gains little from more blocks
 
 
-def _unfilled_ns(trace: Trace, device: Device, kernels: Work) -> Integers:
+def _shared_time(trace: Trace, number: int) -> Cover:
     """Other streams may fill the GPU meanwhile. NCCL's kernels do not, and other processes only stretch the launch."""
+    work = trace.work
+    others = Work(work.start, work.end).where(work.computes & (work.device == number) & ~trace.is_work_communication)
+    shared = [overlaps(others.start, others.end), trace.foreign_work.get(number, (NO_ROWS, NO_ROWS))]
+    return Cover(*map(collected, zip(*shared, strict=True)))
+
+
+def _unfilled_ns(device: Device, kernels: Work, shared_time: Callable[[int], Cover]) -> Integers:
     duration, found = kernels.end - kernels.start, np.zeros(len(kernels), np.int64)
     small = np.flatnonzero((2 * kernels.blocks <= device.multiprocessors) & (duration >= _SHORTEST_NS))
     for number, rows in groups(kernels.device[small]):
-        work, rows = trace.work, small[rows]
-        others = work.computes & (work.device == number) & ~trace.is_work_communication
-        shared = overlaps(work.start[others], work.end[others])
-        if number in trace.foreign_work:
-            shared = (
-                np.append(shared[0], trace.foreign_work[number][0]),
-                np.append(shared[1], trace.foreign_work[number][1]),
-            )
-        alone_ns = duration[rows] - time_within(kernels.start[rows], kernels.end[rows], *shared)
+        rows = small[rows]
+        alone_ns = duration[rows] - shared_time(number).within(kernels.start[rows], kernels.end[rows])
         found[rows] = alone_ns * (1 - kernels.blocks[rows] / device.multiprocessors)
     return found
 
@@ -60,46 +76,55 @@ def _numbers(trace: Trace, rows: Integers) -> tuple[Integers, int]:
     return found, int(np.count_nonzero(recurs & is_early))
 
 
+def _group(trace: Trace) -> tuple[Integers, list[Integers]]:
+    """The launches of one kernel with one config in one path are a group. Gives each launch's group, or NONE if it
+    does not count, and each group's path, name and config."""
+    shape = (len(trace.paths), max(trace.work_names) + 1, len(trace.configs))
+
+    def cells_of(some: Trace) -> Integers:
+        work, found = some.work, np.full(len(some.work), NONE)
+        rows = np.flatnonzero(some.is_work_counted & (work.config != NONE) & ~some.is_work_communication)
+        found[rows] = np.ravel_multi_index((trace.path_of(work.scope[rows]), work.name[rows], work.config[rows]), shape)
+        return found
+
+    cell = collected(map(cells_of, trace.by_blocks_of_work()))
+    cells = distinct(collected(distinct(cell[rows])[0] for rows in blocks(len(cell))))[0]
+    cells = cells[cells != NONE]
+    return by_block(functools.partial(position_in, cells), cell), list(np.unravel_index(cells, shape))
+
+
 def add_up(trace: Trace) -> None:
     work, device = trace.work, trace.device
     if not (device and trace.configs and len(work)):
         return
-    is_counted = trace.is_work_counted
-    rows = np.flatnonzero(is_counted & (work.config != NONE) & ~trace.is_work_communication)
-    if not len(rows):
+    group_of_work, (paths, names, codes) = _group(trace)
+    if not (size := len(paths)):
         return
-    kernels = Work(work.start[rows], work.end[rows], work.device[rows], blocks=work.blocks[rows])
-    names, configs, sort = distinct_pairs(work.name[rows], work.config[rows])
-    paths, sorts, group = distinct_pairs(trace.path_of(work.scope[rows]), sort)
-    own_configs = [trace.configs[code] for code in configs.tolist()]
-    warps, most = (
-        np.array(values)[sort]
-        for values in zip(*((c.warps, occupancy(device, c).share) for c in own_configs), strict=True)
-    )
-    duration, size = kernels.end - kernels.start, len(paths)
-    fill = np.minimum(kernels.blocks * warps / (device.multiprocessors * device.warps), most)
-    first, group_of_work = np.empty(size, np.int64), np.full(len(work) * bool(trace.gpu_samples), NONE)
-    first[group[::-1]] = rows[::-1]
-    if trace.gpu_samples:
-        group_of_work[rows] = group
-    columns = (
-        np.bincount(group),
-        *(sums(group, values, size) for values in (duration, kernels.blocks)),
-        np.bincount(group, duration * fill),
-        sums(group, _unfilled_ns(trace, device, kernels), size),
-    )
+    configs = [trace.configs[code] for code in codes.tolist()]
+    shares = {config: occupancy(device, config).share for config in set(configs)}
+    warps, most = np.array([config.warps for config in configs]), np.array([shares[config] for config in configs])
+    launches, ns, grids, unfilled_ns = np.zeros((4, size), np.int64)
+    filled_ns, first = np.zeros(size), np.full(size, LATEST)
+    shared_time = functools.cache(functools.partial(_shared_time, trace))
+    for some in blocks(len(work)):
+        rows = np.flatnonzero(group_of_work[some] != NONE) + some.start
+        kernels = Work(work.start[rows], work.end[rows], work.device[rows], blocks=work.blocks[rows])
+        group, duration = group_of_work[rows], kernels.end - kernels.start
+        fill = np.minimum(kernels.blocks * warps[group] / (device.multiprocessors * device.warps), most[group])
+        launches += np.bincount(group, minlength=size)
+        ns += sums(group, duration, size)
+        grids += sums(group, kernels.blocks, size)
+        unfilled_ns += sums(group, _unfilled_ns(device, kernels, shared_time), size)
+        np.add.at(filled_ns, group, duration * fill)
+        np.minimum.at(first, group, rows)
     numbers, before = _numbers(trace, first)
     figures = zip(
-        *(column.tolist() for column in columns),
+        *(column.tolist() for column in (launches, ns, grids, filled_ns, unfilled_ns)),
         _activities(trace, group_of_work, size),
         numbers.tolist(),
         strict=True,
     )
-    named = (trace.work_names[code] for code in names.tolist())
-    known = [
-        Kernel(name.key.name, name.mangled, device, config) for name, config in zip(named, own_configs, strict=True)
-    ]
-    for path, own, usage in zip(paths.tolist(), sorts.tolist(), figures, strict=True):
-        totals = trace.paths[path].totals
+    for path, code, config, usage in zip(paths.tolist(), names.tolist(), configs, figures, strict=True):
+        totals, name = trace.paths[path].totals, trace.work_names[code]
         totals.kernels = totals.kernels or {}
-        totals.kernels[known[own]] = Usage._make((*usage, before))
+        totals.kernels[Kernel(name.key.name, name.mangled, device, config)] = Usage._make((*usage, before))

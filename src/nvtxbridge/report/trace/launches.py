@@ -2,15 +2,16 @@
 
 import numpy as np
 
-from nvtxbridge.report.trace.arrays import NONE, for_codes, look_up, position_in
+from nvtxbridge.report.trace.arrays import NONE, Integers, for_codes, look_up, order_of, position_in, taken
 from nvtxbridge.report.trace.graph_nodes import PLACE_BITS
+from nvtxbridge.report.trace.storage import by_block
 from nvtxbridge.report.trace.tables import Trace, Work
 
 
 def _join_conditional_nodes(work: Work) -> None:
     """The nodes in a graph's loop or branch have no launch. Theirs is that of the graph's node which ran before."""
     work.is_conditional = np.zeros(len(work), bool)
-    if not ((work.node > 0) & (work.correlation == 0)).any():
+    if not any(((some.node > 0) & (some.correlation == 0)).any() for some in work.in_blocks()):
         return
     rows = np.flatnonzero(work.node > 0)
     rows = rows[np.lexsort((work.start[rows], work.node[rows] >> PLACE_BITS))]
@@ -24,9 +25,15 @@ def _join_conditional_nodes(work: Work) -> None:
 def find(trace: Trace) -> None:
     calls, work = trace.calls, trace.work
     _join_conditional_nodes(work)
-    numbered = np.flatnonzero(calls.correlation != NONE)
-    numbered = numbered[np.argsort(calls.correlation[numbered], kind="stable")]
-    work.call = look_up(numbered, position_in(calls.correlation[numbered], work.correlation))
+    order = order_of(calls.correlation)
+    numbers = taken(calls.correlation, order)
+
+    def call_of(number: Integers) -> Integers:
+        return np.where(number == NONE, NONE, look_up(order, position_in(numbers, number))).astype(np.int32)
+
+    work.call = by_block(call_of, work.correlation)
     work.thread = look_up(calls.thread, work.call)
-    work.launched = np.where(work.call == NONE, work.start, look_up(calls.start, work.call))
+    work.launched = by_block(
+        lambda call, start: np.where(call == NONE, start, look_up(calls.start, call)), work.call, work.start
+    )
     work.sort = for_codes(lambda name: name.sort, trace.work_names, work.name, np.int8)

@@ -8,7 +8,7 @@ import numpy as np
 from nvtxbridge.report.trace import order
 from nvtxbridge.report.trace.arrays import Flags, present
 from nvtxbridge.report.trace.intervals import inside_any
-from nvtxbridge.report.trace.tables import Style, Trace
+from nvtxbridge.report.trace.tables import Ranges, Style, Trace
 
 MOST_NAMES = 300
 """A domain with more names than this would flood the table."""
@@ -17,9 +17,9 @@ _GROUPING_KINDS = ("region", "section")
 
 def _inside(trace: Trace, inner: Flags, outer: Flags) -> Flags:
     """Those of the inner ranges that lie inside an outer one of their thread."""
-    found = np.zeros(len(trace.ranges), bool)
+    found, times = np.zeros(len(trace.ranges), bool), Ranges(trace.ranges.start, trace.ranges.end)
     for rows in trace.stacks.values():
-        some, around = (trace.ranges[rows][chosen[rows]] for chosen in (inner, outer))
+        some, around = (times[rows][chosen[rows]] for chosen in (inner, outer))
         found[rows][inner[rows]] = inside_any(some.start, some.end, around.start, around.end)
     return found
 

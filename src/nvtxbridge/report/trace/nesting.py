@@ -1,9 +1,11 @@
 """Gives each range its parent and its call path. It loops over levels of depth and over blocks, never over ranges."""
 
+import functools
 from collections.abc import Collection, Iterator
 
 import numpy as np
 
+from nvtxbridge.report.trace import storage
 from nvtxbridge.report.trace.arrays import (
     NO_ROWS,
     NONE,
@@ -15,8 +17,11 @@ from nvtxbridge.report.trace.arrays import (
     last_before,
     look_up,
     present,
+    rows_where,
+    taken,
 )
-from nvtxbridge.report.trace.intervals import crossing
+from nvtxbridge.report.trace.intervals import crossing, with_those_open
+from nvtxbridge.report.trace.storage import by_block
 from nvtxbridge.report.trace.tables import Nesting, Ranges, Scopes, Trace
 
 BLOCK = 1 << 18
@@ -25,9 +30,7 @@ _DEEPEST = 264
 
 def _levels(start: Integers, end: Integers) -> Iterator[tuple[Integers, Integers]]:
     """The rows of each depth with their parents' rows, which have always come earlier. No two ranges may cross."""
-    still_open = NO_ROWS
-    for first in range(0, len(start), BLOCK):
-        rows = np.append(still_open, np.arange(first, min(first + BLOCK, len(start))))
+    for rows in with_those_open(start, end, BLOCK):
         starts, ends = start[rows], end[rows]
         ended_before = np.searchsorted(np.sort(np.maximum(ends, starts + 1)), starts, side="right")
         depth = np.minimum(np.arange(len(rows)) - ended_before, _DEEPEST).astype(np.int16)
@@ -35,8 +38,6 @@ def _levels(start: Integers, end: Integers) -> Iterator[tuple[Integers, Integers
         for level in np.split(rows[np.argsort(depth, kind="stable")], np.cumsum(np.bincount(depth))[:-1]):
             yield level, look_up(above, last_before(above, level))
             above = level
-        if first + BLOCK < len(start):
-            still_open = rows[ends > start[first + BLOCK]]
 
 
 def _of_other_tasks(spans: Ranges) -> Flags:
@@ -58,8 +59,9 @@ def _find_loose(ranges: Ranges, nesting: Integers, is_of_task: Flags) -> Flags:
     """Takes one stack's ranges. The surer ones stay where two cross."""
     loose: Flags = nesting == Nesting.NEVER
     for level in sorted(set(present(nesting)) & {Nesting.STACKED, Nesting.SPAN}):
-        rows = np.flatnonzero(~loose & (nesting <= level))
-        loose[rows] = crossing(ranges.start[rows], ranges.end[rows], nesting[rows] == level)
+        chosen = ~loose & (nesting <= level)
+        own = Ranges(ranges.start, ranges.end).where(chosen)
+        loose[chosen] = crossing(own.start, own.end, nesting[chosen] == level)
     if len(rows := np.flatnonzero(is_of_task & ~loose)):
         loose[rows] = _of_other_tasks(ranges[rows])
     return loose
@@ -77,15 +79,6 @@ def _mark_loose(trace: Trace) -> None:
         ranges.is_loose[stack] = _find_loose(ranges[stack], nesting[stack], is_of_task[stack])
 
 
-def _nested_rows(trace: Trace, stack: slice) -> tuple[Integers | None, Integers, Integers]:
-    """The rows of the stack's ranges that are not loose, or None for all of them, and their starts and ends."""
-    ranges = trace.ranges[stack]
-    if not ranges.is_loose.any():
-        return None, ranges.start, ranges.end
-    rows = np.flatnonzero(~ranges.is_loose)
-    return rows, ranges.start[rows], ranges.end[rows]
-
-
 def _in_table(found: Integers, rows: Integers | None, stack: slice) -> Integers:
     """From places among a stack's nested ranges to rows of the whole table."""
     return np.where(found == NONE, NONE, stack.start + (found if rows is None else look_up(rows, found)))
@@ -99,7 +92,11 @@ def _nest(trace: Trace, thread: int, stack: slice) -> None:
 
     loose = np.flatnonzero(ranges.is_loose[stack]) + stack.start
     ranges.path[loose] = for_pairs(place, ranges.parent[loose], ranges.style[loose])
-    rows, start, end = _nested_rows(trace, stack)
+    rows, start, end = None, ranges.start[stack], ranges.end[stack]
+    if len(loose):
+        rows = rows_where(~ranges.is_loose[stack])
+        start, end = taken(start, rows), taken(end, rows)
+        trace.nested[thread] = rows, start
     for places in _levels(start, end):
         level, parent = (_in_table(found, rows, stack) for found in places)
         ranges.parent[level] = parent
@@ -109,7 +106,8 @@ def _nest(trace: Trace, thread: int, stack: slice) -> None:
 def find_parents(trace: Trace) -> None:
     _mark_loose(trace)
     ranges = trace.ranges
-    ranges.parent, ranges.path = np.full((2, len(ranges)), NONE, np.int32)  # narrow, since there may be many millions
+    ranges.parent, ranges.path = (storage.full(len(ranges), NONE, np.int32) for _ in range(2))
+    trace.nested = {}
     for thread, stack in trace.stacks.items():
         _nest(trace, thread, stack)
     trace.scopes = Scopes(ranges.parent, ranges.path)
@@ -117,10 +115,15 @@ def find_parents(trace: Trace) -> None:
 
 def innermost(trace: Trace, threads: Integers, moments: Integers) -> Integers:
     """The innermost range of each thread at each moment."""
+    found: Integers = by_block(functools.partial(_innermost, trace), threads, moments)
+    return found
+
+
+def _innermost(trace: Trace, threads: Integers, moments: Integers) -> Integers:
     ranges, found = trace.ranges, np.full(len(moments), NONE)
     for thread, asked in groups(threads):
         if stack := trace.stacks.get(thread):
-            rows, start, _ = _nested_rows(trace, stack)
+            rows, start = trace.nested.get(thread) or (None, ranges.start[stack])
             found[asked] = _in_table(last_before(start, moments[asked]), rows, stack)
     climbing = np.flatnonzero(found != NONE)  # from the range that began last to the first one that is still open
     while len(climbing := climbing[ranges.end[found[climbing]] <= moments[climbing]]):
@@ -132,5 +135,11 @@ def innermost(trace: Trace, threads: Integers, moments: Integers) -> Integers:
 def outermost_of(trace: Trace, kinds: Collection[str]) -> Integers:
     """The rows of the ranges of these kinds that lie inside no other of them."""
     ranges = trace.ranges
-    rows = np.flatnonzero(trace.ranges_where(lambda style: style.key.kind in kinds))
-    return rows[~trace.paths.are_within(look_up(ranges.path, ranges.parent[rows]), kinds)]
+    if not any(style.key.kind in kinds for style in trace.styles.values()):
+        return NO_ROWS
+    rows = rows_where(trace.ranges_where(lambda style: style.key.kind in kinds))
+    is_within = trace.paths.are_within(np.arange(len(trace.paths)), kinds)
+    found: Integers = by_block(
+        lambda some: some[~look_up(is_within, look_up(ranges.path, ranges.parent[some]), False)], rows
+    )
+    return found

@@ -4,9 +4,21 @@ import numpy as np
 
 from nvtxbridge.report.model import workloads
 from nvtxbridge.report.model.keys import WORK
-from nvtxbridge.report.trace import nesting, order
-from nvtxbridge.report.trace.arrays import EARLIEST, NONE, Flags, Integers, for_codes, groups, last_before, look_up
+from nvtxbridge.report.trace import nesting, order, storage
+from nvtxbridge.report.trace.arrays import (
+    EARLIEST,
+    NONE,
+    Flags,
+    Integers,
+    for_codes,
+    groups,
+    last_before,
+    look_up,
+    rows_where,
+    taken,
+)
 from nvtxbridge.report.trace.intervals import last_to_end
+from nvtxbridge.report.trace.storage import by_block
 from nvtxbridge.report.trace.tables import Trace
 
 
@@ -19,8 +31,10 @@ def set_aside(trace: Trace) -> None:
     is_mark = trace.ranges_where(lambda style: style.key.kind == WORK)
     marks, trace.ranges = trace.ranges[is_mark], trace.ranges[~is_mark]
     trace.styles = {code: style for code, style in trace.styles.items() if code not in texts}
-    trace.operations = marks.where(np.isin(marks.style, list(trace.workloads)))
-    trace.operations.start = trace.operations.end - np.maximum(trace.operations.value, 0)
+    trace.operations = marks.where(by_block(lambda style: np.isin(style, list(trace.workloads)), marks.style))
+    trace.operations.start = by_block(
+        lambda end, ns: end - np.maximum(ns, 0), trace.operations.end, trace.operations.value
+    )
     order.by_start(trace.operations)
 
 
@@ -41,10 +55,10 @@ def find_ranges(trace: Trace) -> None:
             operations.parent[in_spans[rows]] = np.where(found == NONE, NONE, found + stack.start)
 
 
-def _innermost(start: Integers, end: Integers, moments: Integers) -> Integers:
-    """They nest two deep at most."""
+def _innermost(start: Integers, end: Integers, longest: Integers, moments: Integers) -> Integers:
+    """They nest two deep at most. `longest` is `last_to_end` of them."""
     found = last_before(start, moments)
-    found = np.where(look_up(end, found, EARLIEST) >= moments, found, look_up(last_to_end(end), found))
+    found = np.where(look_up(end, found, EARLIEST) >= moments, found, look_up(longest, found))
     return np.where(look_up(end, found, EARLIEST) >= moments, found, NONE)
 
 
@@ -52,7 +66,10 @@ def find_their_work(trace: Trace) -> None:
     operations, work = trace.operations, trace.work
     if not (len(operations) and len(work)):
         return
-    work.operation, is_operator = np.full(len(work), NONE, np.int32), ~where(trace, "is_given")
+    work.operation, is_operator = storage.full(len(work), NONE, np.int32), ~where(trace, "is_given")
     for thread, rows in groups(work.made_on):
-        own = np.flatnonzero(is_operator & (operations.thread == thread))
-        work.operation[rows] = look_up(own, _innermost(operations.start[own], operations.end[own], work.made[rows]))
+        own = rows_where(is_operator & (operations.thread == thread))
+        start, end = taken(operations.start, own), taken(operations.end, own)
+        longest = last_to_end(end)
+        for some in (rows[block] for block in storage.blocks(len(rows))):
+            work.operation[some] = look_up(own, _innermost(start, end, longest, work.made[some]))

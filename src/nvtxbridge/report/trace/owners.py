@@ -5,13 +5,14 @@ import numpy as np
 from nvtxbridge.report.trace import nesting
 from nvtxbridge.report.trace.arrays import NONE
 from nvtxbridge.report.trace.intervals import open_at
+from nvtxbridge.report.trace.storage import by_block
 from nvtxbridge.report.trace.tables import Trace
 
 
 def _give_to_compilations(trace: Trace) -> None:
     """A compiler may time kernels on threads of its own, which have no ranges, while its caller waits."""
     work, ranges = trace.work, trace.ranges
-    rows = np.flatnonzero((work.thread != NONE) & ~np.isin(work.thread, list(trace.stacks)))
+    rows = np.flatnonzero(by_block(lambda own: ~np.isin(own, [NONE, *trace.stacks]), work.thread))
     if not len(rows):
         return
     compilations = nesting.outermost_of(trace, ["compile"])

@@ -1,5 +1,8 @@
 """The passes over a Trace, in their order. Each is a function that takes the Trace and changes it."""
 
+from collections.abc import Callable, Sequence
+
+from nvtxbridge.report.model import progress
 from nvtxbridge.report.model.process import Since
 from nvtxbridge.report.model.steps import Choice
 from nvtxbridge.report.trace import (
@@ -61,19 +64,25 @@ _ADDING_UP = (
     wall_time.measure,
     names.describe,
 )
+_SHARES = len(_LINKING) + 3 * len(_ADDING_UP)  # the steps are added up again, and their division takes as long
+
+
+def _run(passes: Sequence[Callable[[Trace], None]], trace: Trace) -> None:
+    for each in passes:
+        each(trace)
+        trace.store()
+        progress.analysed((len(trace.ranges) + len(trace.calls) + len(trace.work)) / _SHARES)
 
 
 def link(trace: Trace, since: Since | None) -> None:
     """Ties the events to each other, and chooses those that count. A timeline needs no more."""
-    for each in _LINKING:
-        each(trace)
+    _run(_LINKING, trace)
     if since:
         window.begin_at(trace, since)
 
 
 def _add_up(trace: Trace) -> None:
-    for each in _ADDING_UP:
-        each(trace)
+    _run(_ADDING_UP, trace)
     trace.process.paths = list(trace.paths)
 
 

@@ -4,7 +4,19 @@ import numpy as np
 
 from nvtxbridge.report.model.steps import Cost, Costs, Place, add_to
 from nvtxbridge.report.trace import nesting
-from nvtxbridge.report.trace.arrays import LATEST, NONE, Integers, first_known, groups, look_up
+from nvtxbridge.report.trace.arrays import (
+    NONE,
+    Flags,
+    Integers,
+    extent,
+    first_from,
+    first_known,
+    groups,
+    look_up,
+    order_of,
+    rows_where,
+    taken,
+)
 from nvtxbridge.report.trace.intervals import time_within
 from nvtxbridge.report.trace.parts import Places
 from nvtxbridge.report.trace.tables import Calls, Role, Style, Trace, Work
@@ -33,22 +45,21 @@ def count_views(trace: Trace) -> None:
         trace.paths[path].totals.reallocations = int(np.count_nonzero(np.diff(frees_before)))
 
 
-def _next_launches(work: Work, calls: Calls) -> Integers:
-    """The work that each call's thread launched next."""
+def _next_launches(work: Work, calls: Calls, chosen: Flags | bool = True) -> Integers:
+    """The chosen work that each call's thread launched next."""
     found = np.full(len(calls), NONE)
     for thread, rows in groups(calls.thread):
-        launches = np.flatnonzero(work.thread == thread)
-        launches = launches[np.argsort(work.launched[launches], kind="stable")]
-        following = np.searchsorted(work.launched[launches], calls.start[rows])
-        found[rows] = look_up(launches, np.where(following < len(launches), following, NONE))
+        launches = rows_where((work.thread == thread) & chosen)
+        launches = taken(launches, order_of(taken(work.launched, launches)))
+        found[rows] = look_up(launches, first_from(taken(work.launched, launches), calls.start[rows]))
     return found
 
 
 def on_gpu(trace: Trace, places: Places) -> Costs:
     """Set-up only allocates and tear-down only frees. A loop does one after the other, again and again."""
     work, calls = trace.work, trace.calls
-    calls = calls[np.isin(calls.role, (Role.ALLOCATE, Role.FREE)) & trace.counts(calls.start)]
-    calls = calls[calls.start >= work.launched.min(initial=LATEST)]
+    calls = calls[((calls.role == Role.ALLOCATE) | (calls.role == Role.FREE)) & trace.counts(calls.start)]
+    calls = calls[calls.start >= extent(work.launched)[0]]
     calls = calls[np.argsort(calls.start, kind="stable")]
     again = np.flatnonzero((calls.role[:-1] == Role.FREE) & (calls.role[1:] == Role.ALLOCATE)) + 1
     if len(again) < 2:
@@ -58,10 +69,12 @@ def on_gpu(trace: Trace, places: Places) -> Costs:
     # The longest tenth is cut down, since a few of the stretches may hold the set-up of a new phase.
     stretches = np.diff(np.append(0, np.cumsum(lost))[again])
     typical = int(np.minimum(stretches, np.percentile(stretches, 90, method="lower")).mean())
-    calls, kernels = calls[again], work[work.computes]
+    calls = calls[again]
     around = nesting.innermost(trace, calls.thread, calls.start)
     next_range = look_up(work.owner, _next_launches(work, calls))
-    users = trace.path_of(first_known(around, next_range, look_up(kernels.scope, _next_launches(kernels, calls))))
+    users = trace.path_of(
+        first_known(around, next_range, look_up(work.scope, _next_launches(work, calls, work.computes)))
+    )
     costs = (
         (Place("allocation", places.chain(path)), Cost(typical * len(rows), len(rows))) for path, rows in groups(users)
     )

@@ -13,7 +13,6 @@ from nvtxbridge.report.trace.tables import Trace
 
 _MOST_LISTED = 4
 _RARE = 0.2
-_BLOCK = 1 << 20
 _LEAST_EXTRA = 0.05
 
 
@@ -28,19 +27,19 @@ def among(lengths: Integers) -> Flags:
 
 def _rare_ranges(trace: Trace, host: Integers, is_slow: Flags, series: Integers) -> Iterator[tuple[int, int]]:
     """The outermost paths that other steps hardly have, each with its time on the host or else on the GPU."""
-    work, size = trace.work, len(series)
-    in_slow_step = is_slow[np.clip(last_before(host, work.launched), 0, len(is_slow) - 1)]
-    work = work[in_slow_step & trace.is_work_counted & (work.owner != NONE)]
-    host_ns, slow = np.zeros((2, size), np.int64)
-    for first in range(0, len(trace.ranges), _BLOCK):
-        ranges = trace.ranges[first : first + _BLOCK]
+    size = len(series)
+    host_ns, gpu_ns, slow = np.zeros((3, size), np.int64)
+    for work in trace.work.in_blocks():
+        in_slow_step = is_slow[np.clip(last_before(host, work.launched), 0, len(is_slow) - 1)]
+        rows = np.flatnonzero(in_slow_step & trace.counts(work.launched) & (work.owner != NONE))
+        gpu_ns += sums(series[trace.path_of(work.owner[rows])], work.end[rows] - work.start[rows], size)
+    for ranges in trace.ranges.in_blocks():
         step = np.clip(last_before(host, ranges.start), 0, len(is_slow) - 1)
         ranges = ranges[is_slow[step] & trace.counts(ranges.start) & (ranges.end <= host[step + 1])]
         slow += np.bincount(series[ranges.path], minlength=size)
         host_ns += sums(series[ranges.path], ranges.end - ranges.start, size)
     calls = sums(series, np.array([path.totals.count for path in trace.paths[:size]]), size)
     is_rare = (calls - slow) / np.count_nonzero(~is_slow) < _RARE * slow / np.count_nonzero(is_slow)
-    gpu_ns = sums(series[trace.path_of(work.owner)], work.end - work.start, size)
     outermost = {ROOT: ROOT}
     times, waits = collections.Counter[int](), collections.Counter[int]()
     for index in np.flatnonzero(series == np.arange(size)).tolist():

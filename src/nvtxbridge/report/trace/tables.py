@@ -5,8 +5,9 @@ origin. A column that names a row of a table has NONE where there is no such row
 
 # ruff: noqa: RUF009 (`column` returns a dataclass field)
 
+import dataclasses
 import enum
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from nvtxbridge.report.model.inside import Pass
 from nvtxbridge.report.model.keys import COPY_TO_HOST, Frame, Key, Site
 from nvtxbridge.report.model.process import Process
 from nvtxbridge.report.model.workloads import Workload
+from nvtxbridge.report.trace import storage
 from nvtxbridge.report.trace.arrays import (
     EARLIEST,
     LATEST,
@@ -30,8 +32,10 @@ from nvtxbridge.report.trace.arrays import (
     for_codes,
     joined,
     look_up,
+    taken,
 )
 from nvtxbridge.report.trace.call_paths import PathTable
+from nvtxbridge.report.trace.storage import by_block
 
 
 class Nesting(enum.IntEnum):
@@ -335,6 +339,8 @@ class Trace:
     stacks: dict[int, slice] = field(default_factory=dict)
     """Each thread's rows of the ranges. Those of a thread that worked for it are among them, and keep their own
     `thread`. Its calls, work and nodes get the thread whose stack it is."""
+    nested: dict[int, tuple[Integers, Integers]] = field(default_factory=dict)
+    """For each stack that has loose ranges: the places of the others in it, and their starts."""
     paths: PathTable = field(default_factory=PathTable)
     scopes: Scopes = field(default_factory=Scopes)
     cutoff: int = EARLIEST
@@ -342,6 +348,18 @@ class Trace:
     """Only what began from the cutoff on, and before this, is counted."""
     extent: tuple[int, int] | None = None
     """The wall time, where steps set it."""
+
+    def store(self) -> None:
+        """Moves the long columns out of memory."""
+        for table in (self.ranges, self.calls, self.work, self.operations, self.scopes):
+            table.store()
+        storage.release()
+
+    def by_blocks_of_work(self) -> Iterator["Trace"]:
+        """Views that each have a block of the work, and everything else whole."""
+        if len(self.work) <= storage.BLOCK:
+            return iter([self])
+        return (dataclasses.replace(self, work=work) for work in self.work.in_blocks())
 
     def ranges_where(self, test: Callable[[Style], object], rows: slice | Integers = slice(None)) -> Flags:
         found: Flags = for_codes(lambda style: bool(test(style)), self.styles, self.ranges.style[rows], bool)
@@ -353,7 +371,7 @@ class Trace:
 
     def work_owned_by(self, test: Callable[[Key], bool]) -> Flags:
         is_its_path = np.array([test(path.key) for path in self.paths], bool)
-        found: Flags = look_up(is_its_path, self.path_of(self.work.owner), False)
+        found: Flags = by_block(lambda owner: look_up(is_its_path, self.path_of(owner), False), self.work.owner)
         return found
 
     @property
@@ -361,7 +379,10 @@ class Trace:
         return (self.cutoff, self.until) != (EARLIEST, LATEST)
 
     def counts(self, starts: Integers) -> Flags:
-        return (starts >= self.cutoff) & (starts < self.until)
+        if not self.has_window:
+            return np.ones(len(starts), bool)
+        found: Flags = by_block(lambda some: (some >= self.cutoff) & (some < self.until), starts)
+        return found
 
     @property
     def is_work_counted(self) -> Flags:
@@ -379,7 +400,7 @@ class Trace:
     @property
     def is_call_waiting(self) -> Flags:
         is_wait: Flags = self.calls.role == Role.WAIT
-        copies = self.work.call[self.work_where(lambda name: name.key == COPY_TO_HOST)]
+        copies = taken(self.work.call, self.work_where(lambda name: name.key == COPY_TO_HOST))
         is_wait[copies[copies != NONE]] = True
         return is_wait
 
@@ -389,5 +410,5 @@ class Trace:
 
     def add_scopes(self, parent: Integers, path: Integers) -> Integers:
         """Returns their rows."""
-        self.scopes = joined([self.scopes, Scopes(parent, path)])
-        return np.arange(len(self.scopes) - len(path), len(self.scopes))
+        self.scopes = joined([self.scopes, Scopes(*(values.astype(np.int32, copy=False) for values in (parent, path)))])
+        return np.arange(len(self.scopes) - len(path), len(self.scopes), dtype=np.int32)

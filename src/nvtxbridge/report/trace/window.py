@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from nvtxbridge.report.model.process import Since, names_meant
-from nvtxbridge.report.trace.arrays import LATEST, Integers
+from nvtxbridge.report.trace.arrays import LATEST, Integers, order_of, taken
 from nvtxbridge.report.trace.tables import KERNEL, Samples, Trace
 
 
@@ -14,8 +14,10 @@ def _starts(trace: Trace, since: Since) -> Integers:
     """Of the ranges with that name or, if there are none, of the launches of kernels with that symbol."""
     names = names_meant(since.name, {style.key.name for style in trace.styles.values()})
     if names:
-        return trace.ranges.start[trace.ranges_where(lambda style: style.key.name in names)]
-    return trace.work.launched[trace.work_where(lambda name: name.sort == KERNEL and name.key.name == since.name)]
+        return taken(trace.ranges.start, trace.ranges_where(lambda style: style.key.name in names))
+    return taken(
+        trace.work.launched, trace.work_where(lambda name: name.sort == KERNEL and name.key.name == since.name)
+    )
 
 
 def _samples_from(cutoff: int, counters: list[Samples]) -> Iterator[Samples]:
@@ -35,7 +37,7 @@ def begin_at(trace: Trace, since: Since) -> None:
     starts = _starts(trace, since)
     trace.process.source.since_found = len(starts)
     if len(starts) >= since.number:
-        trace.cutoff = int(np.sort(starts)[since.number - 1])
+        trace.cutoff = int(starts[order_of(starts)[since.number - 1]])
         trace.samples = list(_samples_from(trace.cutoff, trace.samples))
     else:
         trace.cutoff, trace.samples = LATEST, []

@@ -1,5 +1,6 @@
 """Adds up the FLOP and the bytes of each call path, and the least time that the GPU needs for them."""
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,10 +12,24 @@ from nvtxbridge.report.model.matrix_kernels import Units, units_of
 from nvtxbridge.report.model.measures import Totals
 from nvtxbridge.report.model.process import roll_up_work
 from nvtxbridge.report.model.workloads import EITHER, Workload
-from nvtxbridge.report.trace import operations
-from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, Table, distinct_pairs, largest_in, look_up, sums
+from nvtxbridge.report.trace import operations, storage
+from nvtxbridge.report.trace.arrays import (
+    NONE,
+    Flags,
+    Integers,
+    Table,
+    Tally,
+    distinct_pairs,
+    largest_in,
+    look_up,
+    rows_in_order,
+    rows_where,
+    sums,
+    taken,
+)
 from nvtxbridge.report.trace.gpu_totals import climb
 from nvtxbridge.report.trace.intervals import time_within
+from nvtxbridge.report.trace.storage import blocks, by_block
 from nvtxbridge.report.trace.tables import COPY, FILL, Trace
 
 _LEAST_COPY_BYTES = 1 << 20
@@ -44,44 +59,61 @@ def _is_disturbed(trace: Trace) -> Flags:
     return found
 
 
-def _on_host(trace: Trace) -> _Runs:
-    own = trace.operations[trace.operations.parent != NONE]
-    own = own[trace.counts(trace.ranges.start[own.parent])]
-    return _Runs(trace.ranges.path[own.parent], own.style, np.zeros(len(own), np.int64), np.full(len(own), NONE))
+def _on_host(trace: Trace) -> Iterator[_Runs]:
+    for own in trace.operations.in_blocks():
+        own = own[own.parent != NONE]
+        own = own[trace.counts(trace.ranges.start[own.parent])]
+        yield _Runs(trace.ranges.path[own.parent], own.style, np.zeros(len(own), np.int64), np.full(len(own), NONE))
 
 
-def _of_operators(trace: Trace, is_disturbed: Flags) -> _Runs:
+def _replay(node: Integers, correlation: Integers) -> Integers:
+    return np.where(node > 0, correlation, 0)
+
+
+def _of_operators(trace: Trace, is_disturbed: Flags) -> Iterator[_Runs]:
     """A graph runs an operator once in each replay."""
     work = trace.work
-    rows = np.flatnonzero(trace.is_work_counted & (work.operation != NONE))
-    duration = (work.end - work.start)[rows]
-    operation, _, run = distinct_pairs(work.operation[rows], np.where(work.node[rows] > 0, work.correlation[rows], 0))
-    main, ns = rows[largest_in(run, duration)], sums(run, duration, len(operation))
-    ns[run[is_disturbed[rows]]] = 0
-    return _Runs(trace.path_of(work.scope[main]), trace.operations.style[operation], ns, work.name[main])
+    chosen = rows_where(trace.is_work_counted & (work.operation != NONE))
+
+    def batch_of(rows: Integers) -> Integers:
+        """The work of one run has one number, and so is never split between two blocks."""
+        replay = _replay(work.node[rows], work.correlation[rows])
+        return np.where(replay == 0, work.operation[rows], len(trace.operations) + replay)
+
+    for some in rows_in_order(by_block(batch_of, chosen)):
+        rows = chosen[some]
+        duration = work.end[rows] - work.start[rows]
+        operation, _, run = distinct_pairs(work.operation[rows], _replay(work.node[rows], work.correlation[rows]))
+        main, ns = rows[largest_in(run, duration)], sums(run, duration, len(operation))
+        ns[run[is_disturbed[rows]]] = 0
+        yield _Runs(trace.path_of(work.scope[main]), trace.operations.style[operation], ns, work.name[main])
 
 
-def _of_scopes(trace: Trace, is_disturbed: Flags) -> _Runs:
+def _of_scopes(trace: Trace, is_disturbed: Flags) -> Iterator[_Runs]:
     """Those whose work the program or a compiler has stated. A capture runs nothing, but each replay does."""
     work, scopes = trace.work, trace.scopes
-    counted = trace.is_work_counted & ~trace.is_work_of_compiler
+    counted = rows_where(trace.is_work_counted & ~trace.is_work_of_compiler)
     stated = trace.operations[operations.where(trace, "is_given")] if len(trace.operations) else trace.operations
-    code, has_run = np.full(len(scopes), NONE), np.zeros(len(scopes), bool)
+    code, name = (storage.full(len(scopes), NONE, np.int32) for _ in range(2))
+    has_run = np.zeros(len(scopes), bool)
     if len(stated) and len(stated := stated[stated.parent != NONE]):
         code[stated.parent], has_run[stated.parent] = stated.style, trace.counts(trace.ranges.start[stated.parent])
     for replays, captures in trace.replayed:
         code[replays], has_run[captures] = code[captures], False
     for own, codes in trace.stated:
         code[own] = codes
-    ns, name, duration = np.zeros(len(scopes), np.int64), np.full(len(scopes), NONE), (work.end - work.start)[counted]
-    disturbed_ns, scope = np.zeros(len(scopes), np.int64), work.scope[counted]
-    for rows, own_ns, is_own_disturbed in climb(scopes, scope, duration, is_disturbed[counted].astype(np.int8)):
-        np.add.at(ns, rows, own_ns)
-        np.add.at(disturbed_ns, rows, own_ns * is_own_disturbed)
-    main = largest_in(scope, duration)
-    name[scope[main]] = work.name[counted][main]
-    rows = np.flatnonzero((code != NONE) & (has_run | (ns > 0)))
-    return _Runs(scopes.path[rows], code[rows], (ns * (10 * disturbed_ns <= ns))[rows], name[rows])
+    ns, disturbed_ns = (storage.full(len(scopes), 0) for _ in range(2))
+    for some in rows_in_order(taken(work.scope, counted)):  # which keeps the work of a scope together
+        rows = counted[some]
+        scope, duration = work.scope[rows], work.end[rows] - work.start[rows]
+        for around, own_ns, is_own_disturbed in climb(scopes, scope, duration, is_disturbed[rows].astype(np.int8)):
+            np.add.at(ns, around, own_ns)
+            np.add.at(disturbed_ns, around, own_ns * is_own_disturbed)
+        main = largest_in(scope, duration)
+        name[scope[main]] = work.name[rows[main]]
+    for block in blocks(len(scopes)):
+        rows = np.flatnonzero((code[block] != NONE) & (has_run[block] | (ns[block] > 0))) + block.start
+        yield _Runs(scopes.path[rows], code[rows], ns[rows] * (10 * disturbed_ns[rows] <= ns[rows]), name[rows])
 
 
 def _best(device: Device, load: Workload, units: Units) -> tuple[float, str] | None:
@@ -116,12 +148,18 @@ def _bounds(device: Device, load: Workload, symbol: str, times: int, ns: int) ->
     return found
 
 
-def _add(trace: Trace, runs: _Runs) -> None:
-    sort = distinct_pairs(runs.workload, np.where(runs.ns > 0, runs.name, NONE - 1))
-    paths, sorts, group = distinct_pairs(runs.path, sort[2])
-    columns = (paths, sort[0][sorts], sort[1][sorts], np.bincount(group), sums(group, runs.ns, len(paths)))
-    for path, code, name, times, ns in zip(*(column.tolist() for column in columns), strict=True):
-        load, found = trace.workloads[code], Totals()
+def _add(trace: Trace, every: Iterable[_Runs], replaces: bool = False) -> None:
+    """What is stated `replaces` what was counted."""
+    tally, untimed = Tally(), NONE - 1
+    names = max(trace.work_names, default=0) + 1 - untimed
+    for runs in every:  # a sort is a cell of a matrix, with a row for each workload and a column for each name
+        column = np.where(runs.ns > 0, runs.name, untimed) - untimed
+        tally.add(runs.path, runs.workload.astype(np.int64) * names + column, runs.ns)
+    rows = list(tally.rows())
+    for path, *_ in rows if replaces else ():
+        trace.paths[path].totals.work = trace.paths[path].totals.bounds = None
+    for path, sort, times, ns in rows:
+        load, name, found = trace.workloads[sort // names], sort % names + untimed, Totals()
         if ns and trace.device:
             found = _bounds(trace.device, load, "" if name == NONE else trace.work_names[name].mangled, times, ns)
         found.work = Work.of(load, times)
@@ -133,7 +171,7 @@ def _add_plain_copies(trace: Trace, device: Device, is_disturbed: Flags) -> bool
     work = trace.work
     rows = np.flatnonzero((work.bytes >= _LEAST_COPY_BYTES) & ~is_disturbed & trace.is_work_counted)
     rows = rows[look_up(work.operation, rows) == NONE]
-    duration, path = (work.end - work.start)[rows], trace.path_of(work.scope[rows])
+    duration, path = work.end[rows] - work.start[rows], trace.path_of(work.scope[rows])
     best_ns = np.minimum(work.bytes[rows] * np.where(work.sort[rows] == FILL, 1e9, 2e9) / device.bandwidth, duration)
     ns, best_ns = sums(path, duration, len(trace.paths)), np.bincount(path, best_ns, len(trace.paths))
     for index in np.flatnonzero(ns).tolist():
@@ -155,9 +193,6 @@ def add_up(trace: Trace) -> None:
     if len(trace.operations):
         _add(trace, _of_operators(trace, is_disturbed))
     if any(load.is_given for load in trace.workloads.values()):
-        runs = _of_scopes(trace, is_disturbed)
-        for path in np.unique(runs.path).tolist():  # what is stated takes the place of what was counted
-            trace.paths[path].totals.work = trace.paths[path].totals.bounds = None
-        _add(trace, runs)
+        _add(trace, _of_scopes(trace, is_disturbed), replaces=True)
     if has_any or trace.workloads:
         roll_up_work(trace.paths)

@@ -1,18 +1,21 @@
-"""The NVTX events of an export, read in one pass: ranges by thread, and the names of domains and categories."""
+"""The NVTX events of an export, read in one pass: ranges by process, and the names of domains and categories."""
 
+import collections
 import functools
 import sqlite3
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from nvtxbridge._messages import decode
+from nvtxbridge.report.model import progress
 from nvtxbridge.report.readers.nsys.export import ID_MASK, THREAD_BITS, Export, integers
-from nvtxbridge.report.trace.arrays import Integers, distinct_pairs, groups, joined
+from nvtxbridge.report.trace.arrays import Growing, Integers, distinct_pairs, occurring
 from nvtxbridge.report.trace.tables import Ranges
 
 CATEGORY_NAME, MARK, PUSH_POP, START_END, DOMAIN_NAME = 33, 34, 59, 60, 75
-_TABLE = "NVTX_EVENTS"
+TABLE = "NVTX_EVENTS"
 _BETWEEN_TEXTS = b"\xff\x1e\xff"
 
 
@@ -56,18 +59,24 @@ def _read_batch(optional: list[str], database: sqlite3.Connection, rows: str) ->
 class Events:
     def __init__(self, export: Export) -> None:
         self.sorts: list[Sort] = []
-        self.threads: dict[int, list[Ranges]] = {}
         self.categories: dict[int, dict[int, bytes]] = {}
         self.domains: dict[int, dict[int, str]] = {}
         """Names, by process and number."""
         self._string = functools.cache(export.string)
         self._clock_origin, self._length = export.session()
         self._codes: dict[Sort, int] = {}
-        optional = export.optional(_TABLE, "uint64Value", "endGlobalTid")
-        for batch in filter(None, export.batches(_TABLE, functools.partial(_read_batch, optional))):
-            self._add(*batch)
+        optional = export.optional(TABLE, "uint64Value", "endGlobalTid")
+        growing = collections.defaultdict[int, Growing[Ranges]](lambda: Growing(Ranges()))
+        for batch in filter(None, export.batches(TABLE, functools.partial(_read_batch, optional))):
+            for process, ranges in self._decode(*batch):
+                growing[process].append(ranges)
+        self.ranges = {process: table.finish() for process, table in growing.items()}
+        """By process. Their styles are the codes of `sorts`."""
 
-    def _add(self, usual_thread: int, usual_domain: int, rowids: Integers, *texts: bytes) -> None:
+    def _decode(
+        self, usual_thread: int, usual_domain: int, rowids: Integers, *texts: bytes
+    ) -> Iterator[tuple[int, Ranges]]:
+        progress.decoded(len(rowids))
         start, duration, message = map(integers, texts[:3])
         thread, payload = np.zeros(len(start), np.int64), np.zeros(len(start), np.int64)
         form = np.full(len(start), (usual_domain << 16) + PUSH_POP * 2)
@@ -83,20 +92,10 @@ class Events:
         if not is_range.all():
             self._note_names(thread[~is_range] + usual_thread, ranges.style[~is_range])
             ranges, thread = ranges[is_range], thread[is_range]
-        for offset, rows in groups(thread):
-            self.threads.setdefault(usual_thread + offset, []).append(
-                ranges if len(rows) == len(thread) else ranges[rows]
-            )
-
-    def take_ranges(self, process: int) -> Ranges:
-        """Their styles are the codes of `sorts`."""
-        threads = sorted(thread for thread in self.threads if thread >> THREAD_BITS == process)
-        if not threads:
-            return Ranges()
-        counts = [sum(map(len, self.threads[thread])) for thread in threads]
-        ranges = joined([part for thread in threads for part in self.threads.pop(thread)])
-        ranges.thread = np.repeat(np.array([thread & ID_MASK for thread in threads], np.int32), counts)
-        return ranges
+        thread += usual_thread
+        ranges.thread = (thread & ID_MASK).astype(np.int32)
+        for process in occurring(processes := thread >> THREAD_BITS):
+            yield process, ranges.where(processes == process)
 
     def _encode(self, message: Integers, form: Integers, plain: bytes | None) -> Integers:
         """Plain texts get negative ids here."""

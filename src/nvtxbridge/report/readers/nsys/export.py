@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import os
 import re
 import sqlite3
@@ -36,6 +37,15 @@ def _connect(file: Path) -> "contextlib.closing[sqlite3.Connection]":
     return contextlib.closing(database)
 
 
+def _differences(values: list[str], database: sqlite3.Connection, rows: str) -> tuple[list[int], list[bytes]] | None:
+    found = database.execute(f"SELECT {', '.join(values)} FROM {rows} LIMIT 1").fetchone()
+    if not found:
+        return None
+    firsts = list(map(int, found))
+    differences = (f"group_concat({value} - {first})" for value, first in zip(values, firsts, strict=True))
+    return firsts, database.execute(f"SELECT {', '.join(differences)} FROM {rows}").fetchone()
+
+
 class Export:
     def __init__(self, file: Path, database: sqlite3.Connection) -> None:
         self._file, self._database = file, database
@@ -66,6 +76,11 @@ class Export:
             if int(major) > NEWEST_SCHEMA:
                 raise Error(f"{shown_as} has export schema {int(major)}; this nvtxbridge reads up to {NEWEST_SCHEMA}")
 
+    def rowids(self, table: str) -> range:
+        """Some of them may have been deleted."""
+        extent = self.rows(table, f"SELECT (SELECT min(rowid) FROM {table}), (SELECT max(rowid) FROM {table})")
+        return next((range(low, high + 1) for low, high in extent if high is not None), range(0))
+
     def batches(self, table: str, read: Callable[[sqlite3.Connection, str], Any]) -> Iterator[Any]:
         """What `read` gives for each part of a table, in order. Its second argument is the part's FROM clause.
 
@@ -75,8 +90,7 @@ class Export:
             with _connect(self._file) as database:
                 return read(database, f"{table} WHERE rowid BETWEEN {first} AND {first + ROWS_AT_ONCE - 1}")
 
-        extent = self.rows(table, f"SELECT (SELECT min(rowid) FROM {table}), (SELECT max(rowid) FROM {table})")
-        firsts = [row for low, high in extent if high is not None for row in range(low, high + 1, ROWS_AT_ONCE)]
+        firsts = self.rowids(table)[::ROWS_AT_ONCE]
         if len(firsts) == 1:
             yield read(self._database, table)
             return
@@ -88,32 +102,34 @@ class Export:
                     yield ahead.popleft().result()
             yield from (part.result() for part in ahead)
 
-    def computed(self, table: str, *expressions: str) -> list[Any]:
-        """An array of integers for each expression, with -1 for NULL.
+    def distinct(self, table: str, *names: str) -> list[Any]:
+        """The rows that these columns have, each once. A column that is missing gives None."""
+        query = f"SELECT DISTINCT {', '.join(self.optional(table, *names))} FROM"
+        parts = self.batches(table, lambda database, rows: database.execute(f"{query} {rows}").fetchall())
+        return list(dict.fromkeys(row for part in parts for row in part))
+
+    def computed(self, table: str, *expressions: str) -> Iterator[list[Any]]:
+        """For each part of a table, an array of integers for each expression, with -1 for NULL.
 
         SQLite joins each column into text that NumPy parses: several times faster than a tuple per row. The cost is in
-        the digits, so it spells only how far each value is from the first row's."""
+        the digits, so it spells only how far each value is from that of the part's first row."""
         values = [f"ifnull({expression}, -1)" for expression in expressions]
-        found = self.rows(table, f"SELECT {', '.join(values)} FROM {table} LIMIT 1")
-        if not found:
-            return [NO_ROWS] * len(values)
-        firsts = list(map(int, found[0]))
-        differences = (f"group_concat({value} - {first})" for value, first in zip(values, firsts, strict=True))
-        query, parts = f"SELECT {', '.join(differences)} FROM", [list[Integers]() for _ in values]
-        for texts in self.batches(table, lambda database, rows: database.execute(f"{query} {rows}").fetchone()):
-            for own, first, text in zip(parts, firsts, texts, strict=True):
-                own.append(integers(text) + first)
-        return [np.concatenate(parts.pop(0)) for _ in values]
+        for firsts, texts in filter(None, self.batches(table, functools.partial(_differences, values))):
+            yield [integers(text) + first for first, text in zip(firsts, texts, strict=True)]
 
-    def columns(self, table: str, *names: str) -> list[Any]:
+    def parts(self, table: str, *names: str) -> Iterator[list[Any]]:
         """The same for columns, of which any may be missing. An end is spelled by its distance from its start."""
         present = [name for name in names if self.has(table, name)]
         spelled = ['ifnull("end", -1) - start' if name == "end" else f'"{name}"' for name in present]
-        found = self.computed(table, *spelled or ["0"])
-        arrays = dict(zip(present, found, strict=False))
-        if "end" in arrays:
-            arrays["end"] += arrays["start"]
-        return [arrays[name] if name in arrays else np.full(len(found[0]), -1) for name in names]
+        for found in self.computed(table, *spelled or ["0"]):
+            arrays = dict(zip(present, found, strict=False))
+            if "end" in arrays:
+                arrays["end"] += arrays["start"]
+            yield [arrays[name] if name in arrays else np.full(len(found[0]), -1) for name in names]
+
+    def columns(self, table: str, *names: str) -> list[Any]:
+        """For a table that is not among the longest."""
+        return list(map(np.concatenate, zip([NO_ROWS] * len(names), *self.parts(table, *names), strict=True)))
 
     def string(self, number: int) -> bytes:
         found = self.rows("StringIds", "SELECT value FROM StringIds WHERE id = ?", number)

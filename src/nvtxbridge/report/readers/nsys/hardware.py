@@ -6,6 +6,7 @@ from nvtxbridge._messages import decode
 from nvtxbridge.report.model.devices import Config, Device
 from nvtxbridge.report.readers.nsys.export import Export, integers
 from nvtxbridge.report.trace.arrays import NO_ROWS, NONE, Integers, distinct, position_in
+from nvtxbridge.report.trace.storage import Column, by_block
 from nvtxbridge.report.trace.tables import GpuSamples
 
 _KERNELS, _METRICS, _NAMES = "CUPTI_ACTIVITY_KIND_KERNEL", "GPU_METRICS", "TARGET_INFO_GPU_METRICS"
@@ -32,12 +33,21 @@ def launches(export: Export) -> tuple[Integers, Integers, list[Config]]:
     # One number stands for a config, since turning numbers into text is most of the cost.
     fields = ("blockX * blockY * blockZ", "registersPerThread", "staticSharedMemory + dynamicSharedMemory")
     packed = " | ".join(f"(({field}) << {_FIELD_BITS * place})" for place, field in enumerate(fields))
-    blocks, codes = export.computed(_KERNELS, f"min(gridX * gridY * gridZ, {2**31 - 1})", packed)
-    found, index = distinct(codes)
-    mask = (1 << _FIELD_BITS) - 1
-    configs = [Config(*(code >> _FIELD_BITS * place & mask for place in range(3))) for code in found.tolist()]
+    grids, codes, found = Column(), Column(), set[int]()
+    for blocks, code in export.computed(_KERNELS, f"min(gridX * gridY * gridZ, {2**31 - 1})", packed):
+        grids.append(blocks.astype(np.int32))
+        codes.append(code)
+        found.update(distinct(code)[0].tolist())
+    mask, ordered = (1 << _FIELD_BITS) - 1, sorted(found)
+    configs = [Config(*(code >> _FIELD_BITS * place & mask for place in range(3))) for code in ordered]
     is_known = np.array([0 < config.threads <= 1024 for config in configs], bool)
-    return blocks.astype(np.int32), np.where(is_known[index] & (blocks > 0), index, NONE).astype(np.int32), configs
+
+    def config_of(blocks: Integers, code: Integers) -> Integers:
+        index = np.searchsorted(np.array(ordered, np.int64), code)
+        return np.where(is_known[index] & (blocks > 0), index, NONE).astype(np.int32)
+
+    blocks = grids.finish()
+    return blocks, by_block(config_of, blocks, codes.finish()), configs
 
 
 def _series(export: Export, source: int, metric: int) -> tuple[Integers, Integers]:

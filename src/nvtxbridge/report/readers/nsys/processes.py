@@ -14,8 +14,8 @@ from nvtxbridge.report.readers.nsys.export import ID_MASK, THREAD_BITS
 from nvtxbridge.report.readers.nsys.profile import Profile
 from nvtxbridge.report.readers.request import Request
 from nvtxbridge.report.symbols import sites
-from nvtxbridge.report.trace.arrays import distinct, present
-from nvtxbridge.report.trace.tables import Nesting, Overhead, Style, Trace
+from nvtxbridge.report.trace.arrays import occurring, present
+from nvtxbridge.report.trace.tables import Nesting, Overhead, Ranges, Style, Trace
 
 _CUT_OFF = (
     "a process was killed, left by _exit or outlived the collection, so nsys may have lost its last ranges. "
@@ -86,7 +86,7 @@ def _add_device_regions(trace: Trace, profile: Profile, request: Request) -> Non
 
 
 def _add_hardware(trace: Trace, profile: Profile, number: int) -> None:
-    gpus = {device: profile.gpu_of(number, device) for device in distinct(trace.work.device)[0].tolist()}
+    gpus = {device: profile.gpu_of(number, device) for device in occurring(trace.work.device)}
     models = {profile.devices.get(gpu) for gpu in gpus.values()}
     trace.device, trace.configs = models.pop() if len(models) == 1 else None, profile.configs
     for device, gpu in gpus.items() if trace.device else ():
@@ -113,7 +113,7 @@ def _process(profile: Profile, number: int, source: Source, found: sites.Sites) 
 
 def _trace(profile: Profile, number: int, file: Path, request: Request) -> Trace:
     source = _source(profile, number, file)
-    ranges, work = profile.events.take_ranges(number), profile.work.where(profile.process_of_work == number)
+    ranges, work = profile.events.ranges.pop(number, Ranges()), profile.work_of(number)
     sorts = {code: profile.events.sorts[code] for code in present(ranges.style)}
     texts = categories.site_texts(profile.events.categories.get(number, {}))
     found = sites.resolve(texts, source, _uses(profile, number, sorts.values()), request.skip_frames)
@@ -123,7 +123,7 @@ def _trace(profile: Profile, number: int, file: Path, request: Request) -> Trace
         _process(profile, number, source, found),
         ranges,
         styles,
-        profile.calls.where(profile.process_of_call == number),
+        profile.calls_of(number),
         work,
         {code: profile.work_names[code] for code in present(work.name)},
         profile.nodes[profile.process_of_node == number],

@@ -1,20 +1,31 @@
-"""All that the reports use of one export, in memory."""
+"""All that the reports use of one export."""
 
 import functools
 
 import numpy as np
 
+from nvtxbridge.report.model import progress
 from nvtxbridge.report.model.devices import Config
 from nvtxbridge.report.readers.bridge import categories
-from nvtxbridge.report.readers.nsys import activity, communication, hardware
+from nvtxbridge.report.readers.nsys import activity, communication, events, hardware
 from nvtxbridge.report.readers.nsys.diagnostics import Diagnostics
 from nvtxbridge.report.readers.nsys.events import Events
-from nvtxbridge.report.readers.nsys.export import ID_MASK, THREAD_BITS, Export
-from nvtxbridge.report.trace.arrays import NONE, Integers, distinct, distinct_pairs
+from nvtxbridge.report.readers.nsys.export import ID_MASK, Export
+from nvtxbridge.report.trace.arrays import (
+    NONE,
+    Integers,
+    Tally,
+    extent,
+    occurring,
+    taken,
+)
+from nvtxbridge.report.trace.storage import blocks, by_block, collected, full
+from nvtxbridge.report.trace.tables import Calls, Work
 
 
 class Profile:
     def __init__(self, export: Export) -> None:
+        progress.expect(sum(len(export.rowids(table)) for table in (events.TABLE, *activity.TABLES)))
         self.events = Events(export)
         self.work, self.process_of_work, self.work_names = activity.work(export)
         self.devices, self.gpu_ids, self.configs = hardware.devices(export), export.gpu_ids(), list[Config]()
@@ -34,20 +45,25 @@ class Profile:
         self.uses_gpu = self.has_gpu_work if could_tell else None
 
         self.from_bridge = any(map(categories.decode, {sort.category for sort in self.events.sorts}))
-        threads = self.events.threads
-        self.idle_ns = min((int(part.start.min()) for parts in threads.values() for part in parts), default=0)
-        owners = {thread >> THREAD_BITS for thread in threads} | set(self.samples)
-        self.processes = sorted(owners.union(distinct(self.process_of_work)[0].tolist()))
+        self.idle_ns = min((extent(ranges.start)[0] for ranges in self.events.ranges.values()), default=0)
+        self.processes = sorted({*self.events.ranges, *self.samples, *occurring(self.process_of_work)})
         named = self.events.categories
         self.bridge_processes = [process for process in named if any(map(categories.decode, named[process]))]
         """Those in which the library ran, even if none of their ranges arrived."""
 
-    def _add_launches(self, blocks: Integers, config: Integers, configs: list[Config]) -> None:
+    def _add_launches(self, grids: Integers, config: Integers, configs: list[Config]) -> None:
         """The kernels come first among the work."""
         if configs:
-            others = (0, len(self.work) - len(blocks))
-            self.work.blocks, self.work.config = np.pad(blocks, others), np.pad(config, others, constant_values=NONE)
+            others = len(self.work) - len(grids)
+            self.work.blocks = collected([grids, full(others, 0, np.int32)])
+            self.work.config = collected([config, full(others, NONE, np.int32)])
             self.configs = configs
+
+    def work_of(self, process: int) -> Work:
+        return self.work.where(by_block(lambda own: own == process, self.process_of_work))
+
+    def calls_of(self, process: int) -> Calls:
+        return self.calls.where(by_block(lambda own: own == process, self.process_of_call))
 
     def gpu_of(self, process: int, device: int) -> int:
         """nsys's own number. An old export does not say it, and then has the same numbers for all processes."""
@@ -55,8 +71,10 @@ class Profile:
 
     @functools.cached_property
     def _users(self) -> list[tuple[int, int]]:
-        processes, devices, _ = distinct_pairs(self.process_of_work, self.work.device)
-        return list(zip(processes.tolist(), devices.tolist(), strict=True))
+        users = Tally()
+        for rows in blocks(len(self.work)):
+            users.add(self.process_of_work[rows], self.work.device[rows])
+        return [(process, device) for process, device, _ in users.rows()]
 
     def foreign_work(self, process: int, device: int) -> tuple[Integers, Integers] | None:
         """When other processes used that GPU, if any did."""
@@ -65,7 +83,7 @@ class Profile:
         if not others:
             return None
         rows = np.any([(self.process_of_work == other) & (work.device == own) for other, own in others], axis=0)
-        return work.start[rows], work.end[rows]
+        return taken(work.start, rows), taken(work.end, rows)
 
     def has_flushed(self, process: int) -> bool:
         """A traced fork flushes as it ends. If that call has arrived, so has what came before it."""

@@ -8,12 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from nvtxbridge import _constants as c
+from nvtxbridge.report.model import progress
 from nvtxbridge.report.model.process import Process
 from nvtxbridge.report.readers.bridge import device_regions
 from nvtxbridge.report.readers.recording import layout, records
 from nvtxbridge.report.readers.recording.tree import Outline, Tree
 from nvtxbridge.report.readers.request import Request
 from nvtxbridge.report.trace.arrays import groups, joined, present
+from nvtxbridge.report.trace.storage import by_block
 from nvtxbridge.report.trace.tables import Nesting, Ranges, Samples, Style, Trace
 
 _EVENT = np.dtype([(name, f"<{code}") for name, code, _ in layout.EVENT.fields])
@@ -42,8 +44,11 @@ def _decode(events: NDArray[Any], header: Any, node_count: int) -> Ranges:
 
 
 def _parts(file: layout.File, tree: Tree) -> Iterator[Ranges]:
+    progress.expect(file.bytes_in(c.EVENT_CHUNK) // _EVENT.itemsize)
+    yield Ranges()
     for chunk in file.chunks(c.EVENT_CHUNK):
         events = np.frombuffer(chunk, _EVENT, len(chunk) // _EVENT.itemsize)
+        progress.decoded(len(events))
         for of_thread in np.split(events, np.flatnonzero(events["node"] == c.THREAD_RECORD))[1:]:
             yield _decode(of_thread, file.header, len(tree.keys))
 
@@ -54,8 +59,8 @@ def _style(tree: Tree, node: int) -> Style:
 
 
 def of(file: layout.File, tree: Tree, process: Process) -> Trace:
-    ranges, samples = joined(list(_parts(file, tree)) or [Ranges()]), []
-    if (is_sample := np.isin(ranges.style, tree.counters)).any():
+    ranges, samples = joined(_parts(file, tree)), []
+    if tree.counters and (is_sample := by_block(lambda style: np.isin(style, tree.counters), ranges.style)).any():
         counters, ranges = ranges[is_sample], ranges[~is_sample]
         values = np.nan_to_num(counters.value.astype(np.int64).view(np.float64), posinf=0, neginf=0)
         samples = [
