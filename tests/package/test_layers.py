@@ -20,7 +20,7 @@ C_LAYERS = {
 }
 # The stages of a report. Each uses the data that it is given or gives, and calls no other stage.
 _STAGES = {"report.readers", "report.trace", "report.analysis", "report.writers"}
-_EVENTS = {"report.trace.tables", "report.trace.arrays"}
+_EVENTS = {"report.trace.tables", "report.trace.arrays", "report.trace.storage"}
 _REPORT = {"report.model", "report.symbols", *_EVENTS, *_STAGES}
 PYTHON_LAYERS = {  # "" is the rest of the package
     "": set(),
@@ -28,9 +28,10 @@ PYTHON_LAYERS = {  # "" is the rest of the package
     "nsight": {""},
     "report.model": {""},
     "report.symbols": {"", "nsight", "report.model"},
-    "report.trace.arrays": set(),
-    "report.trace.call_paths": {"report.model", "report.trace.arrays"},
-    "report.trace.tables": {"report.model", "report.trace.arrays", "report.trace.call_paths"},
+    "report.trace.storage": set(),
+    "report.trace.arrays": {"report.trace.storage"},
+    "report.trace.call_paths": {"report.model", "report.trace.arrays", "report.trace.storage"},
+    "report.trace.tables": {"report.model", "report.trace.arrays", "report.trace.storage", "report.trace.call_paths"},
     "report.readers": {"", "nsight", "report.model", "report.symbols", *_EVENTS},
     "report.trace": {"", "report.model", "report.trace.call_paths", *_EVENTS},
     "report.analysis": {"", "report.model", "report.trace.arrays"},

@@ -71,7 +71,8 @@ def test_overlapping_time_counts_once(spans, low, high):
     start, end = np.array(spans, np.int64).reshape(-1, 2).T
     moments = set(itertools.chain.from_iterable(itertools.starmap(range, spans)))
     assert intervals.covered(start, end, low, high) == len(moments & set(range(low, high)))
-    assert intervals.covered_before(np.array([low]), start, end).tolist() == [len(moments & set(range(low)))]
+    before = intervals.time_within(np.array([0]), np.array([low]), start, end)
+    assert before.tolist() == [len(moments & set(range(low)))]
 
 
 @given(st.lists(st.one_of(st.integers(0, 70), st.integers(0, 1 << 50))))

@@ -3,6 +3,7 @@
 import contextlib
 import itertools
 import json
+import lzma
 import sqlite3
 from pathlib import Path
 
@@ -125,3 +126,25 @@ class Export:
 
     def load(self, **options):
         return load(self.write(), **options)
+
+
+def repeated(fixture, kernels):
+    """A real export, with its ranges, marks, calls and GPU work repeated until it has that many kernels."""
+    file, data = Path(f"{kernels}-{fixture.name.removesuffix('.xz')}"), fixture.read_bytes()
+    file.write_bytes(lzma.decompress(data) if fixture.suffix == ".xz" else data)
+    tables = ["NVTX_EVENTS", *(f"CUPTI_ACTIVITY_KIND_{name}" for name in ("KERNEL", "RUNTIME", "MEMCPY", "MEMSET"))]
+    with contextlib.closing(sqlite3.connect(file)) as database, database:
+        ((have,),) = database.execute(f"SELECT count(*) FROM {tables[1]}")
+        ((length, ids),) = database.execute(f'SELECT max("end") + 1000000000, max(correlationId) FROM {tables[2]}')
+        database.execute("DELETE FROM ANALYSIS_DETAILS")
+        steps = {"start": length, "end": length, "correlationId": ids}
+        for table in tables:
+            names = [column[1] for column in database.execute(f"PRAGMA table_info({table})")]
+            values = ", ".join(f'"{name}" + :n * {steps[name]}' if name in steps else f'"{name}"' for name in names)
+            only_ranges = "WHERE eventType IN (34, 59)" if table == "NVTX_EVENTS" else ""
+            if names:
+                database.execute(f"CREATE TEMP TABLE once AS SELECT * FROM {table} {only_ranges}")
+                copies = ({"n": n} for n in range(1, -(-kernels // have)))
+                database.executemany(f"INSERT INTO {table} SELECT {values} FROM once", copies)
+                database.execute("DROP TABLE once")
+    return file

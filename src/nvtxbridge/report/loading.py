@@ -128,12 +128,15 @@ class _Loading:
             self._add(summaries, batch.run_has_ranks)
         task = self._task._replace(keeps_events=False, only_steps=True)
         tasks = ((own, task._replace(files=[(Path(own.file), formats.RECORDING)])) for own in self._without_steps)
-        tells = _within_files(progress, len(self._without_steps))
+        if total := len(self._without_steps):
+            progress(0, total)
+        tells = _within_files(progress, total)
         for count, (source, (timeline,)) in enumerate(
-            self._in_order((own, [self._scheduler.start(task, next(tells))]) for own, task in tasks)
+            self._in_order((own, [self._scheduler.start(task, next(tells))]) for own, task in tasks), 1
         ):
-            progress(count, len(self._without_steps))
             reduced = timeline.result()
+            if count < total:
+                progress(count, total)
             self._faults += reduced.faults
             self.steady.add(source, reduced.summaries[0].process if reduced.summaries else Process(source))
 

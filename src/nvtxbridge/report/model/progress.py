@@ -5,16 +5,16 @@ from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 
-FEWEST_EVENTS = 1 << 18
-"""A file with fewer is read in a moment."""
-_DECODING = 0.5  # its part of the time
+LEAST_SIZE = 1 << 18
+"""A file with fewer events or bytes is read in a moment."""
 _NEARLY_DONE = 0.99
 
 
 @dataclass
 class _Reading:
     tell: Callable[[float], None]
-    events: int = 0
+    size: int = 0
+    decoding: float = 0
     done: float = 0
 
 
@@ -31,21 +31,24 @@ def told_to(tell: Callable[[float], None]) -> Iterator[None]:
         _reading.reset(token)
 
 
-def expect(events: int) -> None:
+def expect(size: int, decoding: float = 0.5) -> None:
+    """`size` is in events or, if their number is unknown, in bytes. `decoding` is the reader's part of the time."""
     if reading := _reading.get():
-        reading.events = events
+        reading.size, reading.decoding = size, decoding
 
 
-def _advance(events: float) -> None:
-    if (reading := _reading.get()) and reading.events >= FEWEST_EVENTS:
-        reading.done = min(reading.done + events / reading.events, _NEARLY_DONE)
+def _advance(reading: _Reading, size: float) -> None:
+    if reading.size >= LEAST_SIZE:
+        reading.done = min(reading.done + size / reading.size, _NEARLY_DONE)
         reading.tell(reading.done)
 
 
-def decoded(events: int) -> None:
-    _advance(_DECODING * events)
+def decoded(size: int) -> None:
+    if reading := _reading.get():
+        _advance(reading, reading.decoding * size)
 
 
 def analysed(events: float) -> None:
     """A pass counts its share of the events."""
-    _advance((1 - _DECODING) * events)
+    if reading := _reading.get():
+        _advance(reading, (1 - reading.decoding) * events)

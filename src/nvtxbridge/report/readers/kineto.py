@@ -3,6 +3,7 @@
 import array
 import collections
 import gzip
+import io
 import math
 import re
 import types
@@ -15,6 +16,7 @@ import ijson
 import numpy as np
 
 from nvtxbridge._messages import Error, describe
+from nvtxbridge.report.model import progress
 from nvtxbridge.report.model.devices import Config, Device
 from nvtxbridge.report.model.keys import WORK, Key
 from nvtxbridge.report.model.process import MOST_RANKS, Process, Source
@@ -126,6 +128,11 @@ class _Events:
             self.calls.extend((*times, _number(event["tid"]), correlation, cuda.role_of(name)))
 
 
+def _as_text(stored: io.BufferedReader) -> io.TextIOWrapper:
+    source: Any = gzip.GzipFile(fileobj=stored) if stored.peek(2).startswith(b"\x1f\x8b") else stored
+    return io.TextIOWrapper(source, encoding="utf-8-sig", errors="replace")
+
+
 def _parse(file: Path) -> tuple[_Events, dict[str, list[Any]]]:
     events, facts = _Events(), collections.defaultdict(list)
 
@@ -135,10 +142,15 @@ def _parse(file: Path) -> tuple[_Events, dict[str, list[Any]]]:
                 facts[token[0]].append(token[2])
             yield token
 
-    with file.open("rb") as stored:
-        opener: Any = gzip.open if stored.read(2) == b"\x1f\x8b" else open
-    with opener(file, "rt", encoding="utf-8-sig", errors="replace") as text:
-        clean = types.SimpleNamespace(read=lambda size: text.read(size).encode())  # the parser wants valid UTF-8
+    progress.expect(file.stat().st_size, decoding=0.95)
+    with file.open("rb") as stored, _as_text(stored) as text:
+
+        def read_text(size: int) -> bytes:
+            before, found = stored.tell(), text.read(size)
+            progress.decoded(stored.tell() - before)
+            return found.encode()  # the parser wants valid UTF-8
+
+        clean = types.SimpleNamespace(read=read_text)
         for event in ijson.items(noting_facts(ijson.parse(clean)), "traceEvents.item"):
             events.add(event)
     events.mark_operations()

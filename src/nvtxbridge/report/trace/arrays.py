@@ -2,7 +2,6 @@
 
 import collections
 import dataclasses
-import itertools
 import operator
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, Generic, TypeVar
@@ -93,13 +92,15 @@ def taken(values: NDArray[Any], rows: Integers | Flags) -> Any:
     """values[rows], for a column that may be long."""
     if rows.dtype == bool:
         return by_block(operator.getitem, values, rows)
-    found = by_block(values.__getitem__, rows)
-    if len(values) > storage.BLOCK:
-        storage.release()  # a few rows may lie all over it
-    return found
+    if (length := max(len(values), len(rows))) <= storage.BLOCK or not len(rows):
+        return values[rows]
+    # Even a few rows may lie all over the column, so they are taken in as many parts as that has blocks.
+    return collected(
+        values[rows[at.start * len(rows) // length : at.stop * len(rows) // length]] for at in blocks(length)
+    )
 
 
-def rows_where(chosen: Flags) -> Integers:
+def rows_where(chosen: NDArray[Any]) -> Integers:
     """As np.flatnonzero, for a column that may be long."""
     if len(chosen) <= storage.BLOCK:
         return np.flatnonzero(chosen)
@@ -143,46 +144,6 @@ def extent(values: Integers) -> tuple[int, int]:
     """The least and the greatest, or LATEST and EARLIEST if there is none."""
     found = [(int(values[rows].min()), int(values[rows].max())) for rows in blocks(len(values)) if len(values)]
     return min((low for low, _ in found), default=LATEST), max((high for _, high in found), default=EARLIEST)
-
-
-def is_in_order(values: Integers) -> bool:
-    earlier, later = values[:-1], values[1:]
-    return all((earlier[rows] <= later[rows]).all() for rows in blocks(len(later)))
-
-
-def rows_in_order(keys: Integers, ties: Integers | None = None) -> Iterator[Integers]:
-    """A stable argsort, about a block at a time. Of equal keys, the one with the greater value in `ties` comes first.
-
-    Events are nearly in order. So each span of keys is collected from the few blocks that reach into it."""
-
-    def order(rows: Integers | slice) -> Integers:
-        return np.argsort(keys[rows], kind="stable") if ties is None else np.lexsort((-ties[rows], keys[rows]))
-
-    if len(keys) <= storage.BLOCK:
-        yield order(slice(None))
-        return
-    step, spans, samples = storage.BLOCK // 64 + 1, [], []
-    for some in blocks(len(keys)):
-        spans.append((some, *extent(keys[some])))
-        samples.append(keys[some][::step].copy())
-    bounds = unique(np.sort(np.concatenate(samples))[:: storage.BLOCK // step]).tolist()
-    for low, high in itertools.pairwise([min(least for _, least, _ in spans) - 1, *bounds, max(s[2] for s in spans)]):
-        near = [some for some, least, most in spans if least <= high and most > low]
-        if near:
-            rows = np.concatenate([np.flatnonzero((keys[at] > low) & (keys[at] <= high)) + at.start for at in near])
-            yield rows[order(rows)]
-            storage.release()
-
-
-def order_of(keys: Integers, ties: Integers | None = None) -> Integers:
-    order: Integers = collected(rows_in_order(keys, ties))
-    return order
-
-
-def in_order(keys: Integers, *columns: Integers) -> Iterator[list[Integers]]:
-    """Blocks of the keys and the columns, in the order of the keys."""
-    for rows in blocks(len(keys)) if is_in_order(keys) else rows_in_order(keys):
-        yield [values[rows] for values in (keys, *columns)]
 
 
 def first_known(*choices: Integers) -> Integers:

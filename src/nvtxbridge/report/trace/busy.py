@@ -25,14 +25,13 @@ from nvtxbridge.report.trace.arrays import (
     joined,
     last_before,
     look_up,
-    order_of,
     present,
-    rows_in_order,
     rows_where,
     running_max,
     taken,
 )
 from nvtxbridge.report.trace.intervals import Cover
+from nvtxbridge.report.trace.sorting import order_of, rows_in_order
 from nvtxbridge.report.trace.storage import blocks, by_block, collected
 from nvtxbridge.report.trace.tables import Ranges, Trace
 

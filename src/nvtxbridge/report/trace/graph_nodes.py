@@ -11,6 +11,8 @@ import numpy as np
 
 from nvtxbridge.report.trace.arrays import LATEST, NONE, Integers, distinct, groups, last_before, look_up, position_in
 from nvtxbridge.report.trace.intervals import inside_any
+from nvtxbridge.report.trace.sorting import rows_in_order
+from nvtxbridge.report.trace.storage import by_block
 from nvtxbridge.report.trace.tables import Calls, Nodes, Work
 
 PLACE_BITS = 32
@@ -114,14 +116,19 @@ class GraphNodes:
 
     def originals(self, replays: Work, updates: list[int]) -> Integers:
         """For each replay of a node, the row of the node that the program made, or NONE."""
-        node = position_in(self.nodes.id, replays.node)
+        node: Integers = by_block(lambda ids: position_in(self.nodes.id, ids), replays.node)
         if len(unknown := np.flatnonzero(node == NONE)):
             node[unknown] = self._find_flattened(replays.node[unknown])
         if updates:
             node = self._follow_updates(replays, node, updates)
         # A node that now runs another kernel was changed in a way that could not be followed.
-        newest_first = np.argsort(replays.launched, kind="stable")[::-1]
-        newest_first = newest_first[node[newest_first] != NONE]
-        first_name = np.zeros(len(self.nodes), np.int64)
-        first_name[node[newest_first]] = replays.name[newest_first]
-        return np.where(replays.name == look_up(first_name, node), look_up(self._root, node), NONE)
+        first_name = np.full(len(self.nodes), NONE)
+        for rows in rows_in_order(replays.launched):
+            newest_first = rows[look_up(first_name, node[rows], 0) == NONE][::-1]
+            first_name[node[newest_first]] = replays.name[newest_first]
+
+        def root_of(own: Integers, name: Integers) -> Integers:
+            return np.where(name == look_up(first_name, own), look_up(self._root, own), NONE)
+
+        roots: Integers = by_block(root_of, node, replays.name)
+        return roots

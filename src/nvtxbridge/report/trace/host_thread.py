@@ -19,12 +19,11 @@ from nvtxbridge.report.trace.arrays import (
     last_before,
     look_up,
     occurring,
-    order_of,
-    rows_in_order,
     taken,
 )
 from nvtxbridge.report.trace.busy import Busy
 from nvtxbridge.report.trace.intervals import inside_any
+from nvtxbridge.report.trace.sorting import order_of, rows_in_order
 from nvtxbridge.report.trace.storage import Column, by_block, collected
 from nvtxbridge.report.trace.tables import Calls, Ranges, Role, Style, Trace
 

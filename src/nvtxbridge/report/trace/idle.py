@@ -18,7 +18,6 @@ from nvtxbridge.report.trace.arrays import (
     first_known,
     last_before,
     look_up,
-    order_of,
     present,
     running_max,
     sums,
@@ -28,6 +27,7 @@ from nvtxbridge.report.trace.busy import PART, TRANSFERS, Busy, Gaps
 from nvtxbridge.report.trace.host_thread import HostThread
 from nvtxbridge.report.trace.intervals import last_to_end, time_within
 from nvtxbridge.report.trace.profiler_cost import ProfilerCost
+from nvtxbridge.report.trace.sorting import order_of
 from nvtxbridge.report.trace.storage import blocks, by_block
 from nvtxbridge.report.trace.tables import Calls, Role, Trace
 

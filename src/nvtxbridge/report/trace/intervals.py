@@ -12,11 +12,11 @@ from nvtxbridge.report.trace.arrays import (
     Flags,
     Integers,
     Running,
-    in_order,
     last_before,
     look_up,
     running_max,
 )
+from nvtxbridge.report.trace.sorting import in_order
 from nvtxbridge.report.trace.storage import blocks, by_block
 
 

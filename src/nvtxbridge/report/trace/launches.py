@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from nvtxbridge.report.trace.arrays import NONE, Integers, for_codes, look_up, order_of, position_in, taken
+from nvtxbridge.report.trace.arrays import NONE, Integers, for_codes, look_up, position_in, taken
 from nvtxbridge.report.trace.graph_nodes import PLACE_BITS
+from nvtxbridge.report.trace.sorting import order_of
 from nvtxbridge.report.trace.storage import by_block
 from nvtxbridge.report.trace.tables import Trace, Work
 

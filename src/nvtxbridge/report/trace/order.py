@@ -4,7 +4,8 @@ import itertools
 
 import numpy as np
 
-from nvtxbridge.report.trace.arrays import Integers, groups, is_in_order, order_of, rows_in_order, rows_where, taken
+from nvtxbridge.report.trace.arrays import Integers, groups, rows_where, taken
+from nvtxbridge.report.trace.sorting import is_in_order, order_of, rows_in_order
 from nvtxbridge.report.trace.storage import by_block, collected
 from nvtxbridge.report.trace.tables import Ranges, Trace
 

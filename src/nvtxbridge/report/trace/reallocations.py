@@ -13,12 +13,12 @@ from nvtxbridge.report.trace.arrays import (
     first_known,
     groups,
     look_up,
-    order_of,
     rows_where,
     taken,
 )
 from nvtxbridge.report.trace.intervals import time_within
 from nvtxbridge.report.trace.parts import Places
+from nvtxbridge.report.trace.sorting import order_of
 from nvtxbridge.report.trace.tables import Calls, Role, Style, Trace, Work
 
 

@@ -411,4 +411,5 @@ class Trace:
     def add_scopes(self, parent: Integers, path: Integers) -> Integers:
         """Returns their rows."""
         self.scopes = joined([self.scopes, Scopes(*(values.astype(np.int32, copy=False) for values in (parent, path)))])
-        return np.arange(len(self.scopes) - len(path), len(self.scopes), dtype=np.int32)
+        rows: Integers = storage.stored(np.arange(len(self.scopes) - len(path), len(self.scopes), dtype=np.int32))
+        return rows

@@ -4,15 +4,9 @@ import numpy as np
 
 from nvtxbridge.report.model.process import Elapsed, Gap
 from nvtxbridge.report.trace import gpu_usage, nesting
-from nvtxbridge.report.trace.arrays import (
-    NONE,
-    Flags,
-    Integers,
-    Tally,
-    extent,
-    order_of,
-)
+from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, Tally, extent
 from nvtxbridge.report.trace.intervals import covered, inside_any, last_to_end, union
+from nvtxbridge.report.trace.sorting import order_of
 from nvtxbridge.report.trace.storage import blocks, by_block
 from nvtxbridge.report.trace.tables import Ranges, Role, Trace
 

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from nvtxbridge.report.model.process import Since, names_meant
-from nvtxbridge.report.trace.arrays import LATEST, Integers, order_of, taken
+from nvtxbridge.report.trace.arrays import LATEST, Integers, taken
+from nvtxbridge.report.trace.sorting import order_of
 from nvtxbridge.report.trace.tables import KERNEL, Samples, Trace
 
 
@@ -14,10 +15,12 @@ def _starts(trace: Trace, since: Since) -> Integers:
     """Of the ranges with that name or, if there are none, of the launches of kernels with that symbol."""
     names = names_meant(since.name, {style.key.name for style in trace.styles.values()})
     if names:
-        return taken(trace.ranges.start, trace.ranges_where(lambda style: style.key.name in names))
-    return taken(
-        trace.work.launched, trace.work_where(lambda name: name.sort == KERNEL and name.key.name == since.name)
-    )
+        times, chosen = trace.ranges.start, trace.ranges_where(lambda style: style.key.name in names)
+    else:
+        times = trace.work.launched
+        chosen = trace.work_where(lambda name: name.sort == KERNEL and name.key.name == since.name)
+    starts: Integers = taken(times, chosen)
+    return starts
 
 
 def _samples_from(cutoff: int, counters: list[Samples]) -> Iterator[Samples]:

@@ -22,13 +22,13 @@ from nvtxbridge.report.trace.arrays import (
     distinct_pairs,
     largest_in,
     look_up,
-    rows_in_order,
     rows_where,
     sums,
     taken,
 )
 from nvtxbridge.report.trace.gpu_totals import climb
 from nvtxbridge.report.trace.intervals import time_within
+from nvtxbridge.report.trace.sorting import rows_in_order
 from nvtxbridge.report.trace.storage import blocks, by_block
 from nvtxbridge.report.trace.tables import COPY, FILL, Trace
 
