@@ -21,7 +21,6 @@ BY_TIMELINE = ("thread", "shape")
 """The splits that the totals cannot tell."""
 _MOST_TREES = 32
 _MOST_FIGURES = 1 << 16
-_MOST_RECOUNTED_BYTES = 32 << 20
 _MOST_SHORT_BYTES, _MOST_SHORT_PATHS = 8 << 20, 20_000
 _UNNESTED = (
     "the timeline is not whole, so regions in tasks, generators and greenlets stand at the top of the tree, and their "
@@ -35,12 +34,6 @@ _PARTIAL = (
 
 def _has_task_regions(tree: Tree) -> bool:
     return any(key.kind == "region" for key in itertools.compress(tree.keys, tree.shared))
-
-
-def _can_recount(file: layout.File, tree: Tree, nodes: layout.Columns) -> bool:
-    """A long timeline is slow to read. That is worth it for regions, whose self times would be wrong."""
-    is_short = _range_bytes(file, tree, nodes) <= _MOST_RECOUNTED_BYTES
-    return not file.has(c.TIMELINE_CUT | c.TREE_CUT) and (is_short or _has_task_regions(tree))
 
 
 def _range_bytes(file: layout.File, tree: Tree, nodes: layout.Columns) -> int:
@@ -119,7 +112,7 @@ class Reader:
             if (
                 self._since
                 or self._by in BY_TIMELINE
-                or (lacks_nesting and not still_open and _can_recount(file, tree, nodes))
+                or (lacks_nesting and not still_open and not file.has(c.TIMELINE_CUT | c.TREE_CUT))
             ):
                 return _from_timeline(file, tree, process) if with_timeline else None
             if lacks_nesting and _has_task_regions(tree):
