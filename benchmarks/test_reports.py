@@ -1,10 +1,8 @@
 """Whole commands, from start to exit."""
 
-import contextlib
 import gzip
 import json
 import shutil
-import sqlite3
 import statistics
 import struct
 import sys
@@ -12,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from support import CLI, DATA, jobs, need_path, run
-from support.exports import Export
+from support import CLI, DATA, ROOT, jobs, run
+from support.exports import Export, repeated
 from support.native import Host, as_script, unfolding_label
 
 STOPWATCH = """
@@ -73,32 +71,37 @@ def test_ten_million_ranges(profiles, measure, record_ratio, sort, suffix):
     record_ratio(f"10M ranges, {sort}: memory against 1 GB", large[1], 1000, "MB", 1)
 
 
-def repeated_export(fixture, kernels):
-    """A real export, with its ranges, calls and GPU work repeated until it has that many kernels."""
-    file = shutil.copy(fixture, "repeated.sqlite")
-    tables = ["NVTX_EVENTS", *(f"CUPTI_ACTIVITY_KIND_{name}" for name in ("KERNEL", "RUNTIME", "MEMCPY", "MEMSET"))]
-    with contextlib.closing(sqlite3.connect(file)) as database, database:
-        ((have,),) = database.execute(f"SELECT count(*) FROM {tables[1]}")
-        ((length, ids),) = database.execute(f'SELECT max("end") + 1000000000, max(correlationId) FROM {tables[2]}')
-        database.execute("DELETE FROM ANALYSIS_DETAILS")
-        database.execute("CREATE TEMP TABLE copies (n)")
-        database.executemany("INSERT INTO copies VALUES (?)", [(n,) for n in range(1, -(-kernels // have))])
-        steps = {"start": length, "end": length, "correlationId": ids}
-        for table in tables:
-            names = [column[1] for column in database.execute(f"PRAGMA table_info({table})")]
-            values = ", ".join(f'"{name}" + n * {steps[name]}' if name in steps else f'"{name}"' for name in names)
-            only_ranges = "WHERE eventType = 59" if table == "NVTX_EVENTS" else ""
-            if names:
-                database.execute(f"INSERT INTO {table} SELECT {values} FROM copies CROSS JOIN {table} {only_ranges}")
-    return file
-
-
-def test_half_a_million_kernels(nsys, measure, record_ratio):
-    export = repeated_export(DATA / "rms_norm.sqlite", 500_000)
-    theirs = [nsys, "stats", "-r", "nvtx_gpu_proj_sum", export]
+def test_many_kernels(nsys, measure, record_ratio):
+    """nsys stats gets the shorter export alone, since it would take minutes for the longer one."""
+    short, long = (repeated(DATA / "rms_norm.sqlite", kernels) for kernels in (500_000, 5_000_000))
+    theirs = [nsys, "stats", "-r", "nvtx_gpu_proj_sum", short]
     assert "norm_backward" in run(*theirs).stdout
-    ours, stats = compare(measure, [*CLI, "report", export], theirs, rounds=3)
+    ours, ours_long, stats = compare(measure, [*CLI, "report", short], [*CLI, "report", long], theirs, rounds=3)
+    long.unlink()
     record_ratio("Table from an nsys export of 500,000 kernels: against nsys stats", ours[0], stats[0], "s", 0.25)
+    record_ratio("5M kernels: time for each against nsys stats", ours_long[0] / 5, stats[0] / 0.5, "µs", 0.2)
+    record_ratio("5M kernels: memory against 1 GB", ours_long[1], 1000, "MB", 1)
+
+
+def test_many_kernels_of_pytorch(nsys, measure, record_ratio):
+    """A transformer's training, with its modules and the shapes of its operators."""
+    fixture = ROOT / "benchmarks/diagnosis/profiles/torch_float32.sqlite.xz"
+    short, long = (repeated(fixture, kernels) for kernels in (500_000, 5_000_000))
+    theirs = [nsys, "stats", "-r", "nvtx_gpu_proj_sum", short]
+    ours, stats = compare(measure, [*CLI, "report", long], theirs, rounds=3)
+    long.unlink()
+    record_ratio("5M kernels of PyTorch: time for each against nsys stats", ours[0] / 5, stats[0] / 0.5, "µs", 0.2)
+    record_ratio("5M kernels of PyTorch: memory against 1 GB", ours[1], 1000, "MB", 1)
+
+
+def test_a_full_recording(measure, record_ratio):
+    """Its timeline has reached the limit of 256 MB, and these options read all of it."""
+    emit(17_000_000, env={"NVTXBRIDGE_OUTPUT": "full"})
+    options = (["--from", "region 3:2"], ["--steps", "5:10"], ["--by", "thread"])
+    costs = compare(measure, *([*CLI, "report", "full", *own] for own in options), rounds=3)
+    shutil.rmtree("full")
+    case = "Full recording, the most of --from, --steps and --by thread: memory against 300 MB"
+    record_ratio(case, max(memory for _, memory in costs), 300, "MB", 1)
 
 
 def test_a_large_kineto_trace(measure, record_ratio):
@@ -179,15 +182,9 @@ def test_two_workers(measure, record_ratio):
     ("case", "ranks", "names"), [("2,560 ranks with 200 names", 2560, 200), ("50,000 names", 1, 50_000)]
 )
 def test_large_tables(measure, record_ratio, case, ranks, names):
-    """Each reads a recording that its own library made, since the newer one holds more."""
-    first_release = need_path("NVTXBRIDGE_TEST_FIRST_RELEASE")
     labels = [unfolding_label(index) for index in range(names)]
     steps = as_script([("init",), ("push", "step"), *(("repeat", label, 5) for label in labels), ("pop",)])
-    commands = []
-    for python in (sys.executable, first_release):
-        library, folder = run(python, "-m", "nvtxbridge", "path").stdout.strip(), f"made{len(commands)}"
-        run(Host().folder / "driver", library, input=steps, env={"NVTXBRIDGE_OUTPUT": folder})
-        commands.append([python, *copies_as_ranks(folder, f"ranks{len(commands)}", ranks)[1:]])
-    ours, theirs = compare(measure, *commands)
-    shutil.rmtree("ranks0"), shutil.rmtree("ranks1")
-    record_ratio(f"Table of {case}: against the first release", ours[0], theirs[0], "s", 0.333)
+    run(*Host().command(), input=steps, env={"NVTXBRIDGE_OUTPUT": "made"})
+    (ours,) = compare(measure, copies_as_ranks("made", "ranks", ranks))
+    shutil.rmtree("ranks")
+    record_ratio(f"Table of {case}: against 2 s", ours[0], 2, "s", 1)
