@@ -60,7 +60,7 @@ class Table:
 
     def store(self) -> None:
         """Moves its long columns out of memory."""
-        for name, values in vars(self).items():
+        for name, values in vars(self).items() if len(self) > storage.BLOCK else ():
             setattr(self, name, storage.stored(values))
 
 
@@ -90,10 +90,10 @@ def joined(parts: Iterable[_Table]) -> _Table:
 
 def taken(values: NDArray[Any], rows: Integers | Flags) -> Any:
     """values[rows], for a column that may be long."""
-    if rows.dtype == bool:
-        return by_block(operator.getitem, values, rows)
     if (length := max(len(values), len(rows))) <= storage.BLOCK or not len(rows):
         return values[rows]
+    if rows.dtype == bool:
+        return by_block(operator.getitem, values, rows)
     # Even a few rows may lie all over the column, so they are taken in as many parts as that has blocks.
     return collected(
         values[rows[at.start * len(rows) // length : at.stop * len(rows) // length]] for at in blocks(length)

@@ -50,6 +50,7 @@ class Export:
     def __init__(self, file: Path, database: sqlite3.Connection) -> None:
         self._file, self._database = file, database
         self._tables = {decode(name) for (name,) in database.execute("SELECT name FROM sqlite_master")}
+        self._columns: dict[str, set[str]] = {}
         self.is_from_nsys = bool(self._tables & {"StringIds", "NVTX_EVENTS"})
 
     def rows(self, table: str, query: str, *values: object) -> list[Any]:
@@ -58,7 +59,9 @@ class Export:
 
     def has(self, table: str, column: str) -> bool:
         """Columns come and go between the versions of nsys."""
-        return any(decode(name) == column for _, name, *_ in self.rows(table, f"PRAGMA table_info({table})"))
+        if table not in self._columns:
+            self._columns[table] = {decode(name) for _, name, *_ in self.rows(table, f"PRAGMA table_info({table})")}
+        return column in self._columns[table]
 
     def optional(self, table: str, *names: str) -> list[str]:
         """Each column's name, or NULL where there is no such column."""
