@@ -13,8 +13,24 @@ from nvtxbridge.report.model import modules
 from nvtxbridge.report.model.keys import KOKKOS_KERNELS, SYMBOL
 from nvtxbridge.report.model.loops import OPTIMIZER_STEP, PROFILER_STEP, Repetitions, Series
 from nvtxbridge.report.model.windows import Cadence, Window
-from nvtxbridge.report.trace.arrays import EARLIEST, NONE, Flags, Integers, Table, groups, last_before, look_up, unique
-from nvtxbridge.report.trace.tables import Trace
+from nvtxbridge.report.trace.arrays import (
+    EARLIEST,
+    NONE,
+    Flags,
+    Integers,
+    Table,
+    extent,
+    groups,
+    last_before,
+    look_up,
+    rows_where,
+    running_max,
+    taken,
+    unique,
+)
+from nvtxbridge.report.trace.sorting import order_of
+from nvtxbridge.report.trace.storage import blocks, by_block
+from nvtxbridge.report.trace.tables import Ranges, Trace
 
 _REGULAR = 0.9
 _FEWEST_STEPS, _MOST_SWEEPS = 5, 32
@@ -47,6 +63,12 @@ def first_paths(trace: Trace, repetitions: Repetitions) -> Integers:
     return np.array([series.paths[0] for series in repetitions.of_path], np.int64)
 
 
+def _is_in(trace: Trace, series: Series) -> Flags:
+    """For each range."""
+    found: Flags = taken(np.isin(np.arange(len(trace.paths)), series.paths), trace.ranges.path)
+    return found
+
+
 def _on_busiest_thread(trace: Trace, chosen: Flags) -> tuple[int, Integers]:
     thread = max(trace.stacks, key=lambda thread: np.count_nonzero(chosen[trace.stacks[thread]]))
     return thread, np.flatnonzero(chosen[trace.stacks[thread]]) + trace.stacks[thread].start
@@ -62,28 +84,27 @@ def _forward_calls(trace: Trace, rows: Integers) -> Integers:
 
 def _ranges_of(trace: Trace, marker: Series, series: Integers) -> tuple[_Items, Integers, int]:
     """The items, which of them hold the marker, and their thread."""
-    ranges, is_marker = trace.ranges, np.zeros(len(trace.paths), bool)
-    is_marker[marker.paths] = True
-    thread, rows = _on_busiest_thread(trace, is_marker[ranges.path] & trace.counts(ranges.start))
+    ranges = trace.ranges
+    thread, rows = _on_busiest_thread(trace, _is_in(trace, marker) & trace.counts(ranges.start))
     if modules.is_named_as_one(marker.key, trace.process.frameworks):
         rows = _forward_calls(trace, rows)
     if marker.key == PROFILER_STEP and len(rows) > 1 and not (ranges.parent == rows[-1]).any():
         rows = rows[:-1]  # the profiler opens one more after the last step
-    moments, holds_several = ranges.start[rows], ranges.start < trace.cutoff
+    moments, holds_several = taken(ranges.start, rows), by_block(lambda start: start < trace.cutoff, ranges.start)
     climbing = rows
-    while len(climbing := unique(ranges.parent[climbing][ranges.parent[climbing] != NONE])):
-        low, high = np.searchsorted(moments, [ranges.start[climbing], ranges.end[climbing]])
+    while len(climbing := unique((parents := taken(ranges.parent, climbing))[parents != NONE])):
+        low, high = (np.searchsorted(moments, taken(times, climbing)) for times in (ranges.start, ranges.end))
         holds_several[climbing] |= high - low > 1
     stack = trace.stacks[thread]
     is_item = look_up(holds_several, ranges.parent[stack], True) & ~holds_several[stack] & ~ranges.is_loose[stack]
     is_item[rows[ranges.is_loose[rows]] - stack.start] = True
-    own = ranges[stack][is_item & trace.counts(ranges.start[stack])]
+    own = Ranges(ranges.start, ranges.end, path=ranges.path)[stack][is_item & trace.counts(ranges.start[stack])]
     is_input = trace.paths.are_inside(own.path, lambda key: key.is_input)
     # A mark takes no time, and must still lie before its step's end.
     items = _Items(
         own.start,
-        np.maximum(own.end, own.start + 1),
-        series[own.path],
+        by_block(lambda start, end: np.maximum(end, start + 1), own.start, own.end),
+        taken(series.astype(np.int32), own.path),
         is_input,
         trace.paths.are_within(own.path, KERNEL_KINDS),
     )
@@ -112,7 +133,7 @@ def _without_sweeps(items: _Items, markers: Integers) -> Integers:
     usual = int(np.median(sweeps))
     if len(ends) < _FEWEST_STEPS or usual > _MOST_SWEEPS or (usual >= 10 and usual % 5 == 0):
         return markers
-    kernels_between = np.diff(np.cumsum(items.is_kernel)[markers])[ends[:-1]] - 1
+    kernels_between = np.diff(last_before(rows_where(items.is_kernel), markers))[ends[:-1]] - 1
     return markers[ends] if min(np.mean(sweeps == usual), np.mean(kernels_between > 0)) >= _REGULAR else markers
 
 
@@ -126,25 +147,26 @@ def _without_turns(markers: Integers) -> Integers:
 def _around_markers(items: _Items, markers: Integers) -> Integers:
     if len(markers) == 1:
         return np.array([items.start[markers[0]], items.end[markers[0]]])
-    calls = np.bincount(items.series[markers[0] : markers[-1]], minlength=items.series.max() + 1)
-    is_regular = calls[items.series] >= _REGULAR * (len(markers) - 1)
+    between, size = items.series[markers[0] : markers[-1]], extent(items.series)[1] + 1
+    calls = sum(np.bincount(between[rows], minlength=size) for rows in blocks(len(between)))
+    is_regular = taken(np.asarray(calls) >= _REGULAR * (len(markers) - 1), items.series)
     is_regular[markers] = True
-    regular = np.flatnonzero(is_regular)
-    at = np.searchsorted(regular, markers)
+    regular = rows_where(is_regular)
+    at = last_before(regular, markers)
     final = items[regular[at[-1] + 1 :][: at[-1] - at[-2] - 1]]
     earlier = items[regular[at[-2] + 1 :][: len(final)]]
     # A loader is asked once more than it has batches.
     closing = int(np.argmin(np.append((final.series == earlier.series) & ~final.is_input, False)))
     opening = at[-1] - at[-2] - 1 - closing
-    next_first = regular[np.minimum(at[:-1] + closing + 1, at[1:])]
+    next_first = taken(regular, np.minimum(at[:-1] + closing + 1, at[1:]))
     start = items.start[regular[max(at[0] - opening, 0)]]
-    return np.concatenate([[start], items.end[next_first - 1], [items.end[regular[at[-1] + closing]]]])
+    return np.concatenate([[start], taken(items.end, next_first - 1), [items.end[regular[at[-1] + closing]]]])
 
 
 def when_done(trace: Trace, moments: Integers) -> Integers:
-    order = np.argsort(trace.work.launched, kind="stable")
-    ends = np.maximum.accumulate(trace.work.end[order])
-    done: Integers = np.maximum(moments, look_up(ends, last_before(trace.work.launched[order], moments - 1), EARLIEST))
+    order = order_of(trace.work.launched)
+    ends, launched = running_max(taken(trace.work.end, order)), taken(trace.work.launched, order)
+    done: Integers = np.maximum(moments, look_up(ends, last_before(launched, moments - 1), EARLIEST))
     return done
 
 
@@ -165,7 +187,7 @@ def _with_final_wait(trace: Trace, found: Boundaries) -> Boundaries:
 
 def _calls(trace: Trace, marker: Series) -> Integers:
     """The marker's ranges as the library counts them: on all threads, and not again in a backward pass."""
-    rows = np.flatnonzero(np.isin(trace.ranges.path, marker.paths) & trace.counts(trace.ranges.start))
+    rows = np.flatnonzero(_is_in(trace, marker) & trace.counts(trace.ranges.start))
     return _forward_calls(trace, rows) if modules.is_named_as_one(marker.key, trace.process.frameworks) else rows
 
 
@@ -174,7 +196,7 @@ def cadence(trace: Trace, calls: Series, found: Boundaries) -> Cadence | None:
     rows = _calls(trace, calls)
     if calls.key.kind == SYMBOL or not len(rows) or trace.styles[int(trace.ranges.style[rows[0]])].domain is not None:
         return None
-    so_far = np.searchsorted(np.sort(trace.ranges.start[rows]), found.host)
+    so_far = np.searchsorted(np.sort(taken(trace.ranges.start, rows)), found.host)
     each = int(np.median(in_steps := np.diff(so_far)))
     if not each or np.mean(in_steps == each) < _REGULAR:
         return None
@@ -184,9 +206,9 @@ def cadence(trace: Trace, calls: Series, found: Boundaries) -> Cadence | None:
 def _start_of_window(trace: Trace, window: Window, end: int) -> int:
     """It lies after the regions that were open, so that they belong to no step, and before all other ranges."""
     is_own = trace.ranges_where(lambda style: style.domain is None) & trace.counts(trace.ranges.start)
-    starts = trace.ranges.start[is_own]
+    starts = taken(trace.ranges.start, is_own)
     place = min(window.open_ranges, len(starts) - 1)
-    *before, first = np.sort(np.partition(starts, place)[: place + 1]).tolist()
+    *before, first = starts[order_of(starts)[: place + 1]].tolist()
     start = end - window.length_ns if window.length_ns else trace.cutoff
     return int(min(max(start, before[-1] + 1 if before else start), first))
 
@@ -200,7 +222,7 @@ def of_window(trace: Trace, marker: Series, window: Window, only_launches: bool)
     if not len(ends):
         return None
     start = _start_of_window(trace, window, int(ends[-1]))
-    host, thread = np.append(start, ends), _on_busiest_thread(trace, np.isin(ranges.path, marker.paths))[0]
+    host, thread = np.append(start, ends), _on_busiest_thread(trace, _is_in(trace, marker))[0]
     found = Boundaries(host, when_done(trace, host), thread)
     return _with_final_wait(trace, found) if only_launches else found
 

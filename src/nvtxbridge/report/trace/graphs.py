@@ -6,10 +6,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from nvtxbridge.report.trace import jitted_calls, nesting
-from nvtxbridge.report.trace.arrays import NONE, Integers, distinct_pairs, for_pairs, look_up
+from nvtxbridge.report.trace.arrays import NONE, Integers, distinct_pairs, for_pairs, look_up, rows_where, taken
 from nvtxbridge.report.trace.call_paths import PathTable
 from nvtxbridge.report.trace.graph_nodes import GraphNodes
-from nvtxbridge.report.trace.tables import GRAPH, Role, Trace
+from nvtxbridge.report.trace.sorting import rows_in_order
+from nvtxbridge.report.trace.storage import Column, blocks
+from nvtxbridge.report.trace.tables import GRAPH, Role, Trace, Work
 
 
 def _outermost_first(trace: Trace, innermost: Integers) -> Iterator[tuple[Integers, Integers]]:
@@ -30,20 +32,28 @@ def _is_repeated(paths: PathTable, launching: int, captured: int) -> bool:
     return key.kind != "compile" and all(around.key != key for around in paths.chain(launching))
 
 
-def _repeat_captures(trace: Trace, rows: Integers, captured_in: Integers) -> None:
-    """Adds a scope for each launch and each range of its capture, and gives the work to those."""
+def _repeat_captures(trace: Trace, rows: Integers, node: Integers, made_in: Integers) -> None:
+    """Adds a scope for each launch and each range of its capture, and gives the work to those. `made_in` is by node."""
     work, paths = trace.work, trace.paths
-    launching = trace.path_of(work.owner[rows])
-    for some, captured in _outermost_first(trace, captured_in):
-        is_repeated = for_pairs(functools.partial(_is_repeated, paths), launching[some], trace.path_of(captured)) > 0
-        replays = rows[some[is_repeated]]
-        _, captured, scope = distinct_pairs(work.correlation[replays], captured[is_repeated])
-        example = np.empty(len(captured), np.int64)  # a replay for each new scope
-        example[scope] = replays
-        parent = work.owner[example]
-        path = paths.place_all(trace.path_of(parent), trace.path_of(captured), work.thread[example], paths.frame)
-        trace.replayed.append((added := trace.add_scopes(parent, path), captured))
-        work.owner[replays] = added[scope]
+    launching, launches = trace.path_of(taken(work.owner, rows)), taken(work.correlation, rows)
+    is_repeated = functools.cache(functools.partial(_is_repeated, paths))
+    for nodes, ranges in _outermost_first(trace, made_in):
+        range_of_node, count = np.full(len(made_in), NONE, np.int32), len(trace.scopes)
+        range_of_node[nodes] = ranges
+        columns = [Column() for _ in range(3)]
+        for some in rows_in_order(launches):  # which keeps the nodes of a launch together
+            some = some[range_of_node[node[some]] != NONE]
+            some = some[for_pairs(is_repeated, launching[some], trace.path_of(range_of_node[node[some]])) > 0]
+            _, captured, scope = distinct_pairs(launches[some], range_of_node[node[some]])
+            example = np.empty(len(captured), np.int64)  # a replay for each new scope
+            example[scope] = rows[some]
+            for column, values in zip(columns, (work.owner[example], captured, work.thread[example]), strict=True):
+                column.append(values)
+            work.owner[rows[some]] = count + scope
+            count += len(captured)
+        parent, captured, thread = (column.finish() for column in columns)
+        path = paths.place_all(trace.path_of(parent), trace.path_of(captured), thread, paths.frame)
+        trace.replayed.append((trace.add_scopes(parent, path), captured))
 
 
 def follow_to_captures(trace: Trace) -> None:
@@ -53,11 +63,12 @@ def follow_to_captures(trace: Trace) -> None:
         work.made, work.made_on = work.launched.copy(), np.where(work.lacks_capture, NONE, work.thread)
     is_own = ~jitted_calls.owns(trace)  # XLA builds its graphs in whichever call comes first, without ranges
     work.lacks_capture &= (work.sort != GRAPH) & is_own
-    rows = np.flatnonzero((work.node > 0) & is_own)
+    rows = rows_where((work.node > 0) & is_own)
     if not len(rows):
         return
     graphs = GraphNodes(trace.nodes, calls[calls.role == Role.INSTANTIATE_GRAPH])
-    node = graphs.originals(work[rows], sorted(calls.start[calls.role == Role.UPDATE_GRAPH].tolist()))
+    replays = Work(work.start, name=work.name, node=work.node, launched=work.launched)[rows]
+    node = graphs.originals(replays, sorted(calls.start[calls.role == Role.UPDATE_GRAPH].tolist()))
     made_in = nesting.innermost(trace, graphs.nodes.thread, graphs.nodes.time)
     # Before a window, the library has noted the ranges of some captures.
     marked_from = trace.cutoff if trace.process.source.window else 0
@@ -72,6 +83,7 @@ def follow_to_captures(trace: Trace) -> None:
         notes.append(
             "a CUDA graph was captured before the collection began, so its kernels have their own symbols' names."
         )
-    if len(work.made):
-        work.made[rows], work.made_on[rows] = look_up(graphs.nodes.time, node), look_up(graphs.nodes.thread, node)
-    _repeat_captures(trace, rows[was_seen], made_in[node[was_seen]])
+    for some in blocks(len(rows)) if len(work.made) else ():
+        work.made[rows[some]] = look_up(graphs.nodes.time, node[some])
+        work.made_on[rows[some]] = look_up(graphs.nodes.thread, node[some])
+    _repeat_captures(trace, taken(rows, was_seen), taken(node, was_seen), made_in)
