@@ -1,5 +1,7 @@
-"""What the bridge costs outside a window. In one process, it takes turns with no bridge in an idle nsys session. The
-comparison with no tool at all needs separate processes, which take turns too."""
+"""What the bridge costs outside a window, and how well a window agrees with a whole profile.
+
+In one process, the bridge takes turns with no bridge in an idle nsys session. The comparison with no tool at all needs
+separate processes, which take turns too."""
 
 import json
 import re
@@ -9,13 +11,14 @@ from pathlib import Path
 
 import pytest
 
-from support import CLI, QUICK, cli, need_module, need_path, run
+from nvtxbridge.report import load
+from support import CLI, PROGRAMS, QUICK, cli, need_module, need_path, run
 
 from .rounds import against_the_first
 
 NEVER = "1000000000:1000000000"
 WAITING = [*CLI, "nsys", *QUICK, "--steps", NEVER]
-PROCESSES = 5
+PROCESSES = 3
 
 
 def never_reached(*command):
@@ -71,3 +74,29 @@ def test_tiny_kokkos_launch(gpu, nsys, plain_host, measure, record_ratio):
     record_ratio(f"{case}: an empty tool against an idle nsys", ns["empty"], ns["none"])
     record_ratio(f"{case}: control, an idle nsys against itself", ns["control"], ns["none"])
     record_ratio(f"{case}: against no tool", waiting, alone)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("case", "mode", "steps", "processes"),
+    [
+        ("eager PyTorch that keeps the GPU busy", "large", "20:39", 1),
+        ("launch-bound eager PyTorch", "small", "100:199", PROCESSES),
+        ("a replayed graph", "graph", "300:319", 1),
+    ],
+    ids=["large", "small", "graph"],
+)
+def test_a_window_against_a_whole_profile(gpu, nsys, measure, record_ratio, case, mode, steps, processes):
+    need_module("torch")
+    job = [sys.executable, PROGRAMS / "long_job.py", mode, int(steps.partition(":")[2]) + 5]
+
+    def profile(*options):
+        cli("nsys", *QUICK, *options, "-f", "-o", "out", *job)
+        found = load("out", steps=steps).steps
+        return found.mean_ns / 1e6, sum(cost.ns for cost in found.of("compute").values()) / found.counted / 1e6
+
+    rounds = measure(lambda: [(*profile(), *profile("--steps", steps)) for _ in range(processes)])
+    print(rounds)
+    whole, whole_gpu, window, window_gpu = map(statistics.median, zip(*rounds, strict=True))
+    record_ratio(f"A window's step, {case}: against a whole profile's", window, whole, "ms", 1.05)
+    record_ratio(f"A window's GPU time, {case}: against a whole profile's", window_gpu, whole_gpu, "ms", 1.05)

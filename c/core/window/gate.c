@@ -85,7 +85,8 @@ bool nb_admits(nvtxbridge_label *label, nb_descriptor *descriptor) {
         count_call(thread, label);
     if (is_kernel && !NB_PEEK(nb_window.open_number)) /* nsys would trace the question to the driver */
         follow_kernel(thread, label, descriptor);
-    else if (thread->window.is_capturing)
+    else if (thread->window.is_capturing ||
+             (kind == NVTXBRIDGE_COPY && nb_window.use == NB_FOR_NSYS && !NB_PEEK(nb_window.open_number)))
         look_for_capture(thread);
     if (NB_PEEK(nb_window.is_waiting) && !is_lasting && !descriptor->is_marker &&
         !thread->window.is_capturing)

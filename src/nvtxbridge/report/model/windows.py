@@ -2,8 +2,10 @@
 
 import bisect
 import itertools
+import re
 from typing import NamedTuple
 
+_TITLE = re.compile(r"nvtxbridge window: step=(\d{1,18}) calls=([1-9]\d{0,17}) open=(\d{1,9}) marker=(.*)", re.DOTALL)
 _LEAST_NEAR, _FEWEST = 20, 2
 _STRETCHES, _LEAST_STRETCH = 8, 2
 
@@ -57,6 +59,12 @@ class Window(NamedTuple):
     backlog_ns: int = 0
     """How far the host was ahead of the GPU before it."""
     history: tuple[Stretch, ...] = ()
+
+
+def from_title(text: str) -> Window | None:
+    """None unless it is the name of the range that the library puts around a window."""
+    found = _TITLE.fullmatch(text)
+    return Window(int(found[1]) or None, found[4] or None, int(found[2]), int(found[3])) if found else None
 
 
 def _reaching(moments: list[Moment], steps: int) -> Moment:

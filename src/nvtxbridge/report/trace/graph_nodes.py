@@ -49,6 +49,8 @@ class GraphNodes:
         self._is_copy[row[copies]] = True
         self._first_copied = np.full(len(ids), LATEST)
         np.minimum.at(self._first_copied, originals[originals != NONE], events.time[copies][originals != NONE])
+        # From before the collection, there are the nodes but no calls. A graph of copies was instantiated.
+        self._is_early_copy = (self.nodes.time < 0) & np.isin(ids >> PLACE_BITS, ids[self._is_copy] >> PLACE_BITS)
         self._root = np.arange(len(ids))
         self._root[row[copies]] = originals
         for _ in range(PLACE_BITS):  # each round doubles the length of chain that is followed
@@ -81,7 +83,7 @@ class GraphNodes:
         """nsys records no argument of cudaGraphExecUpdate. But its source is a graph that was made and not used since,
         and its target is a graph with as many nodes that is launched later."""
         time, calls = self.nodes.time, self._instantiations
-        instantiated = inside_any(time, time, calls.start, calls.end)
+        instantiated = inside_any(time, time, calls.start, calls.end) | self._is_early_copy
         made, targets = (self._graphs(np.flatnonzero(rows)) for rows in (~instantiated, instantiated & self._is_copy))
         alive: dict[int, list[_Graph]] = collections.defaultdict(list)
         for moment in moments:
@@ -97,6 +99,11 @@ class GraphNodes:
                 for target in alive[size]:
                     self.has_doubtful_updates |= not is_certain
                     yield target, _Update(moment, candidates[0].first if is_certain else NONE)
+
+    def _early_updates(self) -> list[int]:
+        """A graph that was made before the collection, and never instantiated, has served to update another."""
+        is_unused = (self.nodes.time < 0) & ~self._is_early_copy & (self._first_copied == LATEST)
+        return [graph.finished + 1 for graph in self._graphs(np.flatnonzero(is_unused))]
 
     def _follow_updates(self, replays: Work, node: Integers, moments: list[int]) -> Integers:
         launches = dict(groups(replays.node >> PLACE_BITS))
@@ -119,7 +126,7 @@ class GraphNodes:
         node: Integers = by_block(lambda ids: position_in(self.nodes.id, ids), replays.node)
         if len(unknown := np.flatnonzero(node == NONE)):
             node[unknown] = self._find_flattened(replays.node[unknown])
-        if updates:
+        if updates := self._early_updates() + updates:
             node = self._follow_updates(replays, node, updates)
         # A node that now runs another kernel was changed in a way that could not be followed.
         first_name = np.full(len(self.nodes), NONE)

@@ -79,7 +79,7 @@ def follow_to_captures(trace: Trace) -> None:
             "several CUDA graphs of one size were updated, and nsys does not record from which capture. "
             "From then on, their kernels have their own symbols' names."
         )
-    elif trace.began_late and not was_seen.all():
+    elif trace.began_late and (~was_seen & taken(trace.is_work_counted, rows)).any():
         notes.append(
             "a CUDA graph was captured before the collection began, so its kernels have their own symbols' names."
         )

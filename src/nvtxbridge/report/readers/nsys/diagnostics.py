@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from nvtxbridge._messages import decode
+from nvtxbridge.report.model.windows import Window
 from nvtxbridge.report.readers.nsys.export import ID_MASK, THREAD_BITS, Export
 
 _WARNING, _ERROR = 2, 3
@@ -24,7 +25,8 @@ def _lost_session_files(export: Export) -> bool:
 
 
 class Diagnostics:
-    def __init__(self, export: Export, has_gpu_work: bool) -> None:
+    def __init__(self, export: Export, has_gpu_work: bool, window: Window | None) -> None:
+        self._window = window
         rows = export.select("DIAGNOSTIC_EVENT", "timestamp", "globalPid", "severity", "text")
         self._texts = [((pid or 0) >> THREAD_BITS, " ".join(decode(text or b"").split())) for _, pid, _, text in rows]
         warnings = (
@@ -68,14 +70,15 @@ class Diagnostics:
         counts = [found.groups("0") for _, text in self._texts if (found := _DROPPED.search(text))]
         if records := sum(int(count) for count, _ in counts):
             yield f"CUPTI dropped {records:,} records, so GPU work is missing. Profile a shorter part of the run."
-        if incomplete := sum(int(count) for _, count in counts):
+        is_cut_short = self._window and not self._window.first  # such a window ends before the work that is missing
+        if (incomplete := sum(int(count) for _, count in counts)) and not is_cut_short:
             yield (
                 f"CUPTI dropped {incomplete:,} incomplete events, so the last GPU work is missing. "
                 "Wait for the GPU before the collection ends."
             )
 
     def was_cut_off(self, process: int) -> bool:
-        """nsys says the same of every process that outlives a capture range."""
-        return not self.began_late and any(
+        """nsys says the same of every process that outlives a capture range or a window."""
+        return not (self.began_late or self._window) and any(
             own == process and text.startswith(_NOT_FLUSHED) for own, text in self._texts
         )

@@ -4,10 +4,11 @@ import functools
 
 import numpy as np
 
-from nvtxbridge.report.model import progress
+from nvtxbridge._messages import decode
+from nvtxbridge.report.model import progress, windows
 from nvtxbridge.report.model.devices import Config
 from nvtxbridge.report.readers.bridge import categories
-from nvtxbridge.report.readers.nsys import activity, communication, events, hardware
+from nvtxbridge.report.readers.nsys import activity, captures, communication, events, hardware
 from nvtxbridge.report.readers.nsys.diagnostics import Diagnostics
 from nvtxbridge.report.readers.nsys.events import Events
 from nvtxbridge.report.readers.nsys.export import ID_MASK, Export
@@ -40,12 +41,14 @@ class Profile:
         self.origin_ns, self.programs = export.origin_ns(), export.programs()
         self.traced_forks = export.traced_forks()
         self.has_gpu_work = len(self.work) > 0
-        self.diagnostics = Diagnostics(export, self.has_gpu_work)
+        titles = (windows.from_title(decode(sort.text)) for sort in self.events.sorts if not sort.category)
+        self.diagnostics = Diagnostics(export, self.has_gpu_work, next(filter(None, titles), None))
         could_tell = self.has_gpu_work or (export.traced_cuda() and not self.diagnostics.cuda_is_in_doubt)
         self.uses_gpu = self.has_gpu_work if could_tell else None
 
         self.from_bridge = any(map(categories.decode, {sort.category for sort in self.events.sorts}))
         self.idle_ns = min((extent(ranges.start)[0] for ranges in self.events.ranges.values()), default=0)
+        captures.add_to(self.events, export, self.facts["capture"])
         self.processes = sorted({*self.events.ranges, *self.samples, *occurring(self.process_of_work)})
         named = self.events.categories
         self.bridge_processes = [process for process in named if any(map(categories.decode, named[process]))]
