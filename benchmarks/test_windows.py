@@ -57,17 +57,18 @@ def test_launch_bound_training_step(request, nsys, measure, record_ratio, device
 def test_tiny_kokkos_launch(gpu, nsys, plain_host, measure, record_ratio):
     """The kernel itself is the marker, which is the costliest case."""
     program = need_path("NVTXBRIDGE_TEST_KOKKOS_CUDA") / "launch_bound"
-    cli("record", program, 1, "loaded")
+    cli("record", "-o", "names", program, 1, "loaded")
+    marked = ["--marker", max(load("names").rows, key=lambda row: row.count).name, program]
 
     def columns(output):
         return list(zip(*(map(float, line.split()) for line in re.findall(r"result ([\d. ]+)\n", output)), strict=True))
 
     tools = {"none": "none", "control": "none", "bridge": "loaded", "empty": plain_host.folder / "libempty.so"}
-    found = measure(lambda: columns(never_reached(program, 2000, *tools.values())))
+    found = measure(lambda: columns(never_reached(*marked, 2000, *tools.values())))
     ns = against_the_first(dict(zip(tools, found, strict=True)))
     alone, waiting = in_turns(
         lambda: statistics.median(columns(run(program, 300, "none").stdout)[0]),
-        lambda: statistics.median(columns(never_reached(program, 300, "loaded"))[0]),
+        lambda: statistics.median(columns(never_reached(*marked, 300, "loaded"))[0]),
     )
     case = "Kokkos CUDA launch outside a window"
     record_ratio(f"{case}: against an idle nsys", ns["bridge"], ns["none"], target=1.02)
@@ -82,7 +83,7 @@ def test_tiny_kokkos_launch(gpu, nsys, plain_host, measure, record_ratio):
     [
         ("eager PyTorch that keeps the GPU busy", "large", "20:39", 1),
         ("launch-bound eager PyTorch", "small", "100:199", PROCESSES),
-        ("a replayed graph", "graph", "300:319", 1),
+        ("a replayed graph", "graph", "300:319", PROCESSES),
     ],
     ids=["large", "small", "graph"],
 )

@@ -70,7 +70,7 @@ NB_INLINE uint64_t start_span(const char *label, nvtxbridge_style style, uint32_
     nb_event event = look_up(label, style);
     if (!event.descriptor)
         return 0;
-    event = nb_locate(&nb_current_thread->sites, event, NB_POSITION);
+    event = nb_locate(&nb_current_thread->sites, nb_current_thread->hints.next, event, NB_POSITION);
     if (event.descriptor->captures)
         nvtxbridge_cuda_profiler(true);
     if (nb_window.use)

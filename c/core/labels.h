@@ -47,10 +47,10 @@ typedef struct {
 
 /* The label that came next when a thread last had the same two before it. A loop repeats its labels in order,
  * whereas their addresses say nothing: Kokkos puts each into a temporary string. A hint is always checked. */
-enum { NB_HINT_BITS = 10 };
+enum { NB_HINT_BITS = 9, NB_HINTS = 1 << NB_HINT_BITS };
 typedef struct {
     uint32_t next;
-    nvtxbridge_label *at[1U << NB_HINT_BITS];
+    nvtxbridge_label *at[NB_HINTS];
 } nb_hints;
 
 NB_COLD nb_descriptor *nb_describe(nvtxbridge_label *label);
@@ -107,7 +107,7 @@ NB_INLINE nb_event nb_look_up(nb_hints *hints, const char *text, nvtxbridge_styl
             return nb_uncached_event(text, style);
         *hint = label;
     }
-    hints->next = (hints->next << NB_HINT_BITS / 2 ^ label->hash) % NB_COUNT(hints->at);
+    hints->next = (hints->next << (NB_HINT_BITS + 1) / 2 ^ label->hash) % NB_HINTS;
     return nb_event_of(label);
 }
 

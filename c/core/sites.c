@@ -161,7 +161,8 @@ nb_descriptor *nb_at_site(nb_descriptor *plain, uint32_t native, uint32_t found)
     return NB_LIKELY(entry) ? &entry->descriptor : add_located(plain, native, found);
 }
 
-nb_descriptor *nb_locate_without_hint(nb_thread_sites *sites, nb_descriptor *plain, uintptr_t position) {
+nb_descriptor *nb_locate_without_hint(nb_thread_sites *sites, nb_site_hint *hint, nb_descriptor *plain,
+                                      uintptr_t position) {
     uint16_t framework = plain->sinks.name.style.framework;
     uint32_t found = nvtxbridge_current_site();
     if (framework != NVTXBRIDGE_KOKKOS && framework != NVTXBRIDGE_SYCL)
@@ -171,7 +172,7 @@ nb_descriptor *nb_locate_without_hint(nb_thread_sites *sites, nb_descriptor *pla
     uint32_t native = chain ? chain->site : 0;
     nb_descriptor *descriptor = nb_at_site(plain, native, found);
     if (chain && !found)
-        *nb_hint_for(sites, plain) = (nb_site_hint){plain, chain, descriptor, native};
+        *hint = (nb_site_hint){plain, chain, descriptor, native};
     return descriptor;
 }
 

@@ -2,8 +2,11 @@
 #include "core/notes.h"
 #include <pthread.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 _Thread_local nb_thread *nb_current_thread;
+nb_main_thread_cache nb_main_thread;
 
 static nb_thread *newest_thread;
 /* The state of a thread that ended goes to the next one, so threads that come and go cost no memory. */
@@ -22,6 +25,8 @@ static void release_thread(void *state) {
     nb_thread *thread = state;
     nb_close_down_to(thread, 0);
     nb_current_thread = NULL;
+    if (NB_PEEK(nb_main_thread.pointer) == nb_thread_pointer())
+        nb_main_thread.pointer = NULL;
     nb_lock();
     thread->next_spare = spare_threads;
     spare_threads = thread;
@@ -71,6 +76,10 @@ nb_thread *nb_adopt_thread(void) {
     }
     if (thread && has_exit_key)
         pthread_setspecific(exit_key, thread);
+    if (thread && has_exit_key && syscall(SYS_gettid) == getpid()) {
+        nb_main_thread.state = thread;
+        nb_main_thread.pointer = nb_thread_pointer();
+    }
     nb_unlock();
     nb_current_thread = thread;
     return thread;
@@ -78,6 +87,8 @@ nb_thread *nb_adopt_thread(void) {
 
 void nb_forget_threads(void) {
     spare_threads = NULL;
+    if (nb_main_thread.pointer != nb_thread_pointer())
+        nb_main_thread.pointer = NULL;
     for (nb_thread *thread = newest_thread; thread; thread = thread->older) {
         if (thread != nb_current_thread) {
             thread->depth = thread->excess = 0;
@@ -191,7 +202,9 @@ NB_INLINE uint64_t begin(nb_thread *thread, nb_event event, nvtxbridge_wait wait
 
 uint64_t nvtxbridge_begin_interned(nvtxbridge_label *label, nvtxbridge_wait wait, void *context) {
     nb_thread *thread = NB_PEEK(nb_bridge.listening) ? nb_this_thread() : NULL;
-    return thread ? begin(thread, nb_locate(&thread->sites, nb_event_of(label), NB_POSITION), wait, context)
+    return thread ? begin(thread,
+                          nb_locate(&thread->sites, label->hash % NB_HINTS, nb_event_of(label), NB_POSITION),
+                          wait, context)
                   : 0;
 }
 
@@ -207,8 +220,10 @@ uint64_t nvtxbridge_begin_at(nvtxbridge_label *label, uint32_t site, nvtxbridge_
 
 uint64_t nvtxbridge_begin(const char *label, nvtxbridge_style style, nvtxbridge_wait wait, void *context) {
     nb_thread *thread = NB_PEEK(nb_bridge.listening) ? nb_this_thread() : NULL;
-    nb_event event = thread ? nb_look_up(&thread->hints, label, style) : NB_NO_EVENT;
-    return thread ? begin(thread, nb_locate(&thread->sites, event, NB_POSITION), wait, context) : 0;
+    if (!thread)
+        return 0;
+    nb_event event = nb_look_up_and_locate(&thread->hints, &thread->sites, label, style, NB_POSITION);
+    return begin(thread, event, wait, context);
 }
 
 static NB_COLD void end_outer(nb_thread *thread, uint64_t handle) {
@@ -221,7 +236,7 @@ static NB_COLD void end_outer(nb_thread *thread, uint64_t handle) {
 }
 
 void nvtxbridge_end(uint64_t handle) {
-    nb_thread *thread = handle ? nb_current_thread : NULL;
+    nb_thread *thread = handle ? nb_known_thread() : NULL;
     if (!thread)
         return;
     if (NB_LIKELY(nb_top(thread)->handle == handle && !thread->excess))

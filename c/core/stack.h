@@ -36,6 +36,15 @@ typedef struct nb_thread {
 
 NB_EXTERN _Thread_local nb_thread *nb_current_thread;
 
+/* A loaded library reaches its thread-local variables only through a call. Most launches are the main
+ * thread's, which is known more quickly by its thread pointer. */
+typedef struct {
+    _Atomic(void *) pointer;
+    nb_thread *state;
+} nb_main_thread_cache;
+
+NB_EXTERN nb_main_thread_cache nb_main_thread;
+
 NB_COLD nb_thread *nb_adopt_thread(void);
 NB_COLD nb_thread *nb_exiting_thread(void);
 NB_COLD bool nb_has_spare_room(const nb_thread *thread, nvtxbridge_style style);
@@ -50,9 +59,25 @@ void nb_close_down_to(nb_thread *thread, uint32_t depth);
 /* In a forked child, under the lock: the other threads are gone, and the open ranges are the parent's. */
 void nb_forget_threads(void);
 
+NB_INLINE void *nb_thread_pointer(void) {
+#ifdef __x86_64__ /* where GCC 10 lacks the builtin */
+    void *pointer = NULL;
+    __asm__("mov %%fs:0, %0" : "=r"(pointer)); // NOLINT(portability-no-assembler)
+    return pointer;
+#else
+    return __builtin_thread_pointer();
+#endif
+}
+
+/* NULL if the thread has had no event. */
+NB_INLINE nb_thread *nb_known_thread(void) {
+    return NB_LIKELY(NB_PEEK(nb_main_thread.pointer) == nb_thread_pointer()) ? nb_main_thread.state
+                                                                             : nb_current_thread;
+}
+
 /* NULL without memory. */
 NB_INLINE nb_thread *nb_this_thread(void) {
-    nb_thread *thread = nb_current_thread;
+    nb_thread *thread = nb_known_thread();
     return NB_LIKELY(thread) ? thread : nb_adopt_thread();
 }
 

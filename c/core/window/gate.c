@@ -73,7 +73,7 @@ static void count_call(const nb_thread *thread, nvtxbridge_label *label) {
 bool nb_admits(nvtxbridge_label *label, nb_descriptor *descriptor) {
     if (!nb_window.use)
         return nb_is_due(descriptor);
-    nb_thread *thread = nb_current_thread;
+    nb_thread *thread = nb_known_thread();
     unsigned kind = label->style.kind;
     bool is_kernel = nb_is_kernel(kind);
     bool is_lasting = kind == NVTXBRIDGE_REGION || kind == NVTXBRIDGE_SECTION;

@@ -53,7 +53,7 @@ NB_INLINE nb_thread *thread_for_begin(nvtxbridge_kind kind, const uint64_t *id, 
 
 NB_INLINE nb_event look_up(nb_thread *thread, const char *label, nvtxbridge_kind kind, uintptr_t position) {
     return NB_LIKELY(nb_listens_to(NVTXBRIDGE_KOKKOS))
-               ? nb_locate(&thread->sites, nb_look_up(&thread->hints, label, nb_kokkos_style(kind)), position)
+               ? nb_look_up_and_locate(&thread->hints, &thread->sites, label, nb_kokkos_style(kind), position)
                : NB_NO_EVENT;
 }
 
@@ -99,7 +99,7 @@ NB_INLINE const nb_frame *find_open(nb_thread *thread, nvtxbridge_kind kind, con
 static __attribute__((noinline)) void end(uint64_t id, nvtxbridge_kind kind, end_callback next) {
     if (NB_UNLIKELY(next) && nb_is_kernel(kind))
         nb_fence_for_next_tool();
-    nb_thread *thread = nb_current_thread;
+    nb_thread *thread = nb_known_thread();
     const nb_frame *frame = NB_LIKELY(thread) ? find_open(thread, kind, &id) : NULL;
     if (NB_LIKELY(frame)) {
         if (must_fence(frame->descriptor))

@@ -7,7 +7,7 @@ from typing import Any
 from nvtxbridge.report.model.steps import Outside
 from nvtxbridge.report.model.units import duration
 
-_TYPICAL = 0.1
+_TYPICAL, _MOST = 0.1, 0.8
 _FEWEST_FOR_A_TREND = 4
 
 
@@ -20,7 +20,13 @@ def on_history(outside: Outside) -> Iterator[str]:
     means = [stretch.mean_ns for stretch in outside.history]
     if not means:
         return
-    text = f"Across the job's {outside.job_steps:,} steps, in order, a step took {', '.join(map(duration, means))}."
+    first, last, steps = outside.history[0].first, outside.history[-1].last, outside.job_steps
+    which = (
+        f"steps {first:,} to {last:,} of {steps:,}"
+        if last + 1 - first < _MOST * steps
+        else f"the job's {steps:,} steps"
+    )
+    text = f"Across {which}, in order, a step took {', '.join(map(duration, means))}."
     # The first stretch may hold the warm-up.
     if len(means) >= _FEWEST_FOR_A_TREND and (drift := _beyond(min(means[-2:]), max(means[1:3]))):
         text += f" Late steps take {drift} than early ones." * drift.endswith("longer")
