@@ -110,7 +110,7 @@ class Steady:
             steps.is_numbered = window.calls_per_step == 1 and marker == stored
             steps.window_first = window.first if steps.is_numbered else 1
             earlier = steps.window_first - 1
-            steps.first, steps.last, steps.count = steps.first + earlier, steps.last + earlier, steps.count + earlier
+            steps.first, steps.last = steps.first + earlier, steps.last + earlier
         if found and all(repeats := [steps_from_totals.steady(repeat, marker) for repeat in main.repeats]):
             found.repeats = list(filter(None, repeats))
         return found
@@ -137,7 +137,8 @@ class Steady:
         if restricts and not steps:
             cause = f"has only {self._most_steps} steps" if self._most_steps else "has no loop; name one with --marker"
             if self._window_first:
-                raise Error(f"--steps {first}: the profile has only steps {self._window_first} to {self._most_steps}")
+                last = self._window_first + self._most_steps - 1
+                raise Error(f"--steps {first}: the profile has only steps {self._window_first} to {last}")
             is_cut = any(source.timeline_end_ns is not None for source in report.sources)
             raise Error(
                 f"--steps {first}: the {'timeline was cut at its limit, and until then' if is_cut else 'run'} {cause}"

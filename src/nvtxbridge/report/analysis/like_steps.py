@@ -71,21 +71,26 @@ def _has_slow_step_cut_off(short: Steps, long: Steps) -> bool:
     if not any(loop.slow and loop.slow.is_explained for loop in (short, long)):
         return False
     found, in_long = (loop.slow.times if loop.slow else 0 for loop in (short, long))
-    expected = in_long * (short.last - short.warm_up) / (long.last - long.warm_up)
+    expected = in_long * (short.last + 1 - short.first) / (long.last + 1 - long.first)
     return _factor(found, expected) > _NEAR and abs(found - expected) < 2
+
+
+def _length(loop: Steps) -> int:
+    """With the warm-up."""
+    return loop.last + 1 - (loop.window_first or 1)
 
 
 def uneven_extras(old: Run, new: Run, changes: list[Change]) -> Iterator[str]:
     """Work such as a validation is left out after the last step, so a shorter run has less of it in each step."""
-    short, long = sorted(filter(None, (old.report.shown.loop, new.report.shown.loop)), key=lambda loop: loop.last)
-    if short.last != long.last and (
+    short, long = sorted(filter(None, (old.report.shown.loop, new.report.shown.loop)), key=_length)
+    if _length(short) != _length(long) and (
         _has_slow_step_cut_off(short, long) or any(_has_calls_cut_off(old.report, new.report, c) for c in changes)
     ):
         last = max(short.last - 1, 1)  # what follows a run's last step may count in it differently
-        yield (
-            f"work that only some steps have weighs differently in {short.last} steps than in {long.last}. "
-            f"Compare the same steps with --steps {min(max(short.first, long.first), last)}:{last}."
-        )
+        remedy = f"Compare the same steps with --steps {min(max(short.first, long.first), last)}:{last}."
+        if short.window_first or long.window_first:
+            remedy = "Compare windows with the same number of steps."
+        yield f"work that only some steps have weighs differently in {_length(short)} steps than in {_length(long)}. {remedy}"
 
 
 def on_steps(old: Run, new: Run, unit: str) -> Iterator[str]:

@@ -173,7 +173,7 @@ class Steps:
 
     marker: str | None
     count: int = 1
-    """All that were seen."""
+    """All that the profile has."""
     first: int = 1
     last: int = 1
     total_ns: int

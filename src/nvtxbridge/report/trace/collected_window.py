@@ -28,7 +28,11 @@ def cut(trace: Trace, counted: Window | None) -> None:
         own, trace.ranges = trace.ranges[is_title], trace.ranges[~is_title]
         trace.styles = {code: style for code, style in trace.styles.items() if code not in titles}
         window, start, end = titles[int(own.style[-1])], int(own.start[-1]), int(own.end[-1])
-        source.window = counted._replace(length_ns=None) if counted and counted.first == window.first else window
+        if counted and counted.first == window.first:
+            window = window._replace(
+                job_steps=counted.job_steps, near=counted.near, backlog_ns=counted.backlog_ns, history=counted.history
+            )
+        source.window = window
         source.marker = source.marker and window.marker  # a capture may have changed it
         trace.cutoff, trace.until = start, end if end >= start else LATEST
         if not window.first:

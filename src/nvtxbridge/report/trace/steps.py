@@ -89,7 +89,8 @@ class _Finder:
             steps.is_numbered = not window or window.first == 1
             if not steps.is_numbered and len(found.host) > 3:  # it may begin and end in the middle of a step
                 found = found._replace(host=found.host[1:-1], done=found.done[1:-1])
-        steps.count = steps.last = steps.first + len(found.host) - 2
+        steps.count = len(found.host) - 1
+        steps.last = steps.first + steps.count - 1
         steps.window_first = steps.first if window else None
         return found, steps
 
