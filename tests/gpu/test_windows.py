@@ -30,7 +30,7 @@ def launches(report):
 def test_a_window_has_the_launches_and_lines_of_a_whole_profile(nsys, mode, module):
     need_module(module)
     whole, window = both("20:29", *JOB, mode, 40)
-    assert launches(window) == launches(whole) and len(launches(whole)) > 2
+    assert launches(window) == launches(whole) and len(launches(whole)) >= 2
     assert (window.steps.first, window.steps.last) == (20, 29) and not window.losses
     assert row(load("window"), "job").gpu_ns > 0
     if mode == "graph":

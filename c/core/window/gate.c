@@ -4,7 +4,7 @@
 #include "core/window/steps.h"
 
 /* Asking the driver at each launch would cost more than all else. Most graphs are captured early. */
-enum { CLOSELY_WATCHED = 1 << 16, SKIPS = 15 };
+enum { CLOSELY_WATCHED = 1 << 16, SKIPS = 31 };
 
 bool nb_is_logging(const nb_thread *thread) {
     return nb_window.use == NB_FOR_NSYS && (thread->window.is_capturing || NB_PEEK(nb_window.captures) > 0);

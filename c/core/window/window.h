@@ -45,9 +45,10 @@ NB_INLINE bool nb_skips_kernel(const char *text, nvtxbridge_style style) {
     if (!label || !text || !nb_same_style(label->style, style) || strcmp(label->text, text) != 0)
         return false;
     if (NB_PEEK(label->was_marker)) {
-        if (NB_PEEK(nb_window.marker_calls) + 1 >= NB_PEEK(nb_window.due_call))
+        uint64_t call = NB_PEEK(nb_window.marker_calls) + 1;
+        if (call >= NB_PEEK(nb_window.due_call))
             return false;
-        atomic_fetch_add_explicit(&nb_window.marker_calls, 1, memory_order_relaxed);
+        NB_POKE(nb_window.marker_calls, call);
     }
     NB_POKE(label->calls, NB_PEEK(label->calls) + 1);
     NB_POKE(nb_window.skips, skips - 1);

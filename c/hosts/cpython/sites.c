@@ -178,10 +178,10 @@ enum { RECENT_BITS = 8, RECENT_FRAMES = 8 };
  * wait for each frame before it can load the next. */
 typedef struct {
     uint32_t site, maps;
-    int count; /* 0 if it has too many frames */
+    int count;     /* 0 if it has too many frames */
+    bool is_whole; /* there were no more */
     nb_frame frames[RECENT_FRAMES];
     uint32_t stamps[RECENT_FRAMES];
-    bool is_whole; /* there were no more */
 } recent_stack;
 
 static __attribute__((noinline)) uint32_t remember_stack(PyThreadState *thread, recent_stack *recent) {

@@ -90,7 +90,8 @@ def uneven_extras(old: Run, new: Run, changes: list[Change]) -> Iterator[str]:
         remedy = f"Compare the same steps with --steps {min(max(short.first, long.first), last)}:{last}."
         if short.window_first or long.window_first:
             remedy = "Compare windows with the same number of steps."
-        yield f"work that only some steps have weighs differently in {_length(short)} steps than in {_length(long)}. {remedy}"
+        lengths = f"{_length(short)} steps than in {_length(long)}"
+        yield f"work that only some steps have weighs differently in {lengths}. {remedy}"
 
 
 def on_steps(old: Run, new: Run, unit: str) -> Iterator[str]:
