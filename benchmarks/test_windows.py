@@ -83,7 +83,7 @@ def test_tiny_kokkos_launch(gpu, nsys, plain_host, measure, record_ratio):
     [
         ("eager PyTorch that keeps the GPU busy", "large", "20:39", 1),
         ("launch-bound eager PyTorch", "small", "100:199", PROCESSES),
-        ("a replayed graph", "graph", "300:319", 5),
+        ("a replayed graph", "graph", "300:319", PROCESSES),
     ],
     ids=["large", "small", "graph"],
 )

@@ -26,7 +26,9 @@ def launches(report):
     }
 
 
-@pytest.mark.parametrize(("mode", "module"), [("large", "torch"), ("graph", "torch"), ("cupy", "cupy")])
+@pytest.mark.parametrize(
+    ("mode", "module"), [pytest.param("large", "torch", marks=pytest.mark.alone), ("graph", "torch"), ("cupy", "cupy")]
+)
 def test_a_window_has_the_launches_and_lines_of_a_whole_profile(nsys, mode, module):
     need_module(module)
     whole, window = both("20:29", *JOB, mode, 40)
