@@ -84,11 +84,17 @@ def start(nsys):
 
 @contextlib.contextmanager
 def long_capture(nsys, session):
-    """Yields once nsys collects."""
+    """Yields once nsys collects. Until then, its state is DelayedCollection."""
     command = [*CLI, "capture", "--steps", "1000000"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as capture:
+    with subprocess.Popen(
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job inherits it as ignored
+    ) as capture:
         try:
-            wait_until(lambda: re.search(rf"Collection +\d+ +{session}", run(nsys, "sessions", "list").stdout))
+            wait_until(lambda: re.search(rf"\sCollection +\d+ +{session}", run(nsys, "sessions", "list").stdout))
             yield capture
         finally:
             capture.kill()
@@ -152,7 +158,7 @@ def test_an_interrupted_capture_leaves_the_job_ready_for_the_next(start, nsys, n
     with long_capture(nsys, session) as capture:
         assert_one_line(cli("capture", "--steps", 1, status=2), "another capture of this job is under way")
         capture.send_signal(number)
-        assert ("cancelled, and the job goes on" in capture.communicate()[1]) == (number != signal.SIGKILL)
+        assert ("cancelled, and the job goes on" in capture.communicate(timeout=120)[1]) == (number != signal.SIGKILL)
     assert_captures()
     assert len(list(Path("nvtxbridge-out").glob("*.nsys-rep"))) == 1
     job.finish()
@@ -163,7 +169,7 @@ def test_a_job_that_ends_in_the_window_gives_its_last_steps(start, nsys):
     with long_capture(nsys, session) as capture:
         time.sleep(2)
         job.finish()
-        screen, messages = capture.communicate()
+        screen, messages = capture.communicate(timeout=120)
     assert "the job has ended during the capture" in messages and "A step takes" in screen
     assert_one_line(cli("capture", "--steps", 1, status=2), "has ended")
 
