@@ -23,4 +23,4 @@ def test_a_verb_loads_no_other():
 def test_completion_knows_every_verb(shell):
     verbs = re.findall(r"^    (\w+)", cli("--help").stdout, re.MULTILINE)
     script = cli("completion", shell).stdout
-    assert len(verbs) == 11 and all(word in script for word in [*verbs, "nsys-ui", "fail-over"])
+    assert len(verbs) == 12 and all(word in script for word in [*verbs, "nsys-ui", "fail-over"])
