@@ -34,7 +34,7 @@ def _run_rank(
     if not (sites.are_on(options) or plan):
         child.become(options.command, changes)
     status = child.run(options.command, changes)
-    report = sites.save_for_rank(list(folder.glob(own)), folder / name)
+    report = sites.save_for_rank(list(folder.glob(own)), folder / name) if sites.are_on(options) else None
     if rank == 0 and plan:
         plan.warn_of_shortfall(windows.counts_in(folder, f"{name}.rank0."))
     elif rank == 0:
