@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from nvtxbridge._kinds import KERNEL_KINDS
+from nvtxbridge.report.model.course import Course
 from nvtxbridge.report.model.keys import Frame, Key, Site, place_of
 from nvtxbridge.report.model.windows import Cadence, Stretch
 
@@ -199,6 +200,8 @@ class Steps:
     reallocations: Costs = field(default_factory=dict)
     """Where the GPU's memory was freed and allocated again. These overlap the parts."""
     slow: SlowSteps | None = None
+    course: Course | None = field(default=None, repr=False, compare=False)
+    """None if single steps are not timed."""
     cadence: Cadence | None = field(default_factory=Cadence)
     """None if the library cannot count these steps, as when the marker is a kernel without a range."""
     window_first: int | None = None
@@ -243,6 +246,7 @@ class Steps:
         self.replays += other.replays
         add_to(self.parts, other.parts.items())
         add_to(self.reallocations, other.reallocations.items())
+        self.course = self.course and other.course and self.course.plus(other.course)
         # Ranks wait for the one that writes the output, and that one's steps tell the cause.
         known = filter(None, (self.slow, other.slow))
         self.slow = max(known, key=lambda slow: sum(ns for place, ns in slow.contents if place.name), default=None)

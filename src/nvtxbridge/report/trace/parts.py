@@ -26,6 +26,7 @@ from nvtxbridge.report.trace.sorting import rows_in_order
 from nvtxbridge.report.trace.tables import Trace
 
 _OF_THE_HOST = [PART["host"], PART["launch"], PART["sync"]]
+_LEAST_OF_A_STEP = 0.01
 
 
 class Places:
@@ -111,6 +112,24 @@ class Division:
         figures = zip(*(values.tolist() for values in columns), strict=True)
         costs = add_to({}, zip(self._places, (Cost(*row) for row in figures), strict=True))
         return {place: cost._replace(peak=(cost.own_ns / self._steps, self._rank)) for place, cost in costs.items()}
+
+    def in_steps(self, chosen: Integers) -> dict[Place, Integers]:
+        """Each place's time in each of these steps, which count from 0. A part's small places are one."""
+        columns = np.full(self._steps + 1, NONE, np.int16)
+        columns[chosen] = np.arange(len(chosen))
+        times = np.zeros((len(self._places), len(chosen)), np.int64)
+        for slices in self._slices.in_blocks():
+            step = self._step_of(slices)
+            own_ns = np.clip(self._edges[step + 1] - slices.start, 0, slices.ns)
+            for column, ns in ((columns[step], own_ns), (columns[step + 1], slices.ns - own_ns)):  # one may run over
+                rows = np.flatnonzero((column != NONE) & (ns > 0))
+                np.add.at(times, (slices.place[rows], column[rows]), ns[rows])
+        is_large = (times >= _LEAST_OF_A_STEP * np.maximum(times.sum(axis=0), 1)).any(axis=1)
+        found: dict[Place, Integers] = {}
+        for place, ns, keeps_place in zip(self._places, times, is_large.tolist(), strict=True):
+            own = place if keeps_place else Place(place.part, transfer=place.transfer)
+            found[own] = found.get(own, 0) + ns
+        return found
 
     def surplus(self) -> tuple[Place, int] | None:
         """In a step in which this rank hardly communicates, it is the last. Gives what takes longer in such a step."""

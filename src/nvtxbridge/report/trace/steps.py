@@ -12,7 +12,7 @@ from nvtxbridge.report.model.loops import Loop, Repetitions, Series
 from nvtxbridge.report.model.process import Process
 from nvtxbridge.report.model.steps import Choice, Steps
 from nvtxbridge.report.model.windows import Cadence
-from nvtxbridge.report.trace import boundaries, communication, parts, reallocations, slow_steps, warm_up
+from nvtxbridge.report.trace import boundaries, communication, course, parts, reallocations, slow_steps, warm_up
 from nvtxbridge.report.trace.arrays import LATEST, NONE, Integers, groups
 from nvtxbridge.report.trace.boundaries import Boundaries
 from nvtxbridge.report.trace.tables import Role, Trace
@@ -53,6 +53,7 @@ class _Finder:
     def _divide(self, trace: Trace, steps: Steps, found: Boundaries) -> None:
         lengths, places = np.diff(found.done), parts.Places(trace, self._repetitions.folded)
         is_slow = slow_steps.among(lengths) & found.is_even
+        division = None
         if len(trace.work) or np.count_nonzero(trace.counts(trace.ranges.start)) <= MOST_DIVIDED:
             division = parts.Division(trace, found.thread, found.done, places, self._launches)
             steps.parts = division.costs(is_slow)
@@ -62,6 +63,8 @@ class _Finder:
             steps.parts = totals_by_part.of(trace.paths, steps, self._launches, self._repetitions.folded)
         steps.reallocations, steps.on_gpu = reallocations.on_gpu(trace, places), len(trace.work) > 0
         steps.replays = int(np.count_nonzero(trace.counts(trace.calls.start) & (trace.calls.role == Role.LAUNCH_GRAPH)))
+        if steps.marker and found.is_even:
+            steps.course = course.of(steps, lengths, is_slow, division)
         if is_slow.any():
             steps.slow = slow_steps.describe(trace, found.host, lengths, steps.first, self._series, steps.parts, places)
 
