@@ -4,7 +4,6 @@ on one) or `skip` (it installs, or needs a cluster or a GUI)."""
 import re
 import shutil
 import sys
-from pathlib import Path
 
 import pytest
 
@@ -13,6 +12,7 @@ from nvtxbridge.nsight import agent
 from support import EXAMPLES, PROGRAMS, ROOT, cli, need_module, need_path, run, script
 
 PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").glob("*.md"))]
+PLANTED = "benchmarks/diagnosis/programs"
 
 
 def blocks(page):
@@ -33,6 +33,7 @@ def run_page(page, mark, heat):
     shutil.copy(heat, "heat")
     shutil.copy(PROGRAMS / "numba_app.py", "numba_app.py")
     shutil.copytree(EXAMPLES, "examples")
+    shutil.copytree(ROOT / PLANTED, PLANTED)
     for language, _, code in (block for block in blocks(page) if block[1] == mark):
         if language == "python":
             done = run(sys.executable, script(code, "example.py"), env={"PYTHONPATH": "examples/connector_plugin"})
@@ -57,6 +58,8 @@ def test_examples(page, nsys, ncu, kokkos_34, mpirun, monkeypatch):
 @pytest.mark.gpu
 @pytest.mark.parametrize("page", pages_with(" gpu"))
 def test_gpu_examples(page, gpu, nsys, ncu):
+    if PLANTED in page.read_text():
+        need_module("torchvision")
     run_page(page, " gpu", need_path("NVTXBRIDGE_TEST_KOKKOS_CUDA") / "heat")
 
 
@@ -66,12 +69,20 @@ def test_the_names_in_the_docs_are_the_real_ones():
     assert len(pairs) > 10 and cli("demangle", *dict(pairs)).stdout.splitlines() == list(dict(pairs).values())
 
 
-def test_every_setting_is_documented_and_every_link_leads_somewhere():
+def test_every_setting_is_documented():
     documented = re.findall(
         r"^\| `(\w+)` \|", (ROOT / "docs/settings.md").read_text().partition("## Kinds")[0], re.MULTILINE
     )
     assert documented == [setting.name for setting in _native.settings()]
-    for page in PAGES:
-        assert all(Path(page.parent, link).exists() for link in re.findall(r"\]\(([\w./-]+)[)#]", page.read_text())), (
-            page
-        )
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
