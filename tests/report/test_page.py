@@ -1,5 +1,7 @@
 """The page as its users meet it, in Chromium. test_page_in_firefox.py takes a shorter tour."""
 
+# ruff: noqa: F811 (a fixture is imported, and then named as an argument)
+
 import re
 import shlex
 import sys
@@ -11,46 +13,8 @@ from nvtxbridge._messages import printable
 from nvtxbridge.report import load
 from support import DATA, EXAMPLES, PROGRAMS, cli, marked_lines, need_module, need_program, run, script
 from support.device import INCLUDE, ON, ncu_sample
-from support.native import Host, busy, scripted_clock, unfolding_label
-
-PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
-
-
-@pytest.fixture
-def open_page(browser):
-    """Afterwards it checks that nothing failed, no label ran, and nothing was fetched."""
-    contexts, surprises = [], []
-
-    def open_report(*arguments, **options):
-        if options or not contexts:
-            defaults = {
-                "viewport": {"width": 1400, "height": 800},
-                "permissions": ["clipboard-read", "clipboard-write"],
-            }
-            contexts.append(browser.new_context(**defaults | options))
-        page = contexts[-1].new_page()
-        page.on("pageerror", surprises.append)
-        page.on("dialog", lambda dialog: surprises.append(dialog.message))
-        page.on("console", lambda message: surprises.append(message.text))
-        page.on("request", lambda request: request.url.endswith("page.html") or surprises.append(request.url))
-        cli("report", *arguments, "-o", file := Path(f"{len(contexts[-1].pages)}page.html").absolute())
-        page.goto(file.as_uri())
-        settle(page)
-        return page
-
-    yield open_report
-    for context in contexts:
-        context.close()
-    assert surprises == []
-
-
-def settle(page):
-    page.evaluate("async () => { for (let i = 0; i < 3; i++) await new Promise(requestAnimationFrame); }")
-
-
-def record(*steps):
-    Host().play(*steps, env={"NVTXBRIDGE_OUTPUT": "out"} | scripted_clock(), nvtx=False)
-    return "out"
+from support.native import busy, unfolding_label
+from support.page import PHONE, box, cells, choose, figures, is_zoomed, names, open_page, part, record  # noqa: F401
 
 
 @pytest.fixture
@@ -60,49 +24,17 @@ def crowd():
     return record(("push", "step"), *(step for label in labels for step in busy(label, 1)), ("pop",), *busy("big", 500))
 
 
-def names(page):
-    return page.locator("#table td:first-child").all_text_contents()
+def choose_first(page):
+    page.locator("#costliest td button, #table td button").first.click()
+    return page
 
 
-def box(page, name):
-    return page.locator("#flame").get_by_role("button", name=name, exact=True)
-
-
-def choose(page, name):
-    page.fill("#search", name)
-    page.locator("#table").get_by_role("button").filter(has_text=re.compile(f"^{re.escape(name)}$")).first.click()
-    page.fill("#search", "")
-
-
-def part(page, title):
-    return page.locator(f"#details h3:text-is('{title}') + div")
-
-
-def cells(table):
-    return [row.locator("td").all_text_contents() for row in table.locator("tbody tr").all()]
-
-
-def figures(page):
-    return dict(zip(*(page.locator(f"#details {tag}").all_text_contents() for tag in ("dt", "dd")), strict=True))
-
-
-def is_zoomed(page, name):
-    return box(page, name).bounding_box()["width"] > page.locator("#flame").bounding_box()["width"] - 1
-
-
-def test_it_opens_with_the_answer(open_page):
-    page = open_page(DATA / "peclet.sqlite")
-    assert (
-        page.text_content("#opening").startswith("A step takes")
-        and page.locator("#costliest").bounding_box()["y"] < 700
-    )
+def test_without_steps_it_opens_with_the_wall_time_and_the_kernels(open_page):
     page = open_page(DATA / "peclet.sqlite", "--steps", "all")
     costliest = page.locator("#costliest td:first-child").all_text_contents()
-    assert costliest[0] == page.text_content("#details h2") == "peclet::dem::solve_position_gs"
+    assert page.locator("#costliest").bounding_box()["y"] < 700 and page.is_hidden("#steps-section")
+    assert costliest[0] == choose_first(page).text_content("#details h2") == "peclet::dem::solve_position_gs"
     assert "View initializations" in costliest[-1] and page.text_content("#opening").startswith("Wall time")
-    assert page.locator("#costliest").bounding_box()["y"] < 700
-    page.get_by_role("button", name=costliest[-1]).click()
-    assert names(page)[0].startswith("Kokkos::View::initialization")
 
 
 def test_losses_and_findings_come_first(open_page):
@@ -125,24 +57,24 @@ def test_losses_and_findings_come_first(open_page):
 def test_one_place_has_everything_about_a_name(open_page, hostile):
     page = open_page(hostile)
     box(page, "main::lambda#2 ~ul87w5").click()
-    assert figures(page).items() >= {"Count": "2", "Host time": "48.0 ms", "Slowest rank": "1"}.items()
-    assert cells(part(page, "Callers")) == [["solve", "2", "48.0 ms"]]
-    assert "Rank 1: 44.0 ms" in part(page, "Ranks").text_content()
+    assert figures(page).items() >= {"Count": "2", "Host time": "48.0ms", "Slowest rank": "1"}.items()
+    assert cells(part(page, "Callers")) == [["solve", "2", "48.0ms"]]
+    assert "Rank 1: 44.0ms" in part(page, "Ranks").text_content()
     assert "driver.c" in part(page, "Source lines").text_content()
-    assert "44.0 ms" in part(page, "Over the run").locator(".readout").text_content()
+    assert "44.0ms" in part(page, "Over the run").locator(".readout").text_content()
     heights = part(page, "Distribution").locator(".bars div").evaluate_all("bars => bars.map(bar => bar.offsetHeight)")
     assert heights[0] == heights[-1] > 0 == sum(heights[1:-1])
     part(page, "Full name").get_by_role("button").click()
     assert page.evaluate("navigator.clipboard.readText()") == "main::{lambda(int)#2}"
     part(page, "Callers").get_by_role("button").click()
     box(page, "solve").click()
-    assert [row[1:] for row in cells(part(page, "Inside it"))[:2]] == [["2", "48.0 ms"], ["2", "12.0 ms"]]
+    assert [row[1:] for row in cells(part(page, "Inside it"))[:2]] == [["2", "48.0ms"], ["2", "12.0ms"]]
 
 
 @pytest.mark.parametrize("name", ["it's $(here) `too`", "-dash", "step #", "a\x1bb"])
 def test_the_copied_command_chooses_that_kernel(open_page, ncu, name):
     labels = [f"step {number}" for number in range(20)] if name == "step #" else [name]
-    page = open_page(record(*(step for label in labels for step in busy(label, 1))))
+    page = choose_first(open_page(record(*(step for label in labels for step in busy(label, 1)))))
     part(page, "Study it with Nsight Compute").get_by_role("button").click()
     command = page.evaluate("navigator.clipboard.readText()")
     planned = run("bash", "-c", command.replace("-- PROGRAM", "--dry-run true")).stdout
@@ -151,7 +83,7 @@ def test_the_copied_command_chooses_that_kernel(open_page, ncu, name):
 
 
 def test_the_command_for_what_the_bridge_did_not_name(open_page, ncu):
-    page = open_page(DATA / "cuda_libraries.sqlite")
+    page = choose_first(open_page(DATA / "cuda_libraries.sqlite"))
     command = part(page, "Study it with Nsight Compute").locator("code").text_content()
     (word,) = re.findall(r"regex:(\w+)", run("bash", "-c", command.replace("-- PROGRAM", "--dry-run true")).stdout)
     assert word in page.text_content("#details h2") and "also selects other kernels" in page.text_content("#details")
@@ -182,13 +114,13 @@ def test_the_source_view(open_page, kokkos_34):
 
 def test_the_inside_of_a_kernel(open_page, ncu):
     sample = ncu_sample("transposeCoalesced")
-    page = open_page(sample)
+    page = choose_first(open_page(sample))
     assert re.search(r"tile\[.*mostly waits for .*shared.memory", cells(part(page, "Lines inside the kernel"))[0][0])
     assert "contains lines" in page.text_content("#notes") and "tile[" not in open_page(sample, "--no-source").content()
     Path("app.cpp").write_text('#include <nvtxbridge/device.h>\nint main() { NVTXBRIDGE_DEVICE_REGION("<a>"); }')
     run(need_program("g++"), INCLUDE, ON, "app.cpp", "-o", "app")
     cli("record", "-o", "out", "./app")
-    ((name, count, _, share),) = cells(part(open_page("out"), "Regions inside the kernel"))
+    ((name, count, _, share),) = cells(part(choose_first(open_page("out")), "Regions inside the kernel"))
     assert (name, count, share) == ("<a>", "1", "100.0%")
 
 
@@ -303,7 +235,7 @@ def test_zoom_by_keyboard(open_page, hostile):
     box(page, "output").click()
     page.go_back()
     box(page, "solve").wait_for()
-    box(page, "all").focus()
+    page.focus("#kind")
     for key in ("Tab", "Tab", "Tab", "Tab", "ArrowDown", "Enter"):
         page.keyboard.press(key)
     assert page.text_content("#details h2") == names(page)[1] and page.get_attribute(":focus", "id") == "details"
@@ -318,7 +250,7 @@ def test_the_copies_chart_by_touch_and_keyboard(open_page):
     assert bars.locator("div").first.bounding_box()["width"] >= 4 and chart.locator(".tick, .level").count() >= 5
     bars.tap(position={"x": 2, "y": 10})
     earliest = readout.text_content()
-    assert re.fullmatch(r"From -[\d.]+ ms to -[\d.]+ ms: [\d.]+ k?B", earliest)
+    assert re.fullmatch(r"From -[\d.]+ms to -[\d.]+ms: [\d.]+k?B", earliest)
     bars.press("ArrowRight")
     assert readout.text_content() != earliest
 
@@ -351,7 +283,7 @@ def test_ranks_copies_and_memory(open_page, hostile):
     page = open_page(hostile)
     assert "rank 1" in page.text_content("#balance") and page.locator("#balance .bars div").count() == 2
     copies, memory = page.locator("#over-time figcaption").all_text_contents()
-    assert "deep copies, under all names: 1.60 kB" in copies and memory.endswith("4.10 kB")
+    assert "deep copies, under all names: 1.60kB" in copies and memory.endswith("4.10kB")
 
 
 @pytest.mark.parametrize(
@@ -377,7 +309,7 @@ def test_it_shows_callers_wrappers_and_instances(open_page, kokkos_34):
         need_program("g++"), "-std=c++14", "-g", "-I/usr/include/trilinos", source, "-o", "app", "-ltrilinos_kokkoscore"
     )
     cli("record", "-o", "out", "./app")
-    page, lines = open_page("out"), marked_lines(source)
+    page, lines = choose_first(open_page("out")), marked_lines(source)
     called = page.locator("#details h3:text('Called from') + div").inner_text()
     stack = " \u203a ".join(f"{source.name}:{lines[mark]}" for mark in ("step", "first flux", "flux"))
     assert stack in called and "through own_wrappers.h:" in called

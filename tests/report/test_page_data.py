@@ -25,9 +25,9 @@ def test_the_charts_add_up_to_the_table(pending, monkeypatch):
     report = load(DATA / "cuda_libraries.sqlite", DATA / "peclet.sqlite")
     rows = [row for row in report.all_rows if row.kind in ("for", "reduce")]
     rows += [row for row in report.kernels if sum(other.key == row.key for other in report.kernels) == 1]
-    durations = over_time.of(report, report.traces, {row.key: place for place, row in enumerate(rows)})["durations"]
+    durations = over_time.of(report, report.traces, {row.key: place for place, row in enumerate(rows)}, ())["durations"]
     for place, row in enumerate(rows):
-        for clock, total in (("host", row.total_ns), ("gpu", row.device_ns)):
+        for clock, total in (("host", row.total_ns), ("gpu", row.gpu_ns)):
             cells = durations[clock].get(place, [])
             calls = sum(cell[1] for cell in cells)
             assert sum(count * mean for _, count, mean, _ in cells) == pytest.approx(total or 0, abs=calls), row.name
@@ -96,8 +96,9 @@ def test_a_kernel_inside_a_kernel_range_is_listed_once():
     export = Export()
     export.range("AccumulateGrad", 0, 100, "kernel"), export.kernel("scale", 5, 10)
     export.range("c10d::allreduce_", 20, 90, "kernel"), export.kernel("nccl", 30, 970)
-    costliest = page_data(export.write())["costliest"]
-    assert [(entry["name"], entry["ns"]) for entry in costliest] == [("c10d::allreduce_", 970), ("AccumulateGrad", 10)]
+    data = page_data(export.write())
+    assert [(entry["name"], entry["ns"]) for entry in data["costliest"]["rows"]] == [("AccumulateGrad", 10)]
+    assert {"title": "Total", "cells": ["970ns"]} in data["job"]["collective_figures"]
     table = cli("report", "made.sqlite", "--kind", "kernel").stdout
     assert [line.split()[3] for line in table.splitlines()[4:6]] == ["970ns", "10ns"]
 

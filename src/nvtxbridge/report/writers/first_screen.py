@@ -74,18 +74,23 @@ def _places(chosen: list[Row]) -> Column:
     return Column("where", list(map(columns.site, chosen)))
 
 
-def _write_kernels(screen: Screen, report: Report, chosen: list[Row], around: list[str], names: dict[str, str]) -> None:
-    kinds, others = [report.shown_kind(row.key) for row in chosen], _times(report, chosen)
+def kernel_columns(report: Report, chosen: list[Row]) -> list[Column]:
+    found = _times(report, chosen)
     if any(row.modules for row in chosen):  # a compiled kernel's name says little, so its module needs the room
-        others = [column for column in others if not column.is_optional]
-    others += limits.of_rows(chosen)
+        found = [column for column in found if not column.is_optional]
+    found += limits.of_rows(chosen)
+    if any(passes := list(map(columns.direction, chosen))):
+        found.append(Column("pass", passes))
+    copied = [size(row.bytes / (row.steps or 1)) if row.bytes and row.is_mostly_copies else "" for row in chosen]
+    if any(copied):
+        found.append(Column("copied", copied, is_optional=True))
+    return found
+
+
+def _write_kernels(screen: Screen, report: Report, chosen: list[Row], around: list[str], names: dict[str, str]) -> None:
+    kinds, others = [report.shown_kind(row.key) for row in chosen], kernel_columns(report, chosen)
     if has_kinds := set(kinds) != {"kernel"}:
         others.insert(0, Column("kind", kinds))
-    if any(passes := list(map(columns.direction, chosen))):
-        others.append(Column("pass", passes))
-    copied = [size(row.bytes / row.steps) if row.bytes and row.is_mostly_copies else "" for row in chosen]
-    if any(copied):
-        others.append(Column("copied", copied, is_optional=True))
     if width := max(map(len, tails := list(map(_tail, around)))):
         others.append(Column("in".ljust(width), [printable(tail).ljust(width) for tail in tails], is_optional=True))
     step = f"{report.loop.marker}/" if report.loop else ""  # as the kernels of a jitted step begin
@@ -117,16 +122,12 @@ def _write_regions(screen: Screen, report: Report, chosen: list[Row], title: str
     print_table(screen, title, titles, others, _places(chosen), titles, False, _NARROWEST_REGION)
 
 
-def _loses_much(row: Row) -> bool:
-    return bool(row.balance and row.balance.lost_ns * len(row.balance.by_rank) >= _LEAST_SHARE * row.whole_ns)
-
-
 class _Contents:
     def __init__(self, report: Report) -> None:
         self._report, self._rows = report, StepRows(report)
         self.kernels, self.regions = self._rows.kernels(), self._rows.regions()
         self._around = self._rows.surroundings(self.kernels)
-        self._uneven = [row for row in self.kernels if _loses_much(row)]
+        self._uneven = [row for row in self.kernels if ranks.loses_much(row)]
         every = (*self.kernels, *self.regions, *report.all_rows)
         self._names, self._dropped = _display.shown(dict.fromkeys(row.name for row in every))
 
@@ -148,10 +149,9 @@ class _Contents:
         uneven = [] if report.rank_steps and findings is not None else self._uneven  # a finding names the kernel
         print_balance(screen, uneven, names, _UNEVEN_ROWS, names.values())
         notes = inside.write(screen, report, names, None, None, None)
-        slowest = summary.on_ranks(report) if (uneven or not self.kernels) and not report.rank_steps else ()
         closing = [
             *limits.sentences(report, self.kernels, chosen, names),
-            *slowest,
+            *ranks.on_slowest(report, self.kernels),
             *map(summary.on_memory, report.memory),
             *summary.on_counters(report),
         ]

@@ -14,21 +14,22 @@ def _group_of(row: Row) -> str | None:
     return f"View {view[1]}s" if (view := _VIEW.match(row.name)) else None
 
 
-def grouped(rows: list[Row]) -> list[Row]:
-    """The rows, with one in place of each group of several. Their order is not kept."""
-    groups = collections.defaultdict(list)
+def groups(rows: list[Row]) -> dict[str, list[Row]]:
+    """Those of several rows, by the name that stands for them."""
+    found = collections.defaultdict(list)
     for row in rows:
-        groups[_group_of(row)].append(row)
-    found = groups.pop(None, [])
-    for title, members in groups.items():
+        found[_group_of(row)].append(row)
+    return {f"({len(members)} {title})": members for title, members in found.items() if title and members[1:]}
+
+
+def grouped(rows: list[Row]) -> list[Row]:
+    """The rows, with one in place of each group. Their order is not kept."""
+    every = groups(rows)
+    taken = {id(row) for members in every.values() for row in members}
+    found = [row for row in rows if id(row) not in taken]
+    for name, members in every.items():
         first = members[0]
-        group = Row(
-            name=f"({len(members)} {title})",
-            kind=first.kind,
-            whole_ns=first.whole_ns,
-            steps=first.steps,
-            **merged(members),
-        )
+        group = Row(name=name, kind=first.kind, whole_ns=first.whole_ns, steps=first.steps, **merged(members))
         group.cost_in_helpers_ns = sum(row.cost_in_helpers_ns or 0 for row in members) or None
-        found.append(group if members[1:] else first)
+        found.append(group)
     return found

@@ -75,7 +75,7 @@ def coverage(report: Report, kernels: list[Row]) -> dict[str, float]:
     return {source: min(ns / report.device_ns, 1) for source, ns in found.most_common()} if report.device_ns else {}
 
 
-def _spelled(limit: Limit) -> str:
+def spelled(limit: Limit) -> str:
     peak = limit.device.peak(limit.name)
     return f"{size(peak)}/s" if limit.name == MEMORY else f"{flops(peak)}/s in {limit.name}"
 
@@ -86,7 +86,7 @@ def _on_sources(report: Report, kernels: list[Row], shown: list[Row]) -> Iterato
     parts = [f"{share:.0%} from {_SOURCES[source]}" for source, share in coverage(report, kernels).items()]
     line = f"{' and '.join(parts).replace('%', '% of GPU time has a limit', 1)}." if parts else ""
     if used := peaks(report):
-        line += f" Assumed peaks: {', '.join(dict.fromkeys(map(_spelled, used)))}."
+        line += f" Assumed peaks: {', '.join(dict.fromkeys(map(spelled, used)))}."
     yield line.strip()
 
 

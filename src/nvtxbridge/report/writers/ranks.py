@@ -1,10 +1,11 @@
 """A job's collectives and its ranks, as tables and as data."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
-from nvtxbridge.report.model.report import Report
+from nvtxbridge.report.model.report import Report, Row
 from nvtxbridge.report.model.units import duration, percent, size
+from nvtxbridge.report.writers import summary
 from nvtxbridge.report.writers.columns import Column
 from nvtxbridge.report.writers.fitting import print_table
 from nvtxbridge.report.writers.text import Screen
@@ -13,12 +14,22 @@ if TYPE_CHECKING:
     from nvtxbridge.report.model.communication import Collective, RankSteps
 
 _MOST_RANKS, _MOST_OUTLIERS = 4, 3
-_STANDS_OUT = 0.05  # of a step
-_FIGURES: dict[str, Callable[["RankSteps"], float]] = {
+_STANDS_OUT, _LEAST_LOST = 0.05, 0.02  # of a step
+FIGURES: dict[str, Callable[["RankSteps"], float]] = {
     "work": lambda each: each.work_ns,
     "communication": lambda each: each.communication_ns,
     "waiting": lambda each: each.wait_ns,
 }
+
+
+def loses_much(row: Row) -> bool:
+    return bool(row.balance and row.balance.lost_ns * len(row.balance.by_rank) >= _LEAST_LOST * row.whole_ns)
+
+
+def on_slowest(report: Report, kernels: list[Row]) -> Iterator[str]:
+    """For a loop. Where it is known how long the ranks wait, only a finding blames one."""
+    if not report.rank_steps and (not kernels or any(map(loses_much, kernels))):
+        yield from summary.on_ranks(report)
 
 
 def _waits_most(collective: "Collective") -> str:
@@ -28,10 +39,8 @@ def _waits_most(collective: "Collective") -> str:
     return f"{worst.title}, {percent(1 - (worst.transfer_ns or 0) / worst.ns)} of its time"
 
 
-def write_collectives(screen: Screen, report: Report, most: int | None) -> None:
+def collective_columns(report: Report, chosen: list["Collective"]) -> list[Column]:
     """The figures are those of a mean rank, in one step if the report has steps."""
-    if not (chosen := report.collectives[:most]):
-        return
 
     def of_one(each: "Collective", figure: float | None) -> float | None:
         steps = report.loop.counted / report.loop.processes if report.loop else 1
@@ -49,12 +58,17 @@ def write_collectives(screen: Screen, report: Report, most: int | None) -> None:
         times("waiting", "wait_ns"),
         Column("bus", [f"{size(each.bus_bandwidth)}/s" if each.bus_bandwidth else "-" for each in chosen]),
     ]
-    names, known = [each.name for each in chosen], [column for column in others if set(column.cells) != {"-"}]
-    screen.blank_line()
-    print_table(screen, "collective", names, known, Column("waits most", list(map(_waits_most, chosen))), (), False)
+    return [column for column in others if set(column.cells) != {"-"}]
 
 
-def _outliers(ranks: list["RankSteps"]) -> list["RankSteps"]:
+def write_collectives(screen: Screen, report: Report, most: int | None) -> None:
+    if chosen := report.collectives[:most]:
+        names, waits = [each.name for each in chosen], Column("waits most", list(map(_waits_most, chosen)))
+        screen.blank_line()
+        print_table(screen, "collective", names, collective_columns(report, chosen), waits, (), False)
+
+
+def outliers(ranks: list["RankSteps"]) -> list["RankSteps"]:
     middle = sorted(ranks, key=lambda each: each.work_ns)[len(ranks) // 2]
     least_ns = _STANDS_OUT * middle.steps.mean_ns
     found = [each for each in ranks if abs(each.work_ns - middle.work_ns) >= least_ns]
@@ -65,17 +79,17 @@ def write_ranks(screen: Screen, report: Report) -> None:
     """Many ranks are shown as a distribution, with those that stand out."""
     if not (ranks := report.rank_steps):
         return
-    listed = ranks if len(ranks) <= _MOST_RANKS else _outliers(ranks)
+    listed = ranks if len(ranks) <= _MOST_RANKS else outliers(ranks)
     more = len(listed) - _MOST_OUTLIERS if listed is not ranks else 0
     lines = [
-        (each.title, [f(each) for f in _FIGURES.values()], each.host) for each in listed[: len(listed) - max(more, 0)]
+        (each.title, [f(each) for f in FIGURES.values()], each.host) for each in listed[: len(listed) - max(more, 0)]
     ]
     if listed is not ranks:
-        columns = [sorted(map(figure, ranks)) for figure in _FIGURES.values()]
+        columns = [sorted(map(figure, ranks)) for figure in FIGURES.values()]
         places = {"least": 0, f"median of {len(ranks):,}": len(ranks) // 2, "most": -1}
         lines[:0] = [(title, [column[place] for column in columns], "") for title, place in places.items()]
     titles, figures, hosts = zip(*lines, strict=True)
-    others = [Column(heading, list(map(duration, values))) for heading, *values in zip(_FIGURES, *figures, strict=True)]
+    others = [Column(heading, list(map(duration, values))) for heading, *values in zip(FIGURES, *figures, strict=True)]
     where = Column("host", list(hosts) if len({each.host for each in ranks}) > 1 else [""] * len(hosts))
     screen.blank_line()
     print_table(screen, "a rank's step" if report.loop else "a rank's run", list(titles), others, where, (), False)

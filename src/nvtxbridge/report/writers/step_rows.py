@@ -40,11 +40,11 @@ def kernels_of(report: Report, rows: list[Row] | None = None) -> list[Row]:
 
 class StepRows:
     def __init__(self, report: Report) -> None:
-        self._report, self._rows = report, regrouped(report, "name")
+        self._report, self.by_name = report, regrouped(report, "name")
         self._modules = modules.of_paths(report.paths, report.names.frameworks)
         self._compiled = compiled_modules.of(report, self._modules)
         regions = (
-            row for row in self._rows if row.kind in _GROUPING and not (report.collectives and row.is_communication)
+            row for row in self.by_name if row.kind in _GROUPING and not (report.collectives and row.is_communication)
         )
         self._regions = [*regions, *self._compiled.rows]
         times = collections.Counter[str]()
@@ -55,7 +55,7 @@ class StepRows:
         self._around_marker = {outer.key for path in markers for outer in report.chain(path)}
 
     def kernels(self) -> list[Row]:
-        return sorted(housekeeping.grouped(kernels_of(self._report, self._rows)), key=by_cost)
+        return sorted(housekeeping.grouped(kernels_of(self._report, self.by_name)), key=by_cost)
 
     def _holds_steps(self, row: Row) -> bool:
         loop = self._report.loop

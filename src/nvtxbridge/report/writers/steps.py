@@ -44,6 +44,9 @@ class Line(NamedTuple):
     ns: float
     share: float
     where: str
+    part: str
+    places: list[tuple[Place, Cost]]
+    """Costliest first."""
 
 
 def title_of(part: str, on_gpu: bool) -> str:
@@ -106,19 +109,20 @@ def _titled(steps: Steps) -> Iterator[tuple[str, str, Costs]]:
 def lines(steps: Steps, shown: Mapping[str, str]) -> Iterator[Line]:
     """A part names its costliest place if that has much of it. Host code has a line for each large place."""
 
-    def line(title: str, ns: int, text: str) -> Line:
-        return Line(title, ns / steps.counted, ns / steps.total_ns, text)
+    def line(title: str, places: list[tuple[Place, Cost]]) -> Line:
+        (place, cost), ns = places[0], sum(cost.ns for _, cost in places)
+        text = where(place, shown) if cost.ns >= 0.5 * ns else ""
+        text = f"mostly {text}" if text and cost.ns < 0.9 * ns else text
+        return Line(title, ns / steps.counted, ns / steps.total_ns, text, place.part, places)
 
     for part, title, costs in _titled(steps):
-        places, ns = grouped(costs), total(costs.values()).ns
+        places = grouped(costs)
         large = [(place, cost) for place, cost in places if cost.ns >= _LEAST_OWN_LINE * steps.total_ns][:3]
-        if part == "host" and large:
-            yield from (line(title, cost.ns, where(place, shown)) for place, cost in large)
-            places, ns = places[len(large) :], ns - sum(cost.ns for _, cost in large)
-        if ns >= _LEAST_SHOWN * steps.total_ns > 0:
-            place, cost = places[0]
-            text = where(place, shown) if cost.ns >= 0.5 * ns else ""
-            yield line(title, ns, f"mostly {text}" if text and cost.ns < 0.9 * ns else text)
+        if part == "host":
+            yield from (line(title, [entry]) for entry in large)
+            places = places[len(large) :]
+        if sum(cost.ns for _, cost in places) >= _LEAST_SHOWN * steps.total_ns > 0:
+            yield line(title, places)
 
 
 def on_profiler(steps: Steps) -> Iterator[str]:

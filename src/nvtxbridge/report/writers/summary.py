@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 
 from nvtxbridge.report.model import gpus
+from nvtxbridge.report.model.diagnosis import Finding
 from nvtxbridge.report.model.keys import place_of
 from nvtxbridge.report.model.notes import spell_some_ranks
 from nvtxbridge.report.model.process import Allocations, Memory
@@ -87,13 +88,16 @@ def opening(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[
             yield f"  Host code takes {percent(cost.ns / report.whole_ns)} in {steps.where(place, names)}."
 
 
-def found(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[str]:
+def heading_of(report: Report, finding: Finding) -> str:
     whole = "a step" if (report.steady or report).loop else "the run"
+    return f"{finding.code}, up to {finding.saving:.0%} of {whole}" if finding.saving else finding.code
+
+
+def found(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[str]:
     for number, finding in enumerate(report.findings, 1):
         where = f" ({os.path.basename(finding.file)}:{finding.line})" if finding.file else ""
-        saving = f", up to {finding.saving:.0%} of {whole}" if finding.saving else ""
         name = (shown or {}).get(finding.name, finding.name)
-        yield f"{number}. {finding.code}{saving}: {name}{where}. {finding.text}"
+        yield f"{number}. {heading_of(report, finding)}: {name}{where}. {finding.text}"
 
 
 def _on_work_without_waiting(report: Report) -> str:

@@ -11,7 +11,9 @@ from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.trace.tables import Trace
 from nvtxbridge.report.writers.html import anonymous, content
 
-_SCRIPTS = ("common", "chart", "overview", "labels", "flame", "table", "source", "details", "resources")
+_SCRIPTS = (
+    "common chart source panel parts overview steps ranks costliest roofline labels flame table details resources"
+)
 
 
 def _asset(name: str) -> str:
@@ -19,12 +21,12 @@ def _asset(name: str) -> str:
 
 
 def write(report: Report, out: TextIO, traces: Iterable[Trace], source: bool = True) -> None:
-    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS)
+    script = "\n".join(_asset(f"{name}.js") for name in _SCRIPTS.split())
     shown = content.of(report, traces, source)
     data = json.dumps(shown if source else anonymous.with_relative_paths(shown, report), separators=(",", ":"))
     parts = {
         "SCRIPT_HASH": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        "STYLE": _asset("page.css"),
+        "STYLE": _asset("page.css") + _asset("diagnosis.css"),
         "SCRIPT": script,
         "DATA": data.replace("<", "\\u003c"),  # last: it is the user's
     }

@@ -45,7 +45,9 @@ def _any_of(roots: set[str]) -> re.Pattern[str]:
 
 
 def with_relative_paths(data: dict[str, Any], report: Report) -> dict[str, Any]:
-    relative: dict[str, Any] = _without(_any_of(_roots({path.site.file for path in report.paths if path.site})), data)
+    files = {path.site.file for path in report.paths if path.site}
+    files |= {file["path"] for file in data["source"]["files"]}
+    relative: dict[str, Any] = _without(_any_of(_roots(files)), data)
     # Notes also name profiles and binaries.
     profiles = _any_of({os.path.dirname(source.file) for source in report.sources if source.file.startswith("/")})
     return relative | {part: _without(_FOLDERS, _without(profiles, relative[part])) for part in ("notes", "losses")}

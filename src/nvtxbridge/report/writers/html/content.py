@@ -2,7 +2,6 @@
 
 import collections
 import math
-import operator
 import os
 from collections.abc import Iterable
 from typing import Any
@@ -10,18 +9,20 @@ from typing import Any
 from nvtxbridge import _display
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge._messages import printable
+from nvtxbridge.report.model import instances
 from nvtxbridge.report.model.histogram import Histogram
 from nvtxbridge.report.model.keys import SYMBOL, UNNAMED, Key, place_of
-from nvtxbridge.report.model.measures import MEASURES, Row
+from nvtxbridge.report.model.measures import Row
 from nvtxbridge.report.model.process import Memory
 from nvtxbridge.report.model.report import Node, Report
-from nvtxbridge.report.model.summary import by_cost, regrouped
+from nvtxbridge.report.model.summary import regrouped
 from nvtxbridge.report.trace.tables import Trace
-from nvtxbridge.report.writers import columns, housekeeping, limits, summary
-from nvtxbridge.report.writers.html import commands, launches, over_time, source_text
-from nvtxbridge.report.writers.step_rows import kernels_of
+from nvtxbridge.report.writers import columns, limits, summary
+from nvtxbridge.report.writers.html import commands, course, figures, launches, over_time, roofline, source_text
+from nvtxbridge.report.writers.html.costliest import Costliest, is_copy
+from nvtxbridge.report.writers.html.diagnosis import Diagnosis
+from nvtxbridge.report.writers.html.job import Job
 
-_COSTLIEST = 8
 _MOST_CHARTED = 2000
 _MOST_BARS = 32
 _MOST_HOLDERS = 10
@@ -40,27 +41,6 @@ def _without_figures(report: Report, rows: list[Row], nodes: list[tuple[int, Nod
     return [Row(name=key.name, kind=key.kind) for key in dict.fromkeys(keys) if key not in known]
 
 
-def _share_title(report: Report) -> str:
-    return "Of GPU time" if report.layout == "ncu" else "Of wall time"
-
-
-def _figures(report: Report, rows: list[Row]) -> list[dict[str, Any]]:
-    """The count and the share come first, and then those of one clock together."""
-    titles = {"count": "Count", "share": _share_title(report)} | (
-        {"device_ns": "GPU time"} if report.has_gpu_times else {}
-    )
-    for clock in ("GPU", "Host", ""):
-        for field, measure in MEASURES.items():
-            if measure.title and measure.title.startswith(clock):
-                titles.setdefault(field, measure.title)
-    found = []
-    for field, title in titles.items():
-        values, unit = list(map(operator.attrgetter(field), rows)), MEASURES[field].unit if field in MEASURES else "ns"
-        if any(values) or field in ("count", "device_ns") or (unit == "rank" and 0 in values):
-            found.append({"field": field, "title": title, "unit": unit, "values": values})
-    return found
-
-
 def _distribution(durations: Histogram | None) -> dict[str, Any] | None:
     """Bar number n begins at 2 ** (n / steps) ns."""
     buckets = [(math.log2(max(ns, 1)), count) for ns, count in (durations.buckets() if durations else ()) if count]
@@ -73,32 +53,6 @@ def _distribution(durations: Histogram | None) -> dict[str, Any] | None:
     for power, count in buckets:
         bars[math.floor(power * steps)] += count
     return {"steps": steps, "first": min(bars), "counts": [bars[bar] for bar in range(min(bars), max(bars) + 1)]}
-
-
-def _costliest(rows: list[Row], places: dict[Key, int]) -> list[dict[str, Any]]:
-    """Kokkos' housekeeping comes last, as one row that has no place among the names."""
-    own = (row.without_inner_kernels() for row in rows if row.kind in (*KERNEL_KINDS, SYMBOL))
-    kernels = housekeeping.grouped([row for row in own if row.cost_ns])
-    chosen = sorted(sorted(kernels, key=by_cost)[:_COSTLIEST], key=lambda row: row.key not in places)
-    return [{"place": places.get(row.key), "name": row.name, "ns": row.cost_ns, "share": row.share} for row in chosen]
-
-
-def _findings(report: Report, rows: list[Row]) -> list[dict[str, Any]]:
-    places = {row.name: place for place, row in reversed(list(enumerate(rows)))}
-    return [
-        finding._asdict()
-        | {"place": places.get(finding.name), "name": printable(finding.name), "text": printable(finding.text)}
-        for finding in report.findings
-    ]
-
-
-def _balance(report: Report) -> dict[str, Any] | None:
-    if not (balance := report.kernel_balance):
-        return None
-    clock, values = balance.clock, list(balance.by_rank.values())
-    if [each.rank for each in report.rank_steps] == report.ranks:
-        clock, values = "host", [round(each.work_ns * each.steps.counted) for each in report.rank_steps]
-    return {"text": printable(" ".join(summary.on_ranks(report))), "clock": clock, "values": values}
 
 
 def _memory(memory: Memory) -> dict[str, Any]:
@@ -124,19 +78,21 @@ def _tree(nodes: list[tuple[int, Node]], places: dict[Key, int]) -> list[list[in
     return found
 
 
-def _details(report: Report, rows: list[Row], places: dict[Key, int], with_source: bool) -> dict[int, dict[str, Any]]:
+def _details(
+    report: Report, split: Report, rows: list[Row], places: dict[Key, int], job: Job, with_source: bool
+) -> dict[int, dict[str, Any]]:
     """What only some names have."""
     details: dict[int, dict[str, Any]] = collections.defaultdict(dict)
-    for place, (row, launched) in enumerate(zip(rows, launches.of(report, rows), strict=True)):
+    for place, (row, launched) in enumerate(zip(rows, launches.of(report, split, rows), strict=True)):
         if launched:
             details[place] |= launched
         if (full_name := row.full_name) != row.name:
             details[place]["full"] = printable(full_name)
         if row.limit_source or row.studies:
             details[place]["limit"] = printable(" ".join(limits.on_row(row)))
-        if row.balance and row.rank_max_ns:
-            details[place]["ranks"] = {"clock": row.balance.clock, "values": list(row.balance.by_rank.values())}
         if place < _MOST_CHARTED:
+            if row.balance and row.rank_max_ns:
+                details[place]["ranks"] = job.bars(row.balance)
             spreads = {"host": _distribution(row.durations), "gpu": _distribution(row.gpu_durations)}
             details[place]["spread"] = {clock: spread for clock, spread in spreads.items() if spread}
     for region in report.device_regions:
@@ -150,13 +106,9 @@ def _details(report: Report, rows: list[Row], places: dict[Key, int], with_sourc
     return details
 
 
-def of(report: Report, traces: Iterable[Trace], with_source: bool) -> dict[str, Any]:
-    with_figures, nodes = regrouped(report, "name"), list(report.walk())
-    rows = [*with_figures, *_without_figures(report, with_figures, nodes)]
-    places = {row.key: place for place, row in enumerate(rows)}
-    shown, dropped = _display.shown(row.name for row in rows)
+def _notes(report: Report, costliest: Costliest, rows: list[Row], shown: _display.Shown) -> list[str]:
     notes = [
-        *(limits.sentences(report, kernels_of(report), with_figures, shown) if report.has_gpu_times else ()),
+        *(limits.sentences(report, costliest.rows, costliest.rows, shown.names) if report.has_gpu_times else ()),
         *summary.on_coverage(report),
         *summary.on_helpers(report),
         *report.notes,
@@ -164,37 +116,53 @@ def of(report: Report, traces: Iterable[Trace], with_source: bool) -> dict[str, 
     ]
     if any((row.share or 0) > 1.005 for row in rows):
         notes.append("A name takes more than all of the wall time if it runs on several threads or streams at once.")
-    return {
+    return [printable(note) for note in (*notes, *summary.on_dropped(shown.dropped)) if note not in report.losses]
+
+
+def _names(report: Report, rows: list[Row], shown: dict[str, str]) -> list[list[str | None]]:
+    return [
+        [
+            printable(row.name),
+            printable(shown[row.name]) if shown[row.name] != row.name else None,
+            row.kind,
+            printable(columns.remark(row)),
+            options,
+        ]
+        for row, options in zip(rows, commands.ncu_options(report, rows), strict=True)
+    ]
+
+
+def of(report: Report, traces: Iterable[Trace], with_source: bool) -> dict[str, Any]:
+    with_figures, nodes, split = regrouped(report, "name"), list(report.walk()), instances.split(report)
+    rows = [*with_figures, *_without_figures(report, with_figures, nodes)]
+    places = {row.key: place for place, row in enumerate(rows)}
+    shown = _display.shown(row.name for row in (*rows, *split.rows))
+    costliest, cited = Costliest(split, places, shown.names), source_text.Citations()
+    diagnosis = Diagnosis(report, costliest, cited, shown.names)
+    job = Job(report, costliest.rows, diagnosis)
+    charted = dict(list(places.items())[:_MOST_CHARTED])
+    copying = {row.key for row in rows if row.gpu_copy_ns and (is_copy(row) or not row.gpu_ns)}
+    data = {
         "title": printable(_title(report)),
         "processes": len(report.sources),
-        "opening": list(map(printable, summary.opening(report, shown))),
-        "shares": summary.host_shares(report) if report.wall_ns and report.whole_ns else {},
         "losses": list(map(printable, report.losses)),
-        "notes": [printable(note) for note in (*notes, *summary.on_dropped(dropped)) if note not in report.losses],
-        "findings": _findings(report, rows),
-        "costliest": _costliest(rows, places),
+        "notes": _notes(report, costliest, rows, shown),
+        **diagnosis.as_data(),
+        "course": course.of(report, diagnosis),
+        "job": job.as_data(),
+        **costliest.as_data(),
+        "roofline": roofline.of(costliest, with_figures),
         "launches": [place for key, place in places.items() if report.shown_kind(key) != key.kind],
+        "copying": sorted(places[key] for key in copying),
         "kernel_kinds": [*KERNEL_KINDS, SYMBOL],
-        "names": [
-            [
-                printable(row.name),
-                printable(shown[row.name]) if shown[row.name] != row.name else None,
-                row.kind,
-                printable(columns.remark(row)),
-                options,
-            ]
-            for row, options in zip(rows, commands.ncu_options(report, rows), strict=True)
-        ],
-        "figures": _figures(report, rows),
+        "names": _names(report, rows, shown.names),
+        "figures": figures.of(report, rows, job),
         "with_figures": len(with_figures),
-        "share_title": _share_title(report),
-        "details": _details(report, rows, places, with_source),
+        "details": _details(report, split, rows, places, job, with_source),
         "charted": _MOST_CHARTED,
         "tree": _tree(nodes, places),
-        "source": source_text.of(report, rows, places, with_source),
-        "ranks": report.ranks,
-        "balance": _balance(report),
         "memory": list(map(_memory, report.memory)),
         "counters": list(map(printable, summary.on_counters(report))),
-        "over_time": over_time.of(report, traces, dict(list(places.items())[:_MOST_CHARTED])),
+        "over_time": over_time.of(report, traces, charted, copying),
     }
+    return data | {"source": source_text.of(report, rows, places, cited, with_source)}  # once all lines are cited

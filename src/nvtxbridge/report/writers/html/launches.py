@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from nvtxbridge._messages import decode, printable
-from nvtxbridge.report.model import instances, modules
+from nvtxbridge.report.model import modules
 from nvtxbridge.report.model.keys import SYMBOL, Context, Key, Site, place_of
 from nvtxbridge.report.model.measures import Row
 from nvtxbridge.report.model.report import Report
@@ -45,9 +45,9 @@ def _gpu_kernels(report: Report, row: Row) -> Iterator[list[Any]]:
         yield [printable(name), printable(decode(report.names.labels.get(Key(name, SYMBOL), b""))), times, ns]
 
 
-def of(report: Report, rows: list[Row]) -> Iterator[dict[str, Any]]:
-    """For each row."""
-    stacks, split, of_labels = _stacks(report), instances.split(report), collections.defaultdict(list)
+def of(report: Report, split: Report, rows: list[Row]) -> Iterator[dict[str, Any]]:
+    """For each row. `split` has a row for each instance."""
+    stacks, of_labels = _stacks(report), collections.defaultdict(list)
     parts = [row for row in split.rows if row.instance_of]
     for part, options in zip(parts, commands.ncu_options(split, parts), strict=True):
         of_labels[part.instance_of, part.kind].append([printable(part.name), part.count, part.cost_ns, options])

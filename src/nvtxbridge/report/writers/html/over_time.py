@@ -1,7 +1,7 @@
 """Durations, copies and counters over the run. Work that came before the first range has negative times."""
 
 import collections
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from nvtxbridge._messages import printable
 from nvtxbridge.report.model.keys import Key
 from nvtxbridge.report.model.report import Report
-from nvtxbridge.report.trace.arrays import NONE, Integers, distinct
+from nvtxbridge.report.trace.arrays import LATEST, NONE, Integers, distinct
+from nvtxbridge.report.trace.gpu_totals import climb
 from nvtxbridge.report.trace.tables import COPY, Ranges, Trace, Work
 
 _MOST_BINS = 64
@@ -86,8 +87,8 @@ class _Bins:
 
 
 class _Collector:
-    def __init__(self, places: Mapping[Key, int], folded: Mapping[Key, Key]) -> None:
-        self.bins, self._places, self._folded = _Bins(), places, folded
+    def __init__(self, places: Mapping[Key, int], folded: Mapping[Key, Key], copying: Container[Key]) -> None:
+        self.bins, self._places, self._folded, self._copying = _Bins(), places, folded, copying
 
     def _add_durations(
         self, clock: str, key_of: Callable[[int], Key | None], which: Integers, start: Integers, ns: Integers
@@ -107,13 +108,30 @@ class _Collector:
         is_copy = (ranges.value > 0) & np.isin(ranges.style, copies)
         self._add_alike(("copies", "Kokkos deep copies"), start[is_copy], ranges.value[is_copy])
 
+    def _add_runs(self, trace: Trace, work: Work, shift: int) -> None:
+        """A run is one call of a range, or one replay of it, with all the work inside it."""
+        scopes, duration = trace.scopes, work.end - work.start
+        is_nccl = trace.is_work_communication[trace.is_work_counted]
+        keys = [self._folded.get(path.key, path.key) for path in trace.paths]
+        is_collective = np.array([key.is_communication for key in keys], bool)
+        is_copying = np.array([key in self._copying for key in keys], bool)
+        first, time = np.full(len(scopes), LATEST), np.zeros(len(scopes), np.int64)
+        columns = (values[work.owner != NONE] for values in (work.owner, work.start, duration, work.computes, is_nccl))
+        for scope, start, ns, computes, communicates in climb(scopes, *columns):
+            path = scopes.path[scope]
+            counts = (computes != is_copying[path]) & (is_collective[path] | ~communicates)
+            np.add.at(time, scope[counts], ns[counts])
+            np.minimum.at(first, scope[counts], start[counts])
+        ran = np.flatnonzero(time)
+        self._add_durations("gpu", keys.__getitem__, scopes.path[ran], first[ran] + shift, time[ran])
+
     def _add_work(self, trace: Trace, work: Work, shift: int) -> None:
+        if len(work):
+            self._add_runs(trace, work, shift)
         start, duration, path = work.start + shift, work.end - work.start, trace.path_of(work.owner)
-        keys = {index: trace.paths[index].key for index in distinct(path)[0].tolist() if index != NONE}
         # What a region launches directly is only a part of its work, and has a name of its own.
-        launchers = {index: key for index, key in keys.items() if key.kind not in ("region", "section")}
-        self._add_durations("gpu", launchers.get, path, start, duration)
-        own = ~np.isin(path, list(launchers))
+        owners = (index for index in distinct(path)[0].tolist() if index != NONE)
+        own = ~np.isin(path, [index for index in owners if trace.paths[index].key.kind not in ("region", "section")])
         self._add_durations("gpu", lambda code: trace.work_names[code].key, work.name[own], start[own], duration[own])
         for code, name in trace.work_names.items():
             if name.sort == COPY:
@@ -136,11 +154,12 @@ def _levels(cells: list[tuple[int, float, float]], count: int) -> Reals:
     return levels
 
 
-def of(report: Report, traces: Iterable[Trace], places: Mapping[Key, int]) -> dict[str, Any]:
-    """Copies are summed over the processes; of a counter, the highest process's level is shown."""
+def of(report: Report, traces: Iterable[Trace], places: Mapping[Key, int], copying: Container[Key]) -> dict[str, Any]:
+    """A name's GPU time is that of its kernels or, if it is among `copying`, of its copies. Copies are summed over the
+    processes; of a counter, the highest process's level is shown."""
     sources = [source for source in report.sources if source.format != "ncu"]
     origin = min((source.origin_ns + source.idle_ns for source in sources), default=0)
-    collector = _Collector(places, report.names.folded)
+    collector = _Collector(places, report.names.folded, copying)
     for process, trace in enumerate(traces):
         collector.add(trace, process, min(max(trace.process.source.origin_ns - origin, -_FURTHEST_NS), _FURTHEST_NS))
     bins, count = collector.bins, len(collector.bins.numbers)

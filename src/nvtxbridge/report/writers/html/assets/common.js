@@ -17,12 +17,13 @@ function button(parent, text, onClick, className) {
   return made;
 }
 
+// Spelled as in the terminal, whose sentences are on the page too.
 function scaled(value, units) {
   let unit = 0;
   for (; Math.abs(value) >= 999.5 && unit < units.length - 1; unit++) value /= 1000;
-  return `${unit && Math.abs(value) < 999.5 ? value.toPrecision(3) : Math.round(value)} ${units[unit]}`;
+  return `${unit && Math.abs(value) < 999.5 ? value.toPrecision(3) : Math.round(value)}${units[unit]}`;
 }
-const TIME_UNITS = ["ns", "\u00b5s", "ms", "s"];
+const TIME_UNITS = ["ns", "us", "ms", "s"];
 const duration = (ns) => (ns ? scaled(ns, TIME_UNITS) : "0");
 const size = (bytes) => scaled(bytes, ["B", "kB", "MB", "GB", "TB"]);
 const percent = (share) => `${(100 * share).toFixed(1)}%`;
@@ -51,8 +52,10 @@ for (const kind of data.kernel_kinds) families[kind] = "kernel";
 const colourOf = (family) => `var(--${family}, var(--none))`;
 
 const launches = new Set(data.launches);
+const copying = new Set(data.copying);
 const names = data.names.map(([name, shown, kind, where, ncu], place) => {
   const details = data.details[place];
+  if (families[kind] === "kernel" && copying.has(place)) kind = "copy";
   const family = families[kind] ?? kind;
   const full = details?.full ?? name;
   shown ??= name;
@@ -61,6 +64,11 @@ const names = data.names.map(([name, shown, kind, where, ncu], place) => {
   const hasFigures = place < data.with_figures;
   return { ...details, hasFigures, place, name, shown, full, kind: launches.has(place) ? `${kind} launch` : kind, family, where, ncu, searched, matches: true, nodes: [], sites: [] };
 });
+
+// A search for a group's title finds its members.
+for (const [title, members] of Object.entries(data.groups)) {
+  for (const place of members) names[place].group = title.toLowerCase();
+}
 
 const root = { children: [] };
 const nodes = [];
@@ -79,9 +87,60 @@ const events = new EventTarget();
 const announce = (type, detail) => events.dispatchEvent(new CustomEvent(type, { detail }));
 const listen = (type, listener) => events.addEventListener(type, (event) => listener(event.detail));
 
-function nameButton(parent, entry, text = entry.shown) {
+// A template's arguments go first, from the innermost outwards. Then the middle goes.
+function shortened(text, room = 100) {
+  if (text.length <= room) return text;
+  for (let deepest = 3; deepest >= 0; deepest--) {
+    let [kept, depth] = ["", 0];
+    for (const letter of text) {
+      if (">)".includes(letter) && depth) depth--;
+      if (depth <= deepest) kept += letter;
+      if ("<(".includes(letter) && depth++ === deepest) kept += "\u2026";
+    }
+    if (kept.length <= room && !depth) return kept;
+  }
+  return `${text.slice(0, 0.6 * room)}\u2026${text.slice(-0.35 * room)}`;
+}
+
+// Gives a function that shows all of the text, or less of it again.
+function drawLong(parent, text) {
+  const code = element("code", parent, shortened(text));
+  if (code.textContent === text) return () => code;
+  const toggle = button(parent, "Show all", () => show(code.textContent !== text), "link plain toggle");
+  function show(isWhole) {
+    code.textContent = isWhole ? text : shortened(text);
+    toggle.textContent = isWhole ? "Show less" : "Show all";
+    return code;
+  }
+  return show;
+}
+
+function drawCopyable(parent, title, text) {
+  parent.classList.add("copyable");
+  const show = drawLong(element("div", parent), text);
+  const copy = button(parent, "Copy", async () => {
+    let outcome = "Copied";
+    try {
+      await navigator.clipboard.writeText(text);
+    } catch {
+      getSelection().selectAllChildren(show(true));
+      outcome = "Press Ctrl-C"; // as on a page that came over plain HTTP
+    }
+    for (const each of document.querySelectorAll(".copyable > button")) each.textContent = each === copy ? outcome : "Copy";
+  });
+  copy.ariaLabel = `Copy: ${title}`;
+}
+
+// A button that is `disabled` loses the focus.
+const setUsable = (control, isUsable) => (control.ariaDisabled = !isUsable);
+
+function appendWrappable(parent, text) {
+  for (const piece of text.split(/(?<=::|<|\.(?!\w+:\d))/)) parent.append(piece, element("wbr"));
+}
+
+function nameButton(parent, entry, text = entry.shown, isWhole = false) {
   const made = button(parent, "", () => announce("choose", entry), "name");
-  for (const piece of text.split(/(?<=::|[<.])/)) made.append(piece, element("wbr"));
+  appendWrappable(made, isWhole ? text : shortened(text));
   return made;
 }
 
@@ -95,11 +154,54 @@ function drawList(parent, headings, rows) {
     const line = body.insertRow();
     const cell = line.insertCell();
     if (typeof first === "function") first(cell);
-    else element("code", cell, first);
+    else drawLong(cell, first);
     cell.style.setProperty("--share", percent(share || 0));
     cells.forEach((text) => element("td", line, text));
   }
   return table;
+}
+
+// Hides the columns for which there is no room. Those whose headings have a `priority` may go, the lowest first.
+function fitColumns(table) {
+  const headings = [...table.rows[0].cells];
+  const setHidden = ({ cellIndex }, isHidden) => [...table.rows].forEach((row) => (row.cells[cellIndex].hidden = isHidden));
+  const fits = () => table.offsetWidth <= table.parentNode.clientWidth;
+  headings.forEach((heading) => setHidden(heading, false));
+  const optional = headings.filter(({ priority }) => priority).sort((a, b) => b.priority - a.priority);
+  if (!optional.length || fits()) return;
+  optional.forEach((heading) => setHidden(heading, true));
+  for (const heading of optional) {
+    setHidden(heading, false);
+    setHidden(heading, !fits());
+  }
+}
+
+function onNewWidth(container, redraw) {
+  let width = 0;
+  new ResizeObserver(() => {
+    if (width !== (width = container.clientWidth)) requestAnimationFrame(redraw);
+  }).observe(container);
+}
+
+// A list whose other columns are the terminal's. Each row has its first cell and its share.
+function drawColumns(parent, title, rows, numbers, texts = []) {
+  const columns = [...numbers, ...texts];
+  const filled = rows.map((row, index) => [...row, ...columns.map(({ cells }) => cells[index])]);
+  const table = drawList(element("div", parent, "", "scroll"), [title, ...columns.map((column) => column.title)], filled);
+  for (const row of table.rows) [...row.cells].slice(1 + numbers.length).forEach(asText);
+  const wanted = ["Copied", "Where", "Of limit"];
+  [...table.rows[0].cells].slice(2).forEach((heading, index) => {
+    heading.priority = wanted.includes(heading.textContent) ? 30 - wanted.indexOf(heading.textContent) : 20 - index;
+  });
+  onNewWidth(parent, () => fitColumns(table));
+  return table;
+}
+
+function asText(cell) {
+  cell.classList.add("text");
+  const text = shortened(cell.textContent);
+  cell.replaceChildren();
+  appendWrappable(element("div", cell), text);
 }
 
 // Makes a group of buttons one stop for Tab. `neighbour` gives the one to which a key moves.
@@ -132,7 +234,9 @@ let isFiltered = false;
     const wanted = byId("search").value.trim().toLowerCase();
     const family = byId("kind").value;
     isFiltered = Boolean(wanted || family);
-    for (const entry of names) entry.matches = (!family || entry.family === family) && entry.searched.includes(wanted);
+    for (const entry of names) {
+      entry.matches = (!family || entry.family === family) && (entry.group === wanted || entry.searched.includes(wanted));
+    }
     announce("filter");
   }
   byId("search").addEventListener("input", filter);

@@ -1,43 +1,5 @@
 // The panel that shows everything about one name.
-const isPanelBeside = () => getComputedStyle(byId("details")).position === "sticky";
 {
-  const FIRST_ROWS = 8;
-  const panel = byId("details");
-  let opener = null;
-
-  function part(title) {
-    element("h3", panel, title);
-    return element("div", panel);
-  }
-
-  // Draws the first few of `items`, and more of them on demand.
-  function drawSome(parent, items, draw, count = FIRST_ROWS) {
-    parent.replaceChildren();
-    draw(items.slice(0, count));
-    if (items.length <= count) return;
-    const more = () => {
-      drawSome(parent, items, draw, 4 * count);
-      (parent.querySelector(".more") ?? panel).focus({ preventScroll: true });
-    };
-    button(parent, `Show more (${numeral(items.length - count)} left)`, more, "link more");
-  }
-
-  function drawCopyable(title, text) {
-    const line = part(title);
-    line.className = "heading";
-    const code = element("code", line, text);
-    const copy = button(line, "Copy", async () => {
-      getSelection().selectAllChildren(code);
-      try {
-        await navigator.clipboard.writeText(text);
-        copy.textContent = "Copied";
-      } catch {
-        copy.textContent = "Press Ctrl-C"; // as on a page that came over plain HTTP
-      }
-    });
-    copy.ariaLabel = `Copy: ${title}`;
-  }
-
   function drawFigures({ place }) {
     const list = element("dl", panel);
     for (const { title, values, format } of figures) {
@@ -49,30 +11,22 @@ const isPanelBeside = () => getComputedStyle(byId("details")).position === "stic
   }
 
   function drawSites({ sites }) {
-    const parent = part("Source lines");
+    const parent = panelPart("Source lines");
     drawSome(parent, sites, (some) => {
       for (const site of some) {
         const { file, line, within, count, ns } = site;
         const heading = element("p", parent);
-        if (file.costs[line]) button(heading, `${file.name}:${line}`, () => announce("line", site), "link");
-        else element("code", heading, line ? `${file.name}:${line}` : file.name);
-        const facts = [within && `in ${within}`, counted(count, "call"), `${duration(ns)} of ${gpuTime ? "GPU" : "host"} time`];
-        element("span", heading, ` ${facts.filter(Boolean).join(", ")}`, "muted");
-        const near = [line - 1, line, line + 1].filter((number) => line && number in file.text);
-        const indent = Math.min(...near.map((number) => file.text[number].search(/\S/)).filter((at) => at >= 0));
-        const table = element("table", element("div", parent, "", "scroll"), "", "listing");
-        for (const number of near) {
-          const row = element("tr", table, "", number === line ? "site" : "");
-          element("td", row, number, "number");
-          element("td", row, file.text[number].slice(indent), "code");
-        }
+        drawLineLink(heading, file, line);
+        element("span", heading, ` ${counted(count, "call")}, ${duration(ns)} of ${gpuTime ? "GPU" : "host"} time`, "muted");
+        if (within) drawLong(element("span", heading, ", in ", "muted"), within);
+        drawExcerpt(parent, file, line, 1);
       }
     });
   }
 
   // Each item has a function that fills its first cell, its time, and perhaps its count.
   function drawCosts(title, items) {
-    const parent = part(title);
+    const parent = panelPart(title);
     const headings = ["", ...(items[0].count === undefined ? [] : ["Count"]), mainTitle];
     const cells = ({ first, ns, count }) => [first, ns / items[0].ns, ...(count === undefined ? [] : [numeral(count)]), duration(ns)];
     drawSome(parent, items, (some) => drawList(parent, headings, some.map(cells)));
@@ -80,13 +34,13 @@ const isPanelBeside = () => getComputedStyle(byId("details")).position === "stic
 
   const withRemark = (text, remark) => (cell) => {
     element("code", cell, text);
-    if (remark) element("p", cell, remark, "muted");
+    if (remark) drawLong(element("p", cell, "", "muted"), remark);
   };
 
   function drawLaunches({ stacks, instances, gpu_kernels: kernels }) {
     const command = (options) => `nvtxbridge ncu ${options} -- PROGRAM`;
-    if (instances) drawCosts("Instances", instances.map(([name, count, ns, options]) => ({ first: withRemark(name, command(options)), count, ns })));
-    if (stacks) drawCosts("Called from", stacks.map(([lines, facts, ns]) => ({ first: withRemark(lines.join(" \u203a "), facts), ns })));
+    if (instances) drawCosts("Instances", instances.map(([name, count, ns, options]) => ({ first: withRemark(shortened(name), command(options)), count, ns })));
+    if (stacks) drawCosts("Called from", stacks.map(([lines, facts, ns]) => ({ first: withRemark(lines.map((line) => shortened(line)).join(" \u203a "), facts), ns })));
     if (kernels) drawCosts("GPU kernels", kernels.map(([name, , count, ns]) => ({ first: name, count, ns })));
   }
 
@@ -94,7 +48,7 @@ const isPanelBeside = () => getComputedStyle(byId("details")).position === "stic
 
   function drawNodes(title, all, drawFirst) {
     const clock = clockOf(all);
-    const parent = part(title);
+    const parent = panelPart(title);
     const sorted = [...all].sort((a, b) => b[clock] - a[clock]);
     const counts = all.some((node) => node.runs > node.count) ? { Count: "count", "GPU runs": "runs" } : { Count: "count" };
     const cells = (node) => [
@@ -108,7 +62,7 @@ const isPanelBeside = () => getComputedStyle(byId("details")).position === "stic
 
   function drawCaller(cell, node) {
     const chain = [];
-    for (let above = node.parent; above.entry; above = above.parent) chain.unshift(above.entry.shown);
+    for (let above = node.parent; above.entry; above = above.parent) chain.unshift(shortened(above.entry.shown, 60));
     const text = chain.join(" \u203a ") || "(the top level)";
     if (node.gpu || node.host) button(cell, text, () => announce("zoom", node), "name").title = "Show it in the flame graph";
     else element("code", cell, text);
@@ -127,7 +81,7 @@ const isPanelBeside = () => getComputedStyle(byId("details")).position === "stic
   }
 
   function drawKernelLines({ inside }) {
-    const parent = part("Lines inside the kernel");
+    const parent = panelPart("Lines inside the kernel");
     const cells = ([where, text, instructions, stalls, reason]) => [
       (cell) => {
         element("code", cell, text);
@@ -148,7 +102,7 @@ const isPanelBeside = () => getComputedStyle(byId("details")).position === "stic
       values[2] ?? values[3],
       ...columns.map(({ format, index }) => format(values[index])),
     ]);
-    drawList(part("Regions inside the kernel"), ["", ...columns.map(({ title }) => title)], rows);
+    drawList(panelPart("Regions inside the kernel"), ["", ...columns.map(({ title }) => title)], rows);
   }
 
   function drawSpread(parent, clock, { steps, first, counts }) {
@@ -164,36 +118,33 @@ const isPanelBeside = () => getComputedStyle(byId("details")).position === "stic
     });
   }
 
-  function drawCourse(parent, clock, cells) {
+  function drawCourse(parent, clock, cells, isCopying) {
     const bins = Array.from({ length: data.over_time.bins }, () => [0, 0, 0]);
     for (const [index, ...cell] of cells) bins[index] = cell;
     drawOverTime(parent, {
-      title: clock === "gpu" ? "Mean GPU time of a kernel or copy" : "Mean host time of a call",
+      title: clock === "gpu" ? `Mean time of a run's GPU ${isCopying ? "copies" : "kernels"}` : "Mean host time of a call",
       values: bins.map(([, mean]) => mean),
       format: duration,
       describe(index) {
         const [count, mean, longest] = bins[index];
         return count === 1 ? `one, of ${duration(mean)}` : `${numeral(count)}, mean ${duration(mean)}, longest ${duration(longest)}`;
       },
-      colour: clock === "gpu" ? "kernel" : "region",
+      colour: clock !== "gpu" ? "region" : isCopying ? "copy" : "kernel",
     });
   }
 
   function drawCharts(title, byClock, draw) {
     const clocks = Object.keys(clockTitles).filter(byClock);
-    const parent = clocks.length && part(title);
+    const parent = clocks.length && panelPart(title);
     clocks.forEach((clock) => draw(parent, clock, byClock(clock)));
   }
 
   function draw(entry) {
-    panel.replaceChildren();
-    const heading = element("div", panel, "", "heading");
-    element("h2", heading, entry.shown);
-    button(heading, "Close", close);
     element("p", panel, entry.kind === entry.family || entry.family === "none" ? entry.kind : `${entry.family} (${entry.kind})`, "muted");
     for (const { place, code, text } of data.findings) if (place === entry.place) element("p", panel, `${code}: ${text}`);
     if (entry.hasFigures) drawFigures(entry);
     else if (!entry.regions) element("p", panel, "It never ended, or began before what is counted, so it has no time of its own.");
+    if (lacksNccl(entry)) element("p", panel, ON_NCCL, "muted unlike");
     if (entry.limit) element("p", panel, entry.limit);
     if (entry.sites.length) drawSites(entry);
     drawLaunches(entry);
@@ -204,43 +155,17 @@ const isPanelBeside = () => getComputedStyle(byId("details")).position === "stic
     if (inner.length) drawNodes("Inside it", inner, (cell, node) => nameButton(cell, node.entry));
     drawCharts("Distribution", (clock) => entry.spread?.[clock], drawSpread);
     const course = (clock) => data.over_time.durations[clock][entry.place];
-    drawCharts("Over the run", (clock) => sum(course(clock)?.map(([, count]) => count) ?? []) > 1 && course(clock), drawCourse);
+    const ifSeveral = (clock) => sum(course(clock)?.map(([, count]) => count) ?? []) > 1 && course(clock);
+    drawCharts("Over the run", ifSeveral, (...chart) => drawCourse(...chart, copying.has(entry.place)));
     if (entry.place >= data.charted) element("p", panel, `Only the ${numeral(data.charted)} costliest names have charts.`, "muted");
-    if (entry.ranks) drawRanks(part("Ranks"), entry.ranks);
-    drawCopyable("Full name", entry.full);
+    if (entry.ranks) drawRanks(panelPart("Ranks"), entry.ranks);
+    drawCopyable(panelPart("Full name"), "Full name", entry.full);
     if (!entry.ncu) return;
-    drawCopyable("Study it with Nsight Compute", `nvtxbridge ncu ${entry.ncu} -- PROGRAM`);
+    const study = "Study it with Nsight Compute";
+    drawCopyable(panelPart(study), study, `nvtxbridge ncu ${entry.ncu} -- PROGRAM`);
     const caveat = entry.ncu.startsWith("--kernel-name") ? " This also selects other kernels with that word in their symbol." : "";
     element("p", panel, `Put your program and its arguments in place of PROGRAM.${caveat}`, "muted");
   }
 
-  function close() {
-    const hadFocus = panel.contains(document.activeElement);
-    announce("choose", null);
-    if (hadFocus) (opener?.isConnected ? opener : byId("search")).focus({ preventScroll: true });
-  }
-
-  listen("choose", (entry) => {
-    const from = document.activeElement;
-    if (!panel.contains(from)) opener = from;
-    panel.hidden = !entry;
-    document.body.classList.toggle("has-details", Boolean(entry));
-    if (!entry) return;
-    draw(entry);
-    panel.scrollTop = 0;
-    // The flame graph keeps the focus, to go on zooming.
-    if (byId("flame").contains(from)) {
-      if (!isPanelBeside()) from.scrollIntoView();
-    } else if (from !== document.body) {
-      panel.focus({ preventScroll: true });
-    }
-  });
-  panel.addEventListener("keydown", (event) => {
-    if (event.key !== "Escape") return;
-    event.preventDefault();
-    if (isPanelBeside() && opener?.isConnected && opener !== document.body) opener.focus();
-    else close();
-  });
-  const first = data.costliest.find(({ place }) => place !== null);
-  if (names.length && isPanelBeside()) announce("choose", names[first?.place ?? 0]);
+  listen("choose", (entry) => entry && showPanel(entry.shown, () => draw(entry)));
 }

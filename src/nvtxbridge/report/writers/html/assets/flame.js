@@ -1,3 +1,6 @@
+const ON_NCCL = "The flame graph leaves out NCCL's kernels, whose time includes their wait for other ranks.";
+const lacksNccl = ({ place, nodes: own }) => gpuTime?.values[place] > sum(own.map((node) => node.gpu));
+
 {
   const ROW_HEIGHT = 24;
   const NARROWEST = 8; // in pixels; narrower boxes are gathered in one
@@ -15,7 +18,12 @@
   let zoomed = root;
   let chosen = null;
   let boxes = [];
-  const visited = [root];
+  let described = null;
+  const instructions = byId("hint").textContent;
+  // The browser's history has a chain of ever deeper zooms, so that Back always leads out. A reload forgets them.
+  let depth = history.state ?? 0;
+  const trail = Array(depth + 1).fill(root);
+  history.scrollRestoration = "manual";
 
   // A group stands in its members' row, and they take its place once it is zoomed.
   function group(members, parent) {
@@ -58,7 +66,29 @@
   const matchesIn = (node) => (node.members ? sum(node.members.map(matchesIn)) : node.matches);
   const titleOf = (node) => (node.members ? `${numeral(node.members.length)} others` : (node.entry?.shown ?? "all"));
 
+  function whyUnlikeRow(node) {
+    const { entry } = node;
+    const inRow = entry?.hasFigures && figureOf(clock() === "gpu" ? "device_ns" : "total_ns")?.values[entry.place];
+    if (!inRow || duration(inRow) === duration(node[clock()])) return "";
+    const others = entry.nodes.filter((other) => other !== node && other[clock()]);
+    const reasons = [];
+    if (others.length) reasons.push(`The name also runs in ${counted(others.length, "other place")}; see its callers.`);
+    if (others.length && clock() === "gpu" && entry.nodes.some(({ runs, count }) => runs > count)) {
+      reasons.push("A graph's replays stand under the ranges in which it was captured.");
+    }
+    if (clock() === "gpu" && lacksNccl(entry)) reasons.push(ON_NCCL);
+    if (sum(entry.nodes.map((each) => each[clock()])) > inRow) {
+      reasons.push("A row leaves out a call inside another of that name, and one that never ended or began earlier.");
+    }
+    return ` Its row has ${duration(inRow)}. ${reasons.join(" ")}`;
+  }
+
   function describe(node) {
+    described = node;
+    byId("hint").textContent = node?.[clock()] ? hintOn(node) : instructions;
+  }
+
+  function hintOn(node) {
     const ns = node[clock()];
     const parts = [`${clockTitles[clock()]} ${duration(ns)}`, `${percent(ns / root[clock()])} of all in this graph`];
     if (clock() === "gpu" && node.kernels < ns) {
@@ -67,7 +97,7 @@
     if (node.count) parts.push(counted(node.count, "call"));
     if (node.runs > node.count) parts.push(counted(node.runs, "GPU run"));
     if (isFiltered && node.members) parts.push(counted(matchesIn(node), "match", "matches"));
-    return `${node.entry?.name ?? titleOf(node)}: ${parts.join(", ")}`;
+    return `${shortened(node.entry?.name ?? titleOf(node))}: ${parts.join(", ")}.${whyUnlikeRow(node)}`;
   }
 
   function drawBox(box, label) {
@@ -79,7 +109,7 @@
     Object.assign(made, { box, tabIndex: node === zoomed ? 0 : -1, ariaLabel: titleOf(node) });
     Object.assign(made.style, { left: `${100 * left}%`, width: `${100 * width}%`, top: `${row * ROW_HEIGHT}px` });
     made.style.setProperty("--colour", colourOf(node.entry?.family ?? "none"));
-    made.onfocus = made.onmouseenter = () => (byId("hint").textContent = describe(node));
+    made.onfocus = made.onmouseenter = () => describe(node);
     made.classList.toggle("chosen", node.entry === chosen);
     box.button = made;
     if (!isFiltered) return;
@@ -94,27 +124,36 @@
     if (!clock()) return;
     const hadFocus = flame.contains(document.activeElement);
     const pixels = flame.clientWidth;
-    const probe = element("span", flame, "0".repeat(100));
-    const characterWidth = probe.offsetWidth / 100;
     const above = [];
     for (let node = zoomed.parent; node; node = node.parent) above.unshift(node);
     boxes = above.map((node, row) => ({ node, left: 0, width: 1, row, isAbove: true }));
     const top = layOut(zoomed, 0, 1, above.length, pixels);
     above.forEach((_, row) => Object.assign(boxes[row], { below: [boxes[row + 1]] }).below[0].above = boxes[row]);
-    const fitted = labelsAmong(boxes.map(({ node }) => titleOf(node)));
+    const fitted = labelsAmong(boxes.map(({ node }) => titleOf(node)), getComputedStyle(flame));
     flame.replaceChildren();
     for (const box of boxes) {
-      const room = Math.floor((box.width * pixels - 6) / characterWidth);
-      const title = titleOf(box.node);
-      drawBox(box, box.node.members && title.length > room ? "others".repeat(room >= 6) : fitted(title, room));
+      const [title, room] = [titleOf(box.node), box.width * pixels - 7];
+      drawBox(box, fitted(box.node.members && fitted(title, room) !== title ? "others" : title, room));
     }
     flame.style.height = `${(largest(boxes.map(({ row }) => row)) + 1) * ROW_HEIGHT}px`;
-    byId("reset").disabled = zoomed === root;
+    setUsable(byId("reset"), zoomed !== root);
     if (hadFocus) top.button.focus({ preventScroll: true });
+    else describe(described);
+  }
+
+  const holds = (outer, node) => Boolean(node) && (node === outer || outer.members?.includes(node) || holds(outer, node.parent));
+
+  function noteInHistory(node) {
+    const around = trail.findLastIndex((outer, index) => index <= depth && holds(outer, node));
+    const wanted = trail[around] === node ? around : around + 1;
+    trail[wanted] = node;
+    if (wanted > depth) history.pushState(wanted, "");
+    else if (wanted < depth) history.go(wanted - depth);
+    depth = wanted;
   }
 
   function zoomTo(node, takesFocus) {
-    if (node !== zoomed) history.pushState(visited.push(node) - 1, "");
+    noteInHistory(node);
     zoomed = node;
     draw();
     if (takesFocus) boxes.find((box) => box.node === node).button.focus({ preventScroll: true });
@@ -135,7 +174,10 @@
     if (key === "Escape" && !defaultPrevented && zoomed.parent && !target.matches("input, select")) zoomTo(zoomed.parent);
   });
   addEventListener("popstate", ({ state }) => {
-    zoomed = reach(visited[state] ?? root);
+    depth = state ?? 0;
+    while (trail.length <= depth) trail.push(root);
+    if (trail[depth] === zoomed) return;
+    zoomed = reach(trail[depth]);
     draw();
   });
   byId("reset").addEventListener("click", () => zoomTo(root, true));
@@ -153,8 +195,5 @@
     for (let index = nodes.length - 1; index >= 0; index--) nodes[index].parent.matches += nodes[index].matches;
     draw();
   });
-  let drawnWidth = 0;
-  new ResizeObserver(() => {
-    if (drawnWidth !== (drawnWidth = flame.clientWidth)) requestAnimationFrame(draw);
-  }).observe(flame);
+  onNewWidth(flame, draw);
 }

@@ -1,4 +1,4 @@
-// The top of the page: the wall time, the notes, the findings and the costliest kernels.
+// The top of the page: a step's time and its parts, or else the wall time, and the findings.
 {
   document.title = [data.title, "nvtxbridge report"].filter(Boolean).join(" \u00b7 ");
   byId("program").textContent = data.title || "nvtxbridge report";
@@ -20,7 +20,16 @@
     withStorage((storage) => storage.setItem("nvtxbridge theme", theme));
   });
 
-  data.opening.forEach((sentence) => element("p", byId("opening"), sentence));
+  const opening = [...data.opening];
+  if (data.parts.length) {
+    const [, time, rest] = opening.shift().match(/^(.*?\.) (.*)$/s);
+    element("p", byId("opening"), `${time} `, "headline");
+    element("p", byId("opening"), rest, "muted");
+    drawStack(byId("parts"), data.parts);
+    drawParts(byId("parts"), data.parts, "a step");
+  }
+  opening.forEach((sentence) => element("p", byId("opening"), sentence));
+  data.on_parts.forEach((sentence) => element("p", byId("parts"), sentence, "muted"));
   if (!names.length) element("p", byId("opening"), "No ranges. `nvtxbridge doctor PROGRAM` tells whether the bridge can mark a program.");
   const colours = { kernels: "kernel", launches: "kernel", copies: "copy", fences: "fence", compilation: "compile" };
   const whole = sum(Object.values(data.shares));
@@ -30,38 +39,21 @@
     part.style.background = colourOf(colours[what] ?? (what.endsWith("regions") ? "region" : "none"));
   }
   data.losses.forEach((loss) => element("li", byId("losses"), loss));
-  data.notes.forEach((note) => element("li", byId("notes"), note));
+  byId("notes").prepend(...data.notes.map((note) => element("li", null, note)));
 
   byId("findings-section").hidden = !data.findings.length;
-  for (const { code, place, name, text, file, line, cost_ns: cost } of data.findings) {
+  for (const { heading, place, name, where, text, lines } of data.findings) {
     const item = element("li", byId("findings"));
-    element("b", item, `${code}: `);
-    if (place === null) element("code", item, name);
-    else nameButton(item, names[place]);
-    if (file) element("span", item, ` ${file.split("/").pop()}:${line}`, "muted");
-    element("p", item, cost ? `${text} In all, the fault costs about ${duration(cost)}.` : text);
+    element("b", item, `${heading}: `);
+    if (place === null) element("code", item, shortened(name));
+    else nameButton(item, names[place], name);
+    const show = () =>
+      showLines(heading, lines, () => {
+        element("p", panel, text);
+        drawCited(panel, lines);
+      });
+    if (lines.length) button(item, where || "Show the lines", show, "link where");
+    element("p", item, text);
+    if (where) drawExcerpt(item, files[lines[0][0]], lines[0][1], 1);
   }
-
-  byId("costliest-section").hidden = !data.costliest.length;
-  if (data.costliest.some(({ place }) => launches.has(place))) {
-    byId("costliest-section").querySelector("h2").textContent = "Costliest launches";
-  }
-  function listHousekeeping() {
-    byId("search").value = "Kokkos::View::";
-    byId("search").dispatchEvent(new Event("input"));
-    byId("table-section").scrollIntoView();
-  }
-  const rows = data.costliest.map(({ place, name, ns, share }) => [
-    (cell) => (place === null ? button(cell, name, listHousekeeping, "name") : nameButton(cell, names[place])),
-    ns / largest(data.costliest.map((kernel) => kernel.ns)),
-    duration(ns),
-    orBlank(percent)(share),
-    names[place]?.kind ?? "",
-    names[place]?.where ?? "",
-  ]);
-  const headings = ["Name", mainTitle, data.share_title, "Kind", rows.some((row) => row.at(-1)) ? "Where" : ""];
-  for (const line of drawList(byId("costliest"), headings, rows).rows) {
-    for (const cell of [...line.cells].slice(-2)) cell.className = "extra text";
-  }
-  moveByRows(byId("costliest"))();
 }

@@ -1,19 +1,5 @@
-// The ranks, the memory, and the charts over time.
+// The memory, the charts over time, and the list of sections.
 {
-  byId("balance-section").hidden = !data.balance;
-  if (data.balance) {
-    element("p", byId("balance"), data.balance.text);
-    drawRanks(byId("balance"), data.balance);
-    const lost = figureOf("rank_lost_ns")?.values ?? [];
-    const uneven = names.filter(({ place }) => lost[place]).sort((a, b) => lost[b.place] - lost[a.place]).slice(0, 5);
-    const rows = uneven.map((entry) => [
-      (cell) => nameButton(cell, entry),
-      lost[entry.place] / lost[uneven[0].place],
-      duration(lost[entry.place]),
-    ]);
-    if (rows.length) drawList(byId("balance"), ["Name", "Lost to imbalance"], rows);
-  }
-
   for (const { text, peak, holders } of data.memory) {
     element("p", byId("memory"), text);
     const rows = holders.map(([label, bytes, where]) => [

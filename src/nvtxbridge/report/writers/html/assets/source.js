@@ -4,31 +4,50 @@ for (const [place, number, line, within, count, ns] of data.source.sites) {
   names[place].sites.push({ file, line, within, count, ns });
   (file.names[line] ??= []).push(names[place]);
 }
+const hasText = (file) => Object.keys(file.text).length > 0;
+
+function whyNoText(file) {
+  if (!data.source.is_wanted) return "The page was written with --no-source, so its lines have no text.";
+  return `${file.name} is not here, is newer than its binary, or has changed since the run, so its lines have no text.`;
+}
+
+function drawLineLink(parent, file, line) {
+  if (file.marked.includes(line)) button(parent, `${file.name}:${line}`, () => announce("line", { file, line }), "link");
+  else element("code", parent, line ? `${file.name}:${line}` : file.name);
+}
+
+function drawExcerpt(parent, file, line, around) {
+  const near = Array.from({ length: 2 * around + 1 }, (_, index) => line - around + index).filter((number) => number in file.text);
+  if (!line || !near.length) return;
+  const indent = Math.min(...near.map((number) => file.text[number].search(/\S/)).filter((at) => at >= 0));
+  const table = element("table", element("div", parent, "", "scroll"), "", "listing");
+  for (const number of near) {
+    const row = element("tr", table, "", number === line ? "site" : "");
+    element("td", row, number, "number");
+    element("td", row, file.text[number].slice(indent), "code");
+  }
+}
 
 {
   const MOST_NAMES = 3;
   const table = byId("source");
   const clocks = [...(gpuTime ? [1] : []), 0];
   const costliest = (file) => largest(Object.values(file.costs).map((cost) => cost[clocks[0]]));
-  const listed = files.filter((file) => Object.keys(file.costs).length).sort((a, b) => costliest(b) - costliest(a));
-  const hasText = (file) => Object.keys(file.text).length > 0;
+  const listed = files.filter((file) => file.marked.length).sort((a, b) => costliest(b) - costliest(a));
   const resetStops = moveByRows(table);
 
   function draw() {
     const file = listed[byId("file").selectedIndex];
-    const reason = data.source.is_wanted ? "The file is not here, is newer than its binary, or has changed since the run" : "The page was written with --no-source";
-    byId("file-note").textContent = hasText(file)
-      ? "A line's time includes the ranges inside those that it began."
-      : `${reason}, so its lines have no text.`;
+    byId("file-note").textContent = hasText(file) ? "A line's time includes the ranges inside those that it began." : whyNoText(file);
     table.replaceChildren();
     const headings = table.createTHead().insertRow();
     for (const title of [...clocks.map((clock) => clockTitles[clock ? "gpu" : "host"]), "Line", ""]) element("th", headings, title);
     const body = table.createTBody();
     const most = largest(listed.map(costliest)) || 1;
     let before = null;
-    for (const number of Object.keys({ ...file.text, ...file.costs }).map(Number)) {
+    for (const number of [...new Set([...Object.keys(file.text).map(Number), ...file.marked])].sort((a, b) => a - b)) {
       const cost = file.costs[number];
-      const line = element("tr", body, "", `${cost ? "site" : ""} ${before && number > before + 1 ? "break" : ""}`);
+      const line = element("tr", body, "", `${file.marked.includes(number) ? "site" : ""} ${before && number > before + 1 ? "break" : ""}`);
       Object.assign(line, { id: `line-${number}`, tabIndex: -1 });
       for (const clock of clocks) element("td", line, cost ? duration(cost[clock]) : "");
       if (cost) line.firstChild.style.setProperty("--share", percent(cost[clocks[0]] / most));

@@ -1,8 +1,9 @@
 {
   const PAGE_ROWS = 30;
-  const USUAL = ["share", "count", "total_ns", gpuTime ? "gpu_copy_ns" : "self_ns"];
+  // In the order in which they give way where there is no room.
+  const USUAL = [gpuTime ? "gpu_copy_ns" : "self_ns", "kind", "count", "where", "total_ns", "host_share", "share"];
   const counts = figureOf("count").values;
-  if (figureOf("gpu_count")?.values.some((runs, place) => runs > counts[place])) USUAL.push("gpu_count");
+  if (figureOf("gpu_count")?.values.some((runs, place) => runs > counts[place])) USUAL.unshift("gpu_count");
   const listed = names.filter((entry) => entry.hasFigures || entry.regions);
   const table = byId("table");
   const body = table.tBodies[0];
@@ -27,20 +28,20 @@
   }
 
   const shownColumns = () => columns.filter((column) => byId("all-columns").checked || isUsual(column) || column === order.column);
-  const classOf = (column, index) => `${column.isText ? "text" : ""} ${index > 1 + share.length ? "extra" : ""}`;
-
   function drawHeadings() {
-    table.classList.toggle("whole", byId("all-columns").checked);
     table.tHead.replaceChildren();
     const line = table.tHead.insertRow();
     shownColumns().forEach((column, index) => {
-      const cell = element("th", line, "", classOf(column, index));
+      const cell = element("th", line, "", column.isText ? "text" : "");
+      const isKept = byId("all-columns").checked || !index || column === mainFigure || column === order.column;
+      cell.priority = isKept ? 0 : USUAL.indexOf(column.field) + 2;
       if (column === order.column) cell.ariaSort = order.isDescending ? "descending" : "ascending";
       const onClick = () => {
         order = { column, isDescending: column === order.column ? !order.isDescending : !column.isText };
         sort();
         drawHeadings();
         restart();
+        bringIntoView();
         table.tHead.querySelector("[aria-sort] button").focus({ preventScroll: true });
       };
       button(cell, column.title, onClick).tabIndex = column === order.column ? 0 : -1;
@@ -54,18 +55,20 @@
     for (const entry of rows.slice(page * PAGE_ROWS, (page + 1) * PAGE_ROWS)) {
       const line = Object.assign(element("tr", body, "", entry === chosen ? "chosen" : ""), { entry });
       const first = line.insertCell();
-      nameButton(first, entry, byId("full").checked ? entry.full : entry.shown);
+      nameButton(first, entry, byId("full").checked ? entry.full : entry.shown, byId("full").checked);
       first.style.setProperty("--share", percent(mainFigure.values[entry.place] / mostTime));
-      shownColumns().forEach((column, index) => {
-        if (index) element("td", line, column.format(column.values[entry.place]), classOf(column, index));
-      });
+      for (const column of shownColumns().slice(1)) {
+        const cell = element("td", line, column.format(column.values[entry.place]));
+        if (column.isText) asText(cell);
+      }
     }
+    fitColumns(table);
     resetStops();
     Object.assign(byId("page"), { max: pages, value: page + 1 });
     byId("pages").textContent = numeral(pages);
     byId("pager").hidden = pages === 1;
-    byId("previous").disabled = page === 0;
-    byId("next").disabled = page === pages - 1;
+    setUsable(byId("previous"), page > 0);
+    setUsable(byId("next"), page < pages - 1);
   }
 
   function turnTo(number) {
@@ -74,10 +77,17 @@
     if (byId("table-section").getBoundingClientRect().top < 0) byId("table-section").scrollIntoView();
   }
 
+  function bringIntoView() {
+    const { top } = byId("table-section").getBoundingClientRect();
+    const bottom = panel.hidden || isPanelBeside() ? innerHeight : panel.getBoundingClientRect().top;
+    if (top < 0 || top > bottom - 250) byId("table-section").scrollIntoView();
+  }
+
   function restart() {
     rows = sorted.filter((entry) => entry.matches);
     byId("matches").textContent = `${isFiltered ? `${numeral(rows.length)} of ` : ""}${counted(listed.length, "name")}`;
-    turnTo(0);
+    page = 0;
+    drawRows();
   }
 
   moveByKeys(table.tHead, ({ parentNode: cell }, key) => ({ ArrowLeft: cell.previousSibling, ArrowRight: cell.nextSibling })[key]?.firstChild);
@@ -90,10 +100,15 @@
     drawRows();
   });
   listen("filter", restart);
+  byId("search").addEventListener("input", bringIntoView);
+  byId("kind").addEventListener("change", bringIntoView);
+  onNewWidth(byId("table-section"), () => fitColumns(table));
   listen("choose", (entry) => {
     chosen = entry;
     for (const line of body.rows) line.classList.toggle("chosen", line.entry === chosen);
   });
+  const shares = figures.some(({ title }) => title.endsWith(" share")) ? "A share is a part of the wall time." : "";
+  byId("covered").textContent = `${data.parts.length ? "Times add up all counted steps." : ""} ${shares}`;
   byId("filtered").hidden = !names.length;
   sort();
   drawHeadings();

@@ -1,0 +1,64 @@
+// The parts of the mean step, of one step or of a rank's step, and the lines to which they lead.
+const partColour = (part) => `var(--part-${part})`;
+
+function drawStack(parent, parts) {
+  const stack = element("div", parent, "", "stack");
+  stack.ariaHidden = true;
+  for (const { part, title, time, share } of parts) {
+    const segment = element("span", stack);
+    Object.assign(segment.style, { flexGrow: 1000 * share, background: partColour(part) });
+    segment.title = `${title}: ${time}`;
+  }
+  return stack;
+}
+
+function drawCited(parent, lines) {
+  for (const [number, line] of lines) {
+    drawLineLink(element("p", parent), files[number], line);
+    drawExcerpt(parent, files[number], line, 2);
+  }
+}
+
+function showLines(title, lines, fill) {
+  announce("choose", null);
+  showPanel(title, () => {
+    fill();
+    const without = lines.map(([number]) => files[number]).find((file) => !hasText(file));
+    if (!lines.length) element("p", panel, "The profile has no source lines for this.", "muted");
+    if (without) element("p", panel, whyNoText(without), "muted");
+  });
+}
+
+function showPart({ part, title, time, percent: share, places: own }, whose) {
+  const places = own.length ? own : (data.usual_places[part] ?? []);
+  showLines(title, places.flatMap(({ lines }) => lines), () => {
+    element("p", panel, `${time}, which is ${share} of ${whose}.`);
+    if (places !== own) element("p", panel, "The costliest, with their time in the mean step:", "muted");
+    for (const { name, place, time: ownTime, lines } of places) {
+      const heading = element("h3", panel, "", "cited");
+      if (place == null) drawLong(element("div", heading), name);
+      else nameButton(heading, names[place], name);
+      element("span", heading, ownTime);
+      drawCited(panel, lines);
+    }
+  });
+}
+
+function drawParts(parent, parts, whose) {
+  const body = element("table", element("div", parent, "", "parts")).createTBody();
+  for (const each of parts) {
+    const row = body.insertRow();
+    const title = row.insertCell();
+    element("i", title, "", "swatch").style.background = partColour(each.part);
+    element("span", title, each.title);
+    element("td", row, each.time);
+    element("td", row, each.percent);
+    const hasLines = each.places.length || data.usual_places[each.part]?.length;
+    const where = element("td", row, "", "where");
+    if (!hasLines) continue;
+    const otherwise = { compute: "Show the kernels", communication: "Show the calls", rank: "Show the calls" }[each.part] ?? "Show the lines";
+    const link = button(where, shortened(each.where, 200) || otherwise, () => showPart(each, whose), each.where ? "link" : "link plain");
+    link.ariaLabel = `${each.title}: ${link.textContent}`;
+  }
+  moveByRows(body)();
+}
