@@ -62,7 +62,7 @@ const names = data.names.map(([name, shown, kind, where, ncu], place) => {
   const inner = [...(details?.gpu_kernels ?? []).flatMap((kernel) => kernel.slice(0, 2)), ...(details?.instances ?? []).map(([text]) => text)];
   const searched = [...new Set([name, shown, full, ...inner])].join("\n").toLowerCase();
   const hasFigures = place < data.with_figures;
-  return { ...details, hasFigures, place, name, shown, full, kind: launches.has(place) ? `${kind} launch` : kind, family, where, ncu, searched, matches: true, nodes: [], sites: [] };
+  return { ...details, group: null, hasFigures, place, name, shown, full, kind: launches.has(place) ? `${kind} launch` : kind, family, where, ncu, searched, matches: true, nodes: [], sites: [] };
 });
 
 // A search for a group's title finds its members.
@@ -75,7 +75,7 @@ const nodes = [];
 {
   const open = [root];
   for (const [depth, place, count, runs, host, gpu, kernels] of data.tree) {
-    const node = { entry: names[place], count, runs, host, gpu, kernels, parent: open[depth], children: [] };
+    const node = { entry: names[place], count, runs, host, gpu, kernels, matches: 0, parent: open[depth], children: [] };
     for (const list of [node.parent.children, node.entry.nodes, nodes]) list.push(node);
     open[depth + 1] = node;
   }

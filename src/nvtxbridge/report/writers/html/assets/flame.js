@@ -51,11 +51,19 @@ const lacksNccl = ({ place, nodes: own }) => gpuTime?.values[place] > sum(own.ma
     return shown;
   }
 
+  // A search draws the graph at each key, and its boxes stay the same.
+  const laidOut = new WeakMap();
+  function childrenOf(node, pixels) {
+    const view = `${clock()} ${pixels}`;
+    if (laidOut.get(node)?.view !== view) laidOut.set(node, { view, shown: shownBelow(node, pixels) });
+    return laidOut.get(node).shown;
+  }
+
   function layOut(node, left, width, row, pixels) {
     const box = { node, left, width, row, below: [] };
     boxes.push(box);
     if ((node.members && node !== zoomed) || width * pixels < NARROWEST) return box;
-    for (const child of shownBelow(node, width * pixels)) {
+    for (const child of childrenOf(node, width * pixels)) {
       const share = (width * child[clock()]) / node[clock()];
       box.below.push(Object.assign(layOut(child, left, share, row + 1, pixels), { above: box }));
       left += share;
@@ -63,7 +71,7 @@ const lacksNccl = ({ place, nodes: own }) => gpuTime?.values[place] > sum(own.ma
     return box;
   }
 
-  const matchesIn = (node) => (node.members ? sum(node.members.map(matchesIn)) : node.matches);
+  const matchesIn = (node) => (node.members ? node.members.reduce((count, member) => count + member.matches, 0) : node.matches);
   const titleOf = (node) => (node.members ? `${numeral(node.members.length)} others` : (node.entry?.shown ?? "all"));
 
   function whyUnlikeRow(node) {
@@ -191,7 +199,8 @@ const lacksNccl = ({ place, nodes: own }) => gpuTime?.values[place] > sum(own.ma
     boxes.forEach((box) => box.button.classList.toggle("chosen", box.node.entry === chosen));
   });
   listen("filter", () => {
-    for (const node of [root, ...nodes]) node.matches = Number(node.entry?.matches ?? 0);
+    root.matches = 0;
+    for (const node of nodes) node.matches = node.entry.matches ? 1 : 0;
     for (let index = nodes.length - 1; index >= 0; index--) nodes[index].parent.matches += nodes[index].matches;
     draw();
   });
