@@ -112,4 +112,4 @@ def pattern(instance: str) -> str:
         return token if token[0].isalnum() or token[0] == "_" else f" *{re.escape(token.strip())} *"
 
     parts = re.sub(r"lambda#\d+|\.\.| \+ |-?\w+|\S ?| ", spelled, instance)
-    return rf"\b{parts}" + r"\b" * instance[-1].isalnum()
+    return rf"\b{parts}\b" if instance[-1].isalnum() else rf"\b{parts}"

@@ -110,7 +110,7 @@ def print_table(report: Report, *paths: Path) -> None:
     with contextlib.suppress(OSError):
         print(file=sys.stderr)
         write(fold(report)[0], sys.stderr, "table", top=None if report.shown.loop else TABLE_ROWS)
-    split = f" --by {report.by}" * (report.by != "name")
+    split = "" if report.by == "name" else f" --by {report.by}"
     warn(f"more with: nvtxbridge report {shlex.join(map(str, paths))}{split}")
 
 

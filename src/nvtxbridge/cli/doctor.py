@@ -40,7 +40,7 @@ def run(options: argparse.Namespace) -> int:
         for part in parts:
             is_harmless = part.optional and part.status == "missing"
             state = Text(part.status, "dim" if is_harmless else _STYLES[part.status])
-            needed_by = part.needed_by + " (optional)" * part.optional
+            needed_by = f"{part.needed_by} (optional)" if part.optional else part.needed_by
             table.add_row(Text(printable(part.name)), state, Text(printable(part.version)), Text(needed_by))
         Console(force_jupyter=False).print(table)
         text.Screen(sys.stdout).paragraph([f"{part.name}: {part.remedy}." for part in parts if part.remedy], "dim")

@@ -1,7 +1,6 @@
 """`nvtxbridge nsys` and `nvtxbridge ncu`: their options, and the names of their reports."""
 
 import argparse
-import contextlib
 import functools
 import glob
 import itertools
@@ -51,7 +50,7 @@ def add_parser(verbs: common.Verbs) -> None:
             profiler=profiler, repeat=1, kernel=None, skip=None, count=None, inside=False, top=None, metrics=False
         )
         add = parser.add_argument
-        spellings = ["-o", "--output", *["--export"] * (profiler is NCU)]
+        spellings = ["-o", "--output", "--export"] if profiler is NCU else ["-o", "--output"]
         add(*spellings, metavar="FILE", help=f"the report (default: a new file in {common.DEFAULT_FOLDER})")
         add(
             "-f",
@@ -153,14 +152,15 @@ def _clear_earlier_repeats(whole: Path, force: bool) -> None:
             file.unlink()
 
 
-def _first_rank(options: argparse.Namespace, job: _native.Job | None) -> int:
+def _is_first_rank(options: argparse.Namespace, job: _native.Job | None) -> bool:
+    """Of those that are profiled. It does what only one of them should."""
     if options.ranks and not job:
         example = f"mpirun -n 4 nvtxbridge {options.profiler.name} --ranks 0 PROGRAM"
         raise Error(f"--ranks needs the launcher inside the job: {example}")
     first = min((span.start for span in options.ranks or ()), default=0)
     if job and 0 < job.size <= first:
         raise Error(f"--ranks names none of this job's {job.size} ranks")
-    return first
+    return not job or job.rank == first
 
 
 def _request(options: argparse.Namespace) -> commands.Request:
@@ -194,124 +194,141 @@ def _variables(options: argparse.Namespace, request: commands.Request) -> dict[s
     return own | settings.launch_environment(options, replaced)
 
 
-def _run_on_demand(
-    options: argparse.Namespace, job: _native.Job | None, run_id: str, windowed: Windowed, once: profiling.Profiling
-) -> int:
-    """Each capture is a run of its own or, where the user has named the report, has a number in that name."""
-    shared = macros.expanded(_folder_of_runs(options.output) or "")
-    if not (name := macros.expanded(str(_report_path(options, job, run_id, "")))):
-        raise Error("--on-demand needs an -o without macros such as %p, which only nsys can expand")
-    common.prepare_folder(folder := Path(shared) if shared else Path(name).parent)
+class _Launch:
+    """One command, in one rank. Making it checks the options and starts nothing."""
 
-    def report_of(capture: str, number: str) -> Path:
-        if shared:
-            runs.leave_stamp(folder, capture, ranks=job.size if job else 0)
-        return _report_path(options, job, capture, "" if shared else number)
+    def __init__(self, options: argparse.Namespace, job: _native.Job | None, is_first_rank: bool) -> None:
+        self._options, self._job, self._is_first_rank = options, job, is_first_rank
+        self._install = _find(options.profiler)
+        if _native.missing:
+            stored = ", and the report stores the whole environment" if options.profiler is NSYS else ""
+            warn(f"kernels keep their own names{stored}: {_native.missing}")
+        self._request = request = _request(options)
+        if options.profiler is NSYS:
+            request.mpi = mpi.implementation(options.command, is_in_job=job is not None)
+        if options.metrics and is_first_rank:  # a GPU's counters serve one nsys at a time
+            request.options += metrics.options(self._install, request)
+        self._folder = Path(name) if (name := macros.expanded(_folder_of_runs(options.output) or "")) else None
+        self._run_id = settings.run_id(job, self._folder)
+        self._repeats = repeating.suffixes(options.repeat, job)
+        self._whole = self._report()
+        self._home = self._folder or Path(macros.expanded(str(self._whole.parent)) or "")
+        self._changes = {} if _native.missing else _variables(options, request)
+        self._studied: list[Path] = []
+        self._choose_kernels()
 
-    if shared:
-        runs.leave_stamp(folder, run_id, ranks=job.size if job else 0)
-    windowed.listen(folder, runs.as_file_name(run_id), job.rank if job else 0, report_of)
-    if not job or job.rank == _first_rank(options, job):
-        invite(folder, common.DEFAULT_FOLDER)
-    status = once.run()
-    if once.lost_agent:
-        warn(once.lost_agent.explain())
-    return status
+    def _report(self, repeat: str = "") -> Path:
+        return _report_path(self._options, self._job, self._run_id, repeat)
+
+    def _choose_kernels(self) -> None:
+        options, request = self._options, self._request
+        if options.top:
+            folders = [self._folder or self._whole.parent, Path(common.DEFAULT_FOLDER), Path()]
+            self._studied.append(top.newest_profile(folders, self._job.rank if self._job else None))
+            request.launches, request.launches_before = top.choose(self._studied[0], options.top)
+        if self._changes and (request.inside or options.top):
+            self._changes |= _environment.for_line_tables()
+        if self._changes:
+            self._changes |= focus.aim(request, sites.are_on(options), self._whole.parent)
+
+    def _leave_stamp(self, run_id: str) -> None:
+        if self._folder:
+            runs.leave_stamp(self._folder, run_id, len(self._repeats), self._job.size if self._job else 0)
+
+    def run(self) -> int:
+        if plan := windows.plan(self._options, [self._home, Path(common.DEFAULT_FOLDER)], self._changes):
+            with tempfile.TemporaryDirectory(prefix="nvtxbridge-", ignore_cleanup_errors=True) as scratch:
+                return self._run(Windowed(plan, self._install, self._request, Path(scratch)))
+        return self._run(None)
+
+    def _run(self, windowed: Windowed | None) -> int:
+        options = self._options
+        self._changes |= windowed.variables if windowed else windows.variables(None, self._install.tool, self._home)
+        reports = list(map(self._report, self._repeats))
+        if windowed and options.on_demand:
+            reports = [Path(macros.escaped(windowed.draft))]
+        profilings = [
+            profiling.Profiling(
+                self._install,
+                self._request,
+                report,
+                options.command,
+                self._changes and self._changes | {"NVTXBRIDGE_RUN": self._run_id + repeat},
+                windowed.companion if windowed else None,
+            )
+            for report, repeat in zip(reports, self._repeats, strict=True)
+        ]
+        if options.dry_run:
+            print("\n".join(each.as_shell() for each in profilings))
+            return 0
+        if windowed and options.on_demand:
+            return self._run_on_demand(windowed, profilings[0])
+        if len(reports) > 1:
+            _clear_earlier_repeats(self._whole, self._request.force)
+        for report in reports:
+            _check_output(report, self._request)
+        return self._run_repeats(profilings, windowed)
+
+    def _run_on_demand(self, windowed: Windowed, once: profiling.Profiling) -> int:
+        """Each capture is a run of its own or, where the user has named the report, has a number in that name."""
+        if not macros.expanded(str(self._whole)):
+            raise Error("--on-demand needs an -o without macros such as %p, which only nsys can expand")
+        common.prepare_folder(self._home)
+
+        def report_of(capture: str, number: str) -> Path:
+            self._leave_stamp(capture)
+            return _report_path(self._options, self._job, capture, "" if self._folder else number)
+
+        self._leave_stamp(self._run_id)
+        windowed.listen(self._home, runs.as_file_name(self._run_id), self._job.rank if self._job else 0, report_of)
+        if self._is_first_rank:
+            invite(self._home, common.DEFAULT_FOLDER)
+        status = once.run()
+        if once.lost_agent:
+            warn(once.lost_agent.explain())
+        return status
+
+    def _run_repeats(self, profilings: list[profiling.Profiling], windowed: Windowed | None) -> int:
+        made: list[Path] = []
+
+        def once(index: int) -> int:
+            status = profilings[index].run()
+            try:
+                reports_of = functools.partial(profilings[index].reports, status)
+                made.extend(windowed.finish(reports_of, self._is_first_rank) if windowed else reports_of())
+            except Error as error:
+                warn(str(error))
+                return status or (0 if self._job else FAILED)  # a failing rank would take the others down
+            return status
+
+        self._leave_stamp(self._run_id)
+        status = repeating.run(len(profilings), once)
+        try:
+            if made:
+                self._show(made, is_whole_run=not windowed and commands.captures_everything(self._request))
+        except (Error, OSError, MemoryError) as error:
+            warn(str(error) or "no table: out of memory")
+        return status
+
+    def _show(self, made: list[Path], is_whole_run: bool) -> None:
+        options, report = self._options, None
+        if not self._job:
+            report = results.show([*made, *self._studied], options.command, self._changes, self._request.inside)
+        elif options.profiler is NSYS and sites.are_on(options):
+            report = sites.save_for_rank(made, made[0].with_suffix(""))
+        if self._is_first_rank and options.profiler is NSYS and is_whole_run:
+            markers.remember(self._home, options.command, report)
+        if self._is_first_rank and options.open:
+            results.open_gui(options.profiler.name, made[0])
 
 
 def run(options: argparse.Namespace) -> int:
-    with contextlib.ExitStack() as stack:
-        status = _run(options, stack)
-    return child.pass_on(status)
-
-
-def _run(options: argparse.Namespace, stack: contextlib.ExitStack) -> int:
-    profiler: Profiler = options.profiler
     child.check_program(options.command)
     job = _native.current_job()
-    first_rank = _first_rank(options, job)
+    is_first_rank = _is_first_rank(options, job)
     if job and options.ranks and not any(job.rank in span for span in options.ranks):
         if options.dry_run:
             print(shlex.join(options.command))
             return 0
         child.become(options.command, {})
-    install = _find(profiler)
-    if _native.missing:
-        stored = ", and the report stores the whole environment" * (profiler is commands.NSYS)
-        warn(f"kernels keep their own names{stored}: {_native.missing}")
-    request = _request(options)
-    if profiler is NSYS:
-        request.mpi = mpi.implementation(options.command, is_in_job=job is not None)
-    if options.metrics and (not job or job.rank == first_rank):  # a GPU's counters serve one nsys at a time
-        request.options += metrics.options(install, request)
-    folder = Path(name) if (name := macros.expanded(_folder_of_runs(options.output) or "")) else None
-    run_id = settings.run_id(job, folder)
-    repeats = repeating.suffixes(options.repeat, job)
-    whole = _report_path(options, job, run_id, "")
-    changes = {} if _native.missing else _variables(options, request)
-    studied: list[Path] = []
-    if options.top:
-        folders = [folder or whole.parent, Path(common.DEFAULT_FOLDER), Path()]
-        studied.append(top.newest_profile(folders, job.rank if job else None))
-        request.launches, request.launches_before = top.choose(studied[0], options.top)
-    if changes and (request.inside or options.top):
-        changes |= _environment.for_line_tables()
-    if changes:
-        changes |= focus.aim(request, sites.are_on(options), whole.parent)
-    home, windowed = folder or Path(macros.expanded(str(whole.parent)) or ""), None
-    if plan := windows.plan(options, [home, Path(common.DEFAULT_FOLDER)], changes):
-        scratch = stack.enter_context(tempfile.TemporaryDirectory(prefix="nvtxbridge-", ignore_cleanup_errors=True))
-        windowed = Windowed(plan, install, request, Path(scratch))
-    changes |= windowed.variables if windowed else windows.variables(None, profiler.name, home)
-    reports = [_report_path(options, job, run_id, repeat) for repeat in repeats]
-    if windowed and options.on_demand:
-        reports = [Path(macros.escaped(windowed.draft))]
-    profilings = [
-        profiling.Profiling(
-            install,
-            request,
-            report,
-            options.command,
-            changes and changes | {"NVTXBRIDGE_RUN": run_id + repeat},
-            windowed.companion if windowed else None,
-        )
-        for report, repeat in zip(reports, repeats, strict=True)
-    ]
-    if options.dry_run:
-        print("\n".join(each.as_shell() for each in profilings))
-        return 0
-    if windowed and options.on_demand:
-        return _run_on_demand(options, job, run_id, windowed, profilings[0])
-    if len(repeats) > 1:
-        _clear_earlier_repeats(whole, request.force)
-    for report in reports:
-        _check_output(report, request)
-    if folder:
-        runs.leave_stamp(folder, run_id, len(repeats), job.size if job else 0)
-    made: list[Path] = []
-    is_first_rank = not job or job.rank == first_rank
-
-    def once(index: int) -> int:
-        status = profilings[index].run()
-        try:
-            reports_of = functools.partial(profilings[index].reports, status)
-            made.extend(windowed.finish(reports_of, is_first_rank) if windowed else reports_of())
-        except Error as error:
-            warn(str(error))
-            return status or (0 if job else FAILED)  # a failing rank would take the others down
-        return status
-
-    status = repeating.run(len(repeats), once)
-    try:
-        report_read = None
-        if made and not job:
-            report_read = results.show([*made, *studied], options.command, changes, request.inside)
-        elif made and profiler is NSYS and sites.are_on(options):
-            report_read = sites.save_for_rank(made, made[0].with_suffix(""))
-        if profiler is NSYS and is_first_rank and commands.captures_everything(request) and not windowed:
-            markers.remember(home, options.command, report_read)
-        if made and options.open and is_first_rank:
-            results.open_gui(profiler.name, made[0])
-    except (Error, OSError, MemoryError) as error:
-        warn(str(error) or "no table: out of memory")
-    return status
+    return child.pass_on(_Launch(options, job, is_first_rank).run())

@@ -37,7 +37,7 @@ class Plan(NamedTuple):
             return f"the program ended after step {last:,}, so the window has only steps {self.first:,} to {last:,}"
         if any(count.steps >= self.first for count in counts):  # the profiler has failed, and that is told elsewhere
             return None
-        origin = ", which an earlier run found" * self.is_recalled
+        origin = ", which an earlier run found" if self.is_recalled else ""
         return f"step {self.first:,} never ended: {step_counts.why_no_window(counts, origin)}"
 
     def warn_of_shortfall(self, counts: list[Count]) -> None:

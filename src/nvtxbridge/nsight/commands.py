@@ -191,8 +191,9 @@ def nsys_arguments(request: Request, output: str) -> list[str]:
         ]
     elif request.value("-c", "--capture-range") in (None, "none"):
         return arguments
-    # By default nsys kills the program when the range ends.
-    return arguments + ["--capture-range-end=stop"] * (not request.has("--capture-range-end"))
+    if not request.has("--capture-range-end"):  # by default nsys kills the program when the range ends
+        arguments.append("--capture-range-end=stop")
+    return arguments
 
 
 def _ncu_filters(request: Request) -> Iterator[str]:
@@ -230,8 +231,11 @@ def _ncu_filter_as_shown(request: Request, name: str) -> str:
 def _looking_inside(request: Request) -> list[str]:
     """Naming a section turns ncu's default set off."""
     arguments = [] if request.has("--set", "--section", "--metrics") else ["--set", "basic"]
-    arguments += ["--section", SOURCE_SECTION] * (not any(word.endswith(SOURCE_SECTION) for word in request.options))
-    return arguments + ["--import-source", "yes"] * (not request.has("--import-source"))
+    if not any(word.endswith(SOURCE_SECTION) for word in request.options):
+        arguments += ["--section", SOURCE_SECTION]
+    if not request.has("--import-source"):
+        arguments += ["--import-source", "yes"]
+    return arguments
 
 
 def _choosing_launches(request: Request) -> list[str]:

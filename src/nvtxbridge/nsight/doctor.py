@@ -220,9 +220,8 @@ def _build_parts() -> Iterator[Part]:
     roots = [os.environ[name] for name in ("NVBIT_PATH", "NVBIT_HOME", "NVBIT_ROOT") if os.environ.get(name)]
     header = "".join(_read(f"{root}/{folder}/nvbit.h") for root in roots for folder in (".", "core", "include"))
     nvbit = re.search(r'NVBIT_VERSION\s+"([^"]+)"', header)
-    yield _optional(
-        "NVBit", "other profilers", nvbit[1] if nvbit else "found" * bool(header), "If you have it, set NVBIT_PATH"
-    )
+    version = nvbit[1] if nvbit else "found" if header else ""
+    yield _optional("NVBit", "other profilers", version, "If you have it, set NVBIT_PATH")
     yield _optional("C++ compiler", building, _program_version(os.environ.get("CXX"), "c++", "clang++"), "Install g++")
     yield _optional("CMake", building, _program_version("cmake"), "pip install cmake")
 

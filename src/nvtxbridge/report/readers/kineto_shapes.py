@@ -52,8 +52,8 @@ def spell(name: str, details: dict[str, Any]) -> str | None:
         if type in _NO_TENSORS:
             words.append(_numbers(value) if model & NEEDS_NUMBERS else "-")
         elif type in _TYPES:
-            marks = ["~" if step == 0 else "" for step in steps] or [""] * len(sizes)
-            spelled = (f"{mark * (size > 1)}{size}" for mark, size in zip(marks, sizes, strict=False))
+            axes = zip(sizes, steps or [1] * len(sizes), strict=False)
+            spelled = (f"~{size}" if step == 0 and size > 1 else f"{size}" for size, step in axes)
             words.append(f"{_TYPES[type]}[{','.join(spelled)}]")
         else:
             return None

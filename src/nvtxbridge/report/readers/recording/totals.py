@@ -90,7 +90,7 @@ class Sum:
     def paths(self) -> list[CallPath]:
         records = collections.defaultdict(list)
         for place, counts in self._histograms.items():
-            first_bucket, node = divmod(place, 1 << 32)
+            first_bucket, node = divmod(place, 1 << 32)  # the record's first two fields, read as one
             if first_bucket < _MOST_BUCKETS:
                 records[node - c.FIRST_NODE].append((first_bucket, counts))
         tree, ranks, counters = self._tree, self._ranks, set(self._tree.counters)
