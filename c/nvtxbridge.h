@@ -69,7 +69,6 @@ typedef char *(*nvtxbridge_rename)(const char *name, const char *label, nvtxbrid
 /* These need no nvtxbridge_start(). */
 const char *nvtxbridge_version(void);
 const char *nvtxbridge_library_path(void);
-const nvtxbridge_kind_traits *nvtxbridge_kind_at(uint32_t kind); /* NULL past the last */
 const char *nvtxbridge_kind_name(uint32_t kind);
 const nvtxbridge_setting *nvtxbridge_setting_at(size_t index);             /* NULL past the last */
 const char *nvtxbridge_check_setting(const char *name, const char *value); /* NULL, or what is wrong */

@@ -11,10 +11,6 @@ const nvtxbridge_kind_traits nb_kinds[NVTXBRIDGE_KIND_COUNT] = {
 static const char *frameworks[NB_FRAMEWORKS] = {
     [NVTXBRIDGE_PYTHON] = "python", [NVTXBRIDGE_KOKKOS] = "kokkos", [NVTXBRIDGE_SYCL] = "sycl"};
 
-const nvtxbridge_kind_traits *nvtxbridge_kind_at(uint32_t kind) {
-    return kind < NVTXBRIDGE_KIND_COUNT ? &nb_kinds[kind] : NULL;
-}
-
 const char *nvtxbridge_kind_name(uint32_t kind) {
     return kind < NVTXBRIDGE_KIND_COUNT ? nb_kinds[kind].name : NULL;
 }

@@ -56,10 +56,6 @@ uint32_t nb_write_site(nb_recording *recording, const nb_site *site);
 void nb_write_note(nb_recording *recording, const nb_note *note);
 void nb_release_tables(nb_recording *recording);
 
-/* tree.c. A name's node outside the tree, for what belongs to no thread, and for all once the tree is full.
- */
-nb_node *nb_shared_node(nb_recording *recording, const nb_name *name);
-
 /* timeline.c. Adds an event to the thread's timeline, if that has not ended. A value of 0 is not stored. */
 void nb_write_event(nb_recorder *recorder, const nb_node *node, uint64_t start, uint64_t total,
                     uint64_t value);

@@ -43,7 +43,8 @@ static nb_node *new_node(nb_recording *recording, uint32_t parent, const nb_name
     return node;
 }
 
-nb_node *nb_shared_node(nb_recording *recording, const nb_name *name) {
+/* A name's node outside the tree, for what belongs to no thread, and for all once the tree is full. */
+static nb_node *shared_node(nb_recording *recording, const nb_name *name) {
     nb_lock();
     nb_node *node = nb_map_get(&recording->shared_nodes, name->serial);
     if (!node) {
@@ -72,7 +73,7 @@ nb_node *nb_add_node(nb_recorder *recorder, uint64_t key, const nb_name *name) {
         NB_WARN_ONCE("the recording's call tree is full (%d paths): new paths count under their name alone",
                      TREE_NODES);
         nb_file_flag(&recording->file, NB_TREE_CUT);
-        node = nb_shared_node(recording, name);
+        node = shared_node(recording, name);
     }
     nb_unlock();
     return node;
@@ -145,7 +146,7 @@ nb_recording_span nb_recording_start_span(nb_recording_thread *thread, const nb_
     /* Now, since the end may come inside a signal handler's exit(), which must not allocate. */
     for (int i = 0; i < NB_RECORDINGS; i++)
         if (thread->recorders[i].recording)
-            nb_shared_node(thread->recorders[i].recording, name);
+            shared_node(thread->recorders[i].recording, name);
     return (nb_recording_span){nb_ticks(), details ? details->value : 0};
 }
 
@@ -160,7 +161,7 @@ void nb_recording_end_span(nb_recording_thread *thread, const nb_name *name, con
     for (int i = 0; i < NB_RECORDINGS; i++) {
         nb_recording *recording = thread->recorders[i].recording;
         nb_node *node =
-            recording && start >= recording->file.origin.ticks ? nb_shared_node(recording, name) : NULL;
+            recording && start >= recording->file.origin.ticks ? shared_node(recording, name) : NULL;
         if (node) {
             count_unusual(&thread->recorders[i], node, start, (nb_sums){total, total, 0});
             nb_write_event(&thread->recorders[i], node, start, total, span.value);
@@ -210,7 +211,7 @@ void nb_recording_mark(nb_recording_thread *thread, const nb_name *name, const n
         if (!recorder->recording)
             continue;
         /* The sampler's thread is none of the program's. */
-        nb_node *node = name->style.kind == NVTXBRIDGE_SAMPLE ? nb_shared_node(recorder->recording, name)
+        nb_node *node = name->style.kind == NVTXBRIDGE_SAMPLE ? shared_node(recorder->recording, name)
                                                               : nb_node_under(recorder, parent, name);
         if (node)
             nb_record_unusual(recorder, node, nb_ticks(), (nb_sums){0, 0, 0});
@@ -242,7 +243,7 @@ void nb_recording_sample(nb_recording_thread *thread, const nb_name *name, const
     memcpy(&bits, &value, sizeof bits);
     for (int i = 0; i < NB_RECORDINGS; i++) {
         nb_recorder *recorder = &thread->recorders[i];
-        nb_node *node = recorder->recording ? nb_shared_node(recorder->recording, name) : NULL;
+        nb_node *node = recorder->recording ? shared_node(recorder->recording, name) : NULL;
         if (node) {
             add_sample(node, value);
             nb_write_event(recorder, node, nb_ticks(), 0, bits);
