@@ -6,9 +6,8 @@ import functools
 import re
 from collections.abc import Callable, Iterable, Iterator
 
-import nvtxbridge
 from nvtxbridge.connectors.jax import operations
-from nvtxbridge.connectors.jax.hlo import unescaped
+from nvtxbridge.connectors.jax.hlo import understood, unescaped
 from nvtxbridge.connectors.jax.operations import Frame, Operation, Stack
 
 _ALIAS = re.compile(r"^(#loc\d*) = loc\((.*)\)$", re.MULTILINE)
@@ -25,6 +24,7 @@ def _unquoted(text: str) -> str:
     return unescaped(re.sub(r"\\(\\)|\\([0-9A-F]{2})", lambda found: rf"\{found[1] or 'x' + found[2]}", text))
 
 
+@understood("JAX")
 def lowered_operations(text: str) -> set[Operation]:
     """Takes MLIR with its locations. Those inside a function are relative to its call."""
     aliases, (_, *parts) = dict(_ALIAS.findall(text)), _FUNCTION.split(text)
@@ -58,8 +58,6 @@ def lowered_operations(text: str) -> set[Operation]:
             }
         return found
 
-    if "main" not in bodies:
-        raise nvtxbridge.Error("JAX's text of the module has an unknown form")
     return {operations.named(name)._replace(stack=operations.without_repeats(stack)) for name, stack in inside("main")}
 
 

@@ -1,9 +1,11 @@
 """Reads the text of a module that XLA has optimized. Its instructions are in the order in which they run."""
 
 import codecs
+import contextlib
 import functools
 import os
 import re
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import nvtxbridge
@@ -13,6 +15,7 @@ from nvtxbridge.connectors.jax.operations import Frame, Operation, Stack
 _COMPUTATION = re.compile(r"^(ENTRY )?%(\S+) .*\{\n((?: .*\n)*)\}", re.MULTILINE)
 _INSTRUCTION = re.compile(r"^ +(?:ROOT )?%(\S+) = (.*?) ([a-z][\w-]*)\((.*)", re.MULTILINE)
 _METADATA = re.compile(r'metadata=\{[^{}]*?op_name="([^"\\]*(?:\\.[^"\\]*)*)"(?:[^{}]*?stack_frame_id=(\d+))?')
+_ESCAPE = re.compile(rb"""\\([0-3][0-7]{2}|x[0-9A-Fa-f]{2}|[nrt"'\\])""")  # Python would warn of some others
 # JAX traces these helpers once, with the stack of whichever operation needed them first.
 _SLICE_OF_SCAN = re.compile(r"while/body/jit\(dynamic_(update_)?index_in_dim\)")
 _SELECT_OF_RULE = re.compile(r"jvp\(.*jit\(_where\)")
@@ -41,8 +44,17 @@ class Module(NamedTuple):
     computations: dict[str, list[Instruction]]
 
 
+@contextlib.contextmanager
+def understood(whose: str) -> Iterator[None]:
+    """Around all that relies on the text's form, which another version may change."""
+    try:
+        yield
+    except (ValueError, TypeError, LookupError, ArithmeticError, RecursionError) as error:
+        raise nvtxbridge.Error(f"{whose}'s text of the module has an unknown form ({error!r:.200})") from error
+
+
 def unescaped(text: str) -> str:
-    return os.fsdecode(codecs.escape_decode(os.fsencode(text))[0]) if "\\" in text else text
+    return os.fsdecode(_ESCAPE.sub(lambda found: codecs.escape_decode(found[0])[0], os.fsencode(text)))
 
 
 def _table(head: str, title: str) -> dict[int, str]:
@@ -73,12 +85,13 @@ def _stacks(head: str) -> dict[int, Stack]:
     return {number: operations.without_repeats(stack) for number, stack in stacks.items()}
 
 
+@understood("XLA")
 def parse(text: str) -> Module:
     found = list(_COMPUTATION.finditer(text))
     title = re.match(r"HloModule ([^ ,]+).*is_scheduled=true", text)
     entry = next((computation[2] for computation in found if computation[1]), None)
     if not (title and entry):
-        raise nvtxbridge.Error("XLA's text of the module has an unknown form")
+        raise ValueError("it has no scheduled entry")
     stacks = _stacks(text[: found[0].start()])
 
     @functools.cache

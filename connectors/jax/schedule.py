@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 
 import nvtxbridge
 from nvtxbridge.connectors.jax import LIBRARIES, work
-from nvtxbridge.connectors.jax.hlo import Instruction, Module
+from nvtxbridge.connectors.jax.hlo import Instruction, Module, understood
 from nvtxbridge.connectors.jax.operations import Operation, Stack
 
 _IN_LIBRARY = re.compile(f"-packages/({'|'.join(LIBRARIES)})/")
@@ -56,6 +56,7 @@ def _prefix(instructions: list[Instruction]) -> str:
 class Schedule:
     """`steps` and `origins` are as `Bridge.store_schedule` takes them."""
 
+    @understood("XLA")
     def __init__(self, module: Module, current: Callable[[Operation], Operation]) -> None:
         """`current` gives an operation as it is in today's source, with only the frames inside the function."""
         self._computations, self._current = module.computations, functools.cache(current)

@@ -5,6 +5,9 @@ import sys
 # Control characters, the marks that reorder or break a line, and the surrogates of undecodable bytes.
 _UNPRINTABLE = "[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]"
 
+DAMAGED = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+"""What taking data apart raises if that has another form than it should, or is nested without end."""
+
 
 class Error(Exception):
     """A fault that the user can fix. Its message names the cause."""

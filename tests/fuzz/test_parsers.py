@@ -2,12 +2,15 @@
 
 from pathlib import Path
 
+from fuzz import mutations
 from hypothesis import given, settings
 from hypothesis import strategies as some
 
 from nvtxbridge.report.model.process import Source
 from nvtxbridge.report.readers.bridge import device_regions
+from nvtxbridge.report.readers.bridge.facts import Fact
 from nvtxbridge.report.readers.ncu import file as ncu_file
+from nvtxbridge.report.readers.ncu import origins
 from nvtxbridge.report.symbols import region_scopes, sites
 from support import DATA
 
@@ -30,8 +33,7 @@ def test_call_sites(text):
 @settings(max_examples=500)
 @given(some.dictionaries(some.tuples(*[NUMBERS] * 6), SEPARATED | some.just(b"f\x1e1\x1fa.cu\x1fr\x1efor\x1ek")))
 def test_facts_of_device_regions(stored):
-    facts = {b"7 %d %d %d %d %d %d" % key: text for key, text in stored.items()}
-    regions, _ = device_regions.from_facts(facts, 7)
+    regions, _ = device_regions.from_facts(Fact(*entry) for entry in stored.items())
     assert all(region.path[:-1] in {(), *(other.path for other in regions.values())} for region in regions.values())
 
 
@@ -40,6 +42,13 @@ def test_facts_of_device_regions(stored):
 def test_scopes_in_source_text(text):
     lines = text.decode(errors="replace").split("\n")
     assert all(1 <= first <= last <= len(lines) for _, first, last in region_scopes.find(lines))
+
+
+@settings(max_examples=200)
+@given(some.randoms(use_true_random=True))
+def test_origins_of_generated_lines(chance):
+    text = mutations.of_json(b'{"1": ["a.py", 3, "y = x"], "2": ["a.py", 4, "z = y"]}', chance).decode(errors="replace")
+    assert all(isinstance(site.line, int) for site, _ in origins.of([f"// nvtxbridge origins: {text}"]).values())
 
 
 @settings(max_examples=300)

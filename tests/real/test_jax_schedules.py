@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 
 from nvtxbridge.report import load
+from nvtxbridge.report.model.process import Process
 from nvtxbridge.report.readers.bridge import schedules
 from nvtxbridge.report.readers.nsys import export
 from nvtxbridge.report.trace.matching import instructions_of
@@ -28,8 +29,8 @@ def _jax(monkeypatch):
 
 def stored(file="out.sqlite"):
     with export.opened(Path(file), Path(file)) as opened:
-        facts = opened.notes()["schedule"]
-    return schedules.from_facts(facts, load(file).sources[0], None)
+        facts, source = opened.facts(), load(file).sources[0]
+    return schedules.from_facts(facts.of("schedule", source.pid), Process(source), None)
 
 
 def places(function, app, file="out.sqlite"):

@@ -232,8 +232,13 @@ void nb_start_window(void (*changed)(void)) {
     last = strtoull(text, &text, 10);
     uint64_t before = strtoull(text, &text, 10);
     uint64_t each = strtoull(text, &text, 10);
+    if (strncmp(text, " /", 2) != 0) { /* the count would land in some other folder, such as the root */
+        nb_window.use = NB_NO_WINDOW;
+        nb_warn("NVTXBRIDGE_WINDOW is not as a launcher sets it, so all steps are collected");
+        return;
+    }
     tell_hosts = changed;
-    nb_reset_steps_file(text + (*text == ' '));
+    nb_reset_steps_file(text + 1);
     nb_restart_count(before, each);
     set_state(NB_WAITING);
     if (first == 1) { /* the launcher has the profiler collect from the start */

@@ -10,7 +10,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from nvtxbridge._messages import Error
+from nvtxbridge._messages import DAMAGED, Error
 
 SUFFIX = ".capture"
 POLL_S = 0.25
@@ -24,7 +24,7 @@ Message = dict[str, Any]
 
 def read(file: Path) -> Message | None:
     """None while it is being written, and for a file of another user."""
-    with contextlib.suppress(OSError, ValueError), file.open("rb") as opened:
+    with contextlib.suppress(OSError, *DAMAGED), file.open("rb") as opened:
         if os.fstat(opened.fileno()).st_uid == os.geteuid() and isinstance(found := json.load(opened), dict):
             return found
     return None

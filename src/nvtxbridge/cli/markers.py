@@ -3,16 +3,20 @@
 import contextlib
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from nvtxbridge._messages import DAMAGED
 from nvtxbridge.report import runs
 from nvtxbridge.report.model.windows import Cadence
 
 if TYPE_CHECKING:
     from nvtxbridge.report import Report
+
+_MOST_CALLS, _NAME = 1 << 32, re.compile(rb"[^\0]{1,16384}")
 
 
 class Marker(NamedTuple):
@@ -46,7 +50,10 @@ def remember(folder: Path, command: Sequence[str], report: "Report | None") -> N
 
 def recall(folders: Iterable[Path], command: Sequence[str]) -> Marker | None:
     for folder in folders:
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        with contextlib.suppress(OSError, *DAMAGED):
             fields = json.loads(_file(folder, command).read_bytes())
-            return Marker(str(fields["marker"]), Cadence(int(fields["before"]), int(fields["each"])))
+            name, before, each = str(fields["marker"]), int(fields["before"]), int(fields["each"])
+            # It must fit into a variable, and into the library's numbers.
+            if 0 <= before < _MOST_CALLS and 0 < each < _MOST_CALLS and _NAME.fullmatch(os.fsencode(name)):
+                return Marker(name, Cadence(before, each))
     return None

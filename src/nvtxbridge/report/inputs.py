@@ -92,6 +92,10 @@ class Inputs:
         for file, format in list(self.formats.items()):
             if format in (formats.NSYS_REPORT, formats.NSYS_EXPORT):
                 self.formats |= self._profiles_among(forks.recordings_of(file))
+        counts = dict.fromkeys(file.with_suffix(step_counts.SUFFIX) for file in self.formats)
+        if damaged := list(filter(step_counts.is_damaged, counts)):
+            files = f"{damaged[0]} and {len(damaged) - 1} more are" if damaged[1:] else f"{damaged[0]} is"
+            self.losses.append(f"{files} damaged, so the window's place in the job may be missing.")
 
     def _profiles_among(self, files: Iterable[Path]) -> dict[Path, Format | None]:
         """A folder may hold other things."""
@@ -140,11 +144,8 @@ class Inputs:
         files += (file for job in found.job_folders if job.is_dir() for file in sorted(job.iterdir()))
         profiles = self._without_stray_traces(self._profiles_among(files), folder)
         if not profiles and not stamps:
-            raise Error(
-                " ".join([f"{folder} holds no recording, no Nsight report and no PyTorch trace.", *self.notes]).rstrip(
-                    "."
-                )
-            )
+            lack = f"{folder} holds no recording, no Nsight report and no PyTorch trace."
+            raise Error(" ".join([lack, *self.notes]).rstrip("."))
         for file, format in profiles.items():
             found.add(file, self._header(file, format))
         self.formats |= {file: profiles[file] for file in found.choose(profiles, run, self.notes)}

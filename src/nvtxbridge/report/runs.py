@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from nvtxbridge._environment import RUN_ID_PATTERN
-from nvtxbridge._messages import Error
+from nvtxbridge._messages import DAMAGED, Error
 from nvtxbridge.report.model.process import Source
 from nvtxbridge.report.readers import recording
 
@@ -99,7 +99,7 @@ def _read_stamp(file: Path) -> _Stamp:
     try:
         stamp = json.loads(file.read_bytes())
         return _Stamp(str(stamp["run"]), int(stamp["started_ns"]), int(stamp.get("repeats", 1)), stamp.get("ranks", 0))
-    except (ValueError, TypeError, KeyError, OverflowError, PermissionError):  # as on a full disk
+    except (*DAMAGED, PermissionError):  # as on a full disk
         return _Stamp(file.stem, file.stat().st_mtime_ns)
 
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
+from nvtxbridge._messages import Error
 from nvtxbridge.report.model.process import Process
 from nvtxbridge.report.readers import recording
 from nvtxbridge.report.readers.request import Request
@@ -17,11 +18,24 @@ if TYPE_CHECKING:
     from nvtxbridge.report.trace.tables import Trace
 
 _HEAD_BYTES = 1 << 20
+_FARTHEST_NS, _MOST_DEVICES = 1 << 62, 1 << 22  # an old trace has a pid in place of the device
 # Other tools write Chrome's trace format too, but not with these keys or categories.
 _OF_KINETO = (
     rb'(?s)"schemaVersion"\s*:.*"(deviceProperties|distributedInfo|traceEvents)"\s*:'
     rb'|"cat"\s*:\s*"(cpu_op|user_annotation|python_function|cuda_runtime)"'
 )
+
+
+def _check_bounds(trace: "Trace", file: Path) -> None:
+    """The passes subtract times from each other, and index by the device."""
+    from nvtxbridge.report.trace.arrays import extent
+
+    ranges, calls, work = trace.ranges, trace.calls, trace.work
+    for times in (ranges.start, ranges.end, calls.start, calls.end, work.start, work.end):
+        if len(times) and abs(time := max(extent(times), key=abs)) >= _FARTHEST_NS:
+            raise Error(f"{file} is damaged: it has an event at {time:,} ns")
+    if len(work) and not -1 <= (device := max(extent(work.device), key=abs)) < _MOST_DEVICES:
+        raise Error(f"{file} is damaged: it has work on GPU {device}")
 
 
 class Format(NamedTuple):
@@ -33,7 +47,10 @@ class Format(NamedTuple):
 
     def read(self, file: Path, request: Request) -> Iterator["Trace | Process"]:
         module, function = self.reader.split(":")
-        yield from getattr(importlib.import_module(f"{__package__}.{module}"), function)(file, request)
+        for found in getattr(importlib.import_module(f"{__package__}.{module}"), function)(file, request):
+            if not isinstance(found, Process):
+                _check_bounds(found, file)
+            yield found
 
 
 def _is_ncu_report(file: Path) -> bool:

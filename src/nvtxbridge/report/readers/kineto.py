@@ -2,6 +2,7 @@
 
 import array
 import collections
+import decimal
 import gzip
 import io
 import math
@@ -15,12 +16,13 @@ from typing import Any
 import ijson
 import numpy as np
 
-from nvtxbridge._messages import Error, describe
+from nvtxbridge._messages import DAMAGED, Error, describe
 from nvtxbridge.report.model import progress
 from nvtxbridge.report.model.devices import Config, Device
 from nvtxbridge.report.model.keys import WORK, Key
 from nvtxbridge.report.model.process import MOST_RANKS, Process, Source
 from nvtxbridge.report.readers import cuda, kineto_collectives, kineto_shapes, naming
+from nvtxbridge.report.readers.kineto_collectives import whole
 from nvtxbridge.report.readers.request import Request
 from nvtxbridge.report.trace.arrays import NONE
 from nvtxbridge.report.trace.tables import KERNEL, Calls, Nesting, Ranges, Style, Trace, Work, WorkName
@@ -38,6 +40,7 @@ _PROPERTIES = [
 ]
 _FACTS = {_RANK, _RANKS, _GPUS, *_PROPERTIES, "baseTimeNanoseconds", "host_name", "WARNING.item"}
 _FAR_FUTURE_NS = 1 << 62
+_ENDLESS, _STRIDE = 2048, 64
 
 
 def _style(category: str, name: str) -> Style:
@@ -88,10 +91,10 @@ class _Events:
 
     def _launch(self, details: dict[str, Any]) -> tuple[int, int]:
         """Its blocks and its config."""
-        blocks, threads = (math.prod(map(int, details.get(name) or [0])) for name in ("grid", "block"))
+        blocks, threads = (math.prod(map(whole, details.get(name) or [0])) for name in ("grid", "block"))
         if blocks <= 0 or not 0 < threads <= 1024 or "registers per thread" not in details:
             return 0, NONE
-        config = Config(threads, int(details["registers per thread"]), int(details.get("shared memory", 0)))
+        config = Config(threads, whole(details["registers per thread"]), whole(details.get("shared memory", 0)))
         return blocks, self.configs.setdefault(config, len(self.configs))
 
     def mark_operations(self) -> None:
@@ -133,6 +136,15 @@ def _as_text(stored: io.BufferedReader) -> io.TextIOWrapper:
     return io.TextIOWrapper(source, encoding="utf-8-sig", errors="replace")
 
 
+def _check_runs(text: bytes) -> None:
+    """ijson's parser crashes on a number of thousands of digits, and its memory is quadratic in the depth of lists.
+    A sample of the bytes tells at almost no cost whether there can be such a run."""
+    sample = text[::_STRIDE]
+    for what, sign in (("digits", rb"\d"), ("open brackets", rb"\[")):
+        if re.search(b"%b{%d}" % (sign, _ENDLESS // _STRIDE), sample) and re.search(b"%b{%d}" % (sign, _ENDLESS), text):
+            raise ijson.JSONError(f"it has thousands of {what} in a row")
+
+
 def _parse(file: Path) -> tuple[_Events, dict[str, list[Any]]]:
     events, facts = _Events(), collections.defaultdict(list)
 
@@ -146,9 +158,10 @@ def _parse(file: Path) -> tuple[_Events, dict[str, list[Any]]]:
     with file.open("rb") as stored, _as_text(stored) as text:
 
         def read_text(size: int) -> bytes:
-            before, found = stored.tell(), text.read(size)
+            before, found = stored.tell(), text.read(size).encode()  # the parser wants valid UTF-8
             progress.decoded(stored.tell() - before)
-            return found.encode()  # the parser wants valid UTF-8
+            _check_runs(found)
+            return found
 
         clean = types.SimpleNamespace(read=read_text)
         for event in ijson.items(noting_facts(ijson.parse(clean)), "traceEvents.item"):
@@ -168,8 +181,8 @@ def _device(facts: dict[str, list[Any]]) -> Device | None:
     name, major, minor, multiprocessors, threads, registers, shared_bytes = (facts[name][0] for name in _PROPERTIES)
     if not re.match("NVIDIA|Tesla|Quadro", str(name)):
         return None
-    limits = map(int, (multiprocessors, threads // 32, registers, shared_bytes))
-    return Device(str(name), (int(major), int(minor)), *limits).completed()
+    limits = map(whole, (multiprocessors, threads // 32, registers, shared_bytes))
+    return Device(str(name), (whole(major), whole(minor)), *limits).completed()
 
 
 def _trace(file: Path, events: _Events, facts: dict[str, list[Any]]) -> Trace:
@@ -188,7 +201,7 @@ def _trace(file: Path, events: _Events, facts: dict[str, list[Any]]) -> Trace:
     source.program, source.host = events.programs.get(events.pid, ""), "".join(map(str, facts["host_name"]))
     source.origin_ns = origin_ns
     for rank, ranks in zip(facts[_RANK], facts[_RANKS] or [0], strict=False):
-        source.rank, source.ranks = int(rank) if rank >= 0 else None, int(ranks) if ranks <= MOST_RANKS else 0
+        source.rank, source.ranks = whole(rank) if rank >= 0 else None, whole(ranks) if ranks <= MOST_RANKS else 0
     source.identity = f"{source.host}:{source.pid}:{source.rank}"  # a schedule writes a file for each cycle
     warnings = (str(text).strip() for text in facts["WARNING.item"])
     losses = [f"PyTorch's profiler lost events. It says: {text}" for text in warnings if "Exceeded max" in text]
@@ -210,9 +223,10 @@ def _trace(file: Path, events: _Events, facts: dict[str, list[Any]]) -> Trace:
 
 def read(file: Path, _: Request) -> Iterator[Trace]:
     try:
-        trace = _trace(file, *_parse(file))
+        with decimal.localcontext(decimal.Context(Emax=99)):  # a time such as 1e999999 would take minutes to round
+            trace = _trace(file, *_parse(file))
     except (ijson.JSONError, EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise Error(f"{file} is cut off or damaged: {str(error).splitlines()[0]}") from error
-    except (KeyError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
+    except DAMAGED as error:
         raise Error(f"{file} has an event that PyTorch's profiler would not write: {describe(error)}") from error
     yield trace

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from nvtxbridge._messages import DAMAGED
 from nvtxbridge.report.model.keys import Site
 from nvtxbridge.report.model.process import Source
 
@@ -78,7 +79,7 @@ def _spelled(frame: Found) -> dict[str, Any]:
 
 def _read_saved(file: Path) -> _Saved:
     """A damaged file counts as empty, since the binaries may still be there."""
-    with contextlib.suppress(OSError, ValueError, TypeError, KeyError, OverflowError):
+    with contextlib.suppress(OSError, *DAMAGED):
         content = json.loads(file.read_bytes())
         chains = {}
         for entry in content["sites"]:

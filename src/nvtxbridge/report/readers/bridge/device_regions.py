@@ -9,6 +9,7 @@ from nvtxbridge._messages import decode
 from nvtxbridge.report.model.inside import DeviceRegion, Pass, kernel_of_function
 from nvtxbridge.report.model.keys import Key, Site
 from nvtxbridge.report.model.process import Process, Since
+from nvtxbridge.report.readers.bridge.facts import Fact
 
 _TEXT = re.compile(rb"([^\x1e]*)\x1e(\d{1,10})\x1f([^\x1f]*)\x1f(.*?)\x1e(\w*)\x1e(.*)", re.DOTALL)
 _DEEPEST = 64  # more than the library makes
@@ -54,22 +55,9 @@ def passes(regions: Mapping[int, DeviceRegion], stored: Iterable[tuple[int, ...]
     ]
 
 
-def _numbers(facts: Mapping[bytes, bytes], pid: int, count: int) -> Iterable[tuple[tuple[int, ...], bytes]]:
-    pattern = re.compile(b"%d" % pid + rb" (\d{1,20})" * count)
-    return ((tuple(map(int, found.groups())), text) for key, text in facts.items() if (found := pattern.fullmatch(key)))
-
-
-def from_facts(facts: Mapping[bytes, bytes], pid: int) -> tuple[dict[int, DeviceRegion], bool]:
-    """Takes the registered strings of the topic `device`, where each region is many times with a growing count.
-    Also tells whether all the counts are the final ones."""
-    latest = {numbers[0]: (numbers, text) for numbers, text in sorted(_numbers(facts, pid, 6))}
-    regions = by_id(Stored._make((*numbers[:-1], text)) for numbers, text in latest.values())
-    return regions, all(numbers[-1] for numbers, _ in latest.values())
-
-
-def passes_from_facts(regions: Mapping[int, DeviceRegion], facts: Mapping[bytes, bytes], pid: int) -> list[Pass]:
-    return passes(regions, (numbers for numbers, _ in _numbers(facts, pid, 8)))
-
-
-def pids(facts: Mapping[bytes, bytes]) -> set[int]:
-    return {int(found[0]) for key in facts if (found := re.match(rb"\d{1,10}\b", key))}
+def from_facts(facts: Iterable[Fact]) -> tuple[dict[int, DeviceRegion], bool]:
+    """Takes those of the topic `device`, where each region is many times with a growing count. Also tells whether all
+    the counts are the final ones."""
+    latest = {fact.numbers[0]: fact for fact in sorted(facts)}.values()
+    regions = by_id(Stored._make((*fact.numbers[:-1], fact.text)) for fact in latest)
+    return regions, all(fact.numbers[-1] for fact in latest)

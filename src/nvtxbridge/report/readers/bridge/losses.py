@@ -1,6 +1,5 @@
 """The notes that the library leaves in a recording or in Nsight's report (docs/recording.md)."""
 
-import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
@@ -8,6 +7,7 @@ from nvtxbridge._messages import decode
 from nvtxbridge.report.model.keys import Site
 from nvtxbridge.report.model.process import Process
 from nvtxbridge.report.readers.bridge import unclosed
+from nvtxbridge.report.readers.bridge.facts import Fact
 
 
 class Note(NamedTuple):
@@ -29,12 +29,10 @@ def add_to(process: Process, notes: Iterable[Note], sites: Mapping[int, Site | N
         (process.losses if note.is_loss else process.notes).append(text)
 
 
-def by_pid(facts: Mapping[bytes, bytes]) -> dict[int, list[Note]]:
-    """Takes the registered strings of the topic `loss`. Each note is there many times, with a growing count."""
-    found: dict[int, dict[int, Note]] = {}
-    for key, text in facts.items():
-        if numbers := re.fullmatch(rb"(\d+) (\d+) ([01]) (\d+) ([01])", key):
-            pid, index, is_loss, ranges, is_final = map(int, numbers.groups())
-            note, known = Note(decode(text), bool(is_loss), ranges, bool(is_final)), found.setdefault(pid, {})
-            known[index] = max(note, known.get(index, note), key=lambda one: (one.ranges, one.is_final))
-    return {pid: list(notes.values()) for pid, notes in found.items()}
+def from_facts(facts: Iterable[Fact]) -> list[Note]:
+    """Takes those of the topic `loss`. Each note is there many times, with a growing count."""
+    known: dict[int, Note] = {}
+    for (index, is_loss, ranges, is_final), text, _ in facts:
+        note = Note(decode(text), bool(is_loss), ranges, bool(is_final))
+        known[index] = max(note, known.get(index, note), key=lambda one: (one.ranges, one.is_final))
+    return list(known.values())

@@ -8,6 +8,7 @@ from nvtxbridge._messages import decode
 from nvtxbridge.report.model.keys import Site
 from nvtxbridge.report.model.memory import of_space
 from nvtxbridge.report.model.process import Allocations, Memory
+from nvtxbridge.report.readers.bridge.facts import Fact
 
 # Kokkos frees these after it has told its tools that it is done.
 _INTERNAL = re.compile("Kokkos::|Internal")
@@ -20,12 +21,10 @@ def spaces(entries: Iterable[tuple[str, Allocations]]) -> list[Memory]:
     return [of_space(space, own) for space, own in found.items()]
 
 
-def from_facts(facts: Mapping[bytes, bytes], pid: int, sites: Mapping[int, Site | None]) -> list[Memory]:
-    """Takes the registered strings of the topic `memory`. The whole ledger may be there several times."""
+def from_facts(facts: Iterable[Fact], sites: Mapping[int, Site | None]) -> list[Memory]:
+    """Takes those of the topic `memory`. The whole ledger may be there several times."""
     rounds = collections.defaultdict(list)
-    for key, label in facts.items():
-        if found := re.fullmatch(rb"%d (\d+) \d+ (\d+) (\d+) (\d+) (\d+) (\d+) (.*)" % pid, key, re.DOTALL):
-            number, site, times, again, at_peak, leaked = map(int, found.groups()[:-1])
-            entry = Allocations(decode(label), times, again, at_peak, leaked, sites.get(site))
-            rounds[number].append((decode(found[7]), entry))
+    for (number, _, site, times, again, at_peak, leaked), label, space in facts:
+        entry = Allocations(decode(label), times, again, at_peak, leaked, sites.get(site))
+        rounds[number].append((decode(space), entry))
     return spaces(rounds[max(rounds, default=0)])

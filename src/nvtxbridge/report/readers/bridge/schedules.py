@@ -5,27 +5,18 @@ import contextlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from nvtxbridge._messages import DAMAGED
 from nvtxbridge.report.model import workloads
 from nvtxbridge.report.model.keys import Site
-from nvtxbridge.report.model.process import Source
+from nvtxbridge.report.model.process import Process
+from nvtxbridge.report.readers.bridge.facts import Fact
 from nvtxbridge.report.symbols import sites
 from nvtxbridge.report.trace.tables import Either, Instruction, Loop, Schedule, Step
 
-_DAMAGED = (ValueError, TypeError, LookupError)
-
-
-def _descriptions(facts: Mapping[bytes, bytes], pid: int) -> Iterator[tuple[Any, Any, list[bytes]]]:
-    parts: dict[tuple[bytes, int], dict[int, bytes]] = collections.defaultdict(dict)
-    for key, text in facts.items():
-        if found := re.fullmatch(rb"%d (\w+) (\d+) (\d+)" % pid, key):
-            parts[found[1], int(found[3])][int(found[2])] = text
-    for (_, count), texts in sorted(parts.items()):
-        with contextlib.suppress(*_DAMAGED):  # its kernels keep their symbols
-            whole = json.loads(b"".join(texts[number] for number in range(count)))
-            yield whole["names"], whole["steps"], list(map(os.fsencode, whole["sites"]))
+_LEFT_OUT = "the stored schedule of a jitted function is damaged or cut off, so its kernels keep their symbols."
 
 
 def _steps(stored: Any, own_sites: Sequence[Site | None]) -> tuple[Step, ...]:
@@ -45,11 +36,21 @@ def _steps(stored: Any, own_sites: Sequence[Site | None]) -> tuple[Step, ...]:
     return tuple(step(*fields[:6]) for fields in stored)
 
 
-def from_facts(facts: Mapping[bytes, bytes], source: Source, skip_frames: re.Pattern[str] | None) -> list[Schedule]:
-    descriptions, found = list(_descriptions(facts, source.pid)), []
+def from_facts(facts: Iterable[Fact], process: Process, skip_frames: re.Pattern[str] | None) -> list[Schedule]:
+    parts: dict[tuple[bytes, int], dict[int, bytes]] = collections.defaultdict(dict)
+    for (number, count), text, digest in facts:
+        parts[digest, count][number] = text
+    descriptions, found = [], []
+    for (_, count), own_parts in sorted(parts.items()):
+        with contextlib.suppress(*DAMAGED):
+            whole = json.loads(b"".join(own_parts[number] for number in range(count)))
+            descriptions.append((whole["names"], whole["steps"], list(map(os.fsencode, whole["sites"]))))
     texts = dict(enumerate(dict.fromkeys(text for *_, own in descriptions for text in own)))
-    site_of = {texts[number]: site for number, site in sites.resolve(texts, source, (), skip_frames).by_id.items()}
+    resolved = sites.resolve(texts, process.source, (), skip_frames)
+    site_of = {texts[number]: site for number, site in resolved.by_id.items()}
     for names, steps, own in descriptions:
-        with contextlib.suppress(*_DAMAGED):
+        with contextlib.suppress(*DAMAGED):
             found.append(Schedule(tuple(map(str, names)), _steps(steps, [site_of[text] for text in own])))
+    if len(found) < len(parts):
+        process.notes.append(_LEFT_OUT)
     return found

@@ -15,6 +15,7 @@ SUFFIX = c.STEPS_SUFFIX
 _HEADER, _MOMENT, _REPEATED = map(Record, ("steps_header", "moment", "repeated"))
 _REPEATED_AT = _HEADER.size + c.MOMENTS * _MOMENT.size
 SIZE = _REPEATED_AT + c.REPEATED * _REPEATED.size
+_TOO_MANY = 1 << 62
 
 
 def _text(padded: bytes) -> str:
@@ -72,8 +73,15 @@ def read(file: Path) -> Iterator[Count]:
     with contextlib.suppress(OSError), file.open("rb") as opened:
         while len(data := opened.read(SIZE)) == SIZE:
             header = _HEADER.at(data)
-            if header.magic == c.STEPS_MAGIC.encode() and header.version <= c.STEPS_VERSION:
+            is_known = header.magic == c.STEPS_MAGIC.encode() and header.version <= c.STEPS_VERSION
+            if is_known and max(header.calls, header.first, header.last, header.window_ns) < _TOO_MANY:
                 yield Count(header, data)
+
+
+def is_damaged(file: Path) -> bool:
+    with contextlib.suppress(OSError):
+        return max(file.stat().st_size // SIZE, 1) > len(list(read(file)))
+    return False
 
 
 def beside(profile: Path, pid: int) -> Count | None:
@@ -89,10 +97,8 @@ def why_no_window(counts: list[Count], origin: str = "") -> str:
         cause = f"there was no step of {count.marker}{origin}"
     else:
         cause = "no PyTorch optimizer made a step, and no marker is known"
-    others = {
-        name: times for name, times in (count.repeated if count else {}).items() if count and name != count.marker
-    }
+    others = {name: times for name, times in count.repeated.items() if name != count.marker} if count else {}
     if not others:
-        return f"{cause}. No {'other ' * bool(count and count.steps)}range of the bridge repeats"
+        return f"{cause}. No {'other range' if count and count.steps else 'range'} of the bridge repeats"
     listed = ", ".join(f"{name} ({times:,} times)" for name, times in others.items())
     return f"{cause}. These ranges repeat, and --marker takes any of them: {listed}"

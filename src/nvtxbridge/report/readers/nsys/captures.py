@@ -2,11 +2,12 @@
 
 import collections
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 
 from nvtxbridge import _constants as c
+from nvtxbridge.report.readers.bridge.facts import Facts
 from nvtxbridge.report.readers.nsys.events import CATEGORY_NAME, MARK, PUSH_POP, TABLE, Events, Sort
 from nvtxbridge.report.readers.nsys.export import ID_MASK, THREAD_BITS, Export
 from nvtxbridge.report.trace.arrays import Integers, joined
@@ -14,15 +15,6 @@ from nvtxbridge.report.trace.tables import Ranges
 
 _EVENT = re.compile(rb"([-+*]) (\d{1,18}) (\d{1,8}) (\d{1,10}) (\d{1,18}) ([^\x1e]*)\x1e")
 _TIES_AT_ONCE = 3
-
-
-def _logs(facts: Mapping[bytes, bytes]) -> dict[int, bytes]:
-    """By pid."""
-    parts = collections.defaultdict(list)
-    for key, text in facts.items():
-        if found := re.fullmatch(rb"(\d+) (\d+)", key):
-            parts[int(found[1])].append((int(found[2]), text))
-    return {pid: b"".join(text for _, text in sorted(own)) for pid, own in parts.items()}
 
 
 def _ties(export: Export, process: int) -> tuple[Integers, Integers]:
@@ -51,10 +43,10 @@ def _ranges(log: bytes) -> Iterator[tuple[int, int, int, Sort, int]]:
         yield from ((start, latest[thread], thread, sort, value) for start, sort, value in reversed(stack))
 
 
-def add_to(events: Events, export: Export, facts: Mapping[bytes, bytes]) -> None:
-    logs = _logs(facts)
+def add_to(events: Events, export: Export, facts: Facts) -> None:
     for process, own in list(events.ranges.items()):
-        if not (found := list(_ranges(logs.get(process & ID_MASK, b"")))):
+        log = b"".join(part.text for part in sorted(facts.of("capture", process & ID_MASK)))
+        if not (found := list(_ranges(log))):
             continue
         moments, ahead = _ties(export, process)
         if not len(moments):

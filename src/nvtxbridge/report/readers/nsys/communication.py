@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from nvtxbridge._messages import decode
+from nvtxbridge.report.model.process import MOST_RANKS
 from nvtxbridge.report.readers.nsys.events import PUSH_POP
 from nvtxbridge.report.readers.nsys.export import ID_MASK, THREAD_BITS, Export
 from nvtxbridge.report.trace.arrays import NONE, Integers, distinct, groups, joined, last_before, look_up
@@ -27,7 +28,8 @@ _NCCL_ACTIONS = {
         for name in "AllReduce AllGather ReduceScatter AlltoAll Broadcast Bcast Reduce Gather Scatter".split()
     },
 }
-_ID = "NCCL communicator ID"
+_ID, _SIZE = "NCCL communicator ID", "Message size [bytes]"
+_LIMITS = {_SIZE: 1 << 48, "No. of ranks": MOST_RANKS + 1, "Rank": MOST_RANKS, "Peer rank": MOST_RANKS}
 _MANY_RANKS = 20  # one more or less changes a size by 5% at most
 # nsys counts these for all ranks together.
 _OF_ALL_RANKS = re.compile(r"MPI_I?(allreduce|allgather|alltoall|reduce_scatter(_block)?)", re.IGNORECASE)
@@ -163,8 +165,14 @@ def _add_mpi(export: Export, found: dict[int, Communication]) -> None:
 
 @functools.lru_cache(maxsize=1 << 12)
 def _payload(text: bytes | None) -> dict[str, int]:
+    """Its whole numbers, without any that no job can have."""
     fields = json.loads(text) if text else {}
-    return {name: value for name, value in fields.items() if isinstance(value, int)} if isinstance(fields, dict) else {}
+    numbers = fields.items() if isinstance(fields, dict) else ()
+    return {
+        name: value
+        for name, value in numbers
+        if isinstance(value, int) and (name == _ID or 0 <= value < _LIMITS.get(name, 0))
+    }
 
 
 def _nccl_ranges(export: Export, domains: dict[int, set[int]]) -> Iterator[tuple[int, int, int, str, dict[str, int]]]:
@@ -194,7 +202,7 @@ def _add_nccl(export: Export, domains: dict[int, set[int]], found: dict[int, Com
                 rank = None if len(ranks[key]) > 1 else payload["Rank"]
                 own.communicators[code] = own.communicators[code]._replace(size=payload["No. of ranks"], rank=rank)
         if name in _NCCL_ACTIONS:
-            details = (payload.get("Peer rank", NONE), min(payload.get("Message size [bytes]", NONE), 1 << 48), NONE)
+            details = (payload.get("Peer rank", NONE), payload.get(_SIZE, NONE), NONE)
             row = (start, end, thread & ID_MASK, own.name(name), _NCCL_ACTIONS[name], code, *details)
             calls[thread >> THREAD_BITS].append(row)
     for process, rows in calls.items():

@@ -13,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
-from nvtxbridge._messages import Error, decode
+from nvtxbridge._messages import DAMAGED, Error, decode
 from nvtxbridge.report.model.gpus import Gpu
+from nvtxbridge.report.readers.bridge.facts import Facts
 from nvtxbridge.report.trace.arrays import NO_ROWS, Integers
 from nvtxbridge.report.trace.tables import Samples
 
@@ -138,13 +139,9 @@ class Export:
         found = self.rows("StringIds", "SELECT value FROM StringIds WHERE id = ?", number)
         return bytes(found[0][0]) if found else b""
 
-    def notes(self) -> dict[str, dict[bytes, bytes]]:
-        """What the bridge left as registered strings, by topic and key."""
-        found: dict[str, dict[bytes, bytes]] = collections.defaultdict(dict)
-        for (note,) in self.rows("StringIds", "SELECT value FROM StringIds WHERE value GLOB 'nvtxbridge.*'"):
-            if len(parts := note.removeprefix(b"nvtxbridge.").split(b"\x1f", 2)) == 3:
-                found[decode(parts[0])][parts[1]] = parts[2]
-        return found
+    def facts(self) -> Facts:
+        query = "SELECT value FROM StringIds WHERE value GLOB 'nvtxbridge.*'"
+        return Facts(string for (string,) in self.rows("StringIds", query))
 
     def samples(self) -> dict[int, list[Samples]]:
         """NVTX counters, by process."""
@@ -222,5 +219,5 @@ def opened(file: Path, shown_as: Path) -> Iterator[Export]:
             export = Export(file, database)
             export.check(shown_as)
             yield export
-    except (sqlite3.Error, ValueError, TypeError) as error:
+    except (sqlite3.Error, *DAMAGED) as error:
         raise Error(f"{shown_as} is cut off, damaged or of an unknown version: {error}") from error

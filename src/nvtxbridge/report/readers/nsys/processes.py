@@ -1,5 +1,6 @@
 """The processes of an export, each as a Trace."""
 
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 
@@ -24,18 +25,18 @@ _CUT_OFF = (
 
 
 def _source(profile: Profile, number: int, file: Path) -> Source:
-    run, pid = profile.facts["run"], b"%d" % (number & ID_MASK)
+    run, pid = profile.facts.texts["run"], b"%d" % (number & ID_MASK)
     source = Source(file=str(file), format="nsys", pid=int(pid), program=profile.programs.get(number, ""))
     source.origin_ns, source.idle_ns, source.run = profile.origin_ns, profile.idle_ns, decode(run.get(b"id", b""))
     at_start = profile.events.categories.get(number, {}).get(categories.RANK, b"")
-    source.rank, source.ranks = categories.rank(profile.facts["rank"].get(pid, at_start))
+    source.rank, source.ranks = categories.rank(profile.facts.texts["rank"].get(pid, at_start))
     if source.rank is None and (in_mpi := profile.communication[number]).ranks > 1:
         source.rank, source.ranks = in_mpi.rank, min(in_mpi.ranks, MOST_RANKS)
     source.host = profile.host
-    source.is_worker, source.synced = pid in profile.facts["worker"], b"synced" in run
+    source.is_worker, source.synced = pid in profile.facts.texts["worker"], b"synced" in run
     source.uses_gpu, source.may_be_fork = profile.uses_gpu, profile.traced_forks
     every = run.get(b"sampled", b"1")  # the first release wrote "yes"
-    source.every = int(every) if every.isdigit() else None
+    source.every = int(every) if re.fullmatch(rb"\d{1,10}", every) else None
     source.marker = decode(run.get(b"marker", b"")) or None
     return source
 
@@ -47,7 +48,7 @@ def _framework(profile: Profile, number: int, category: categories.Category) -> 
 def _style(profile: Profile, number: int, sort: Sort, site_of: Mapping[int, Site | None]) -> Style:
     span = Nesting.NEVER if sort.changes_thread else Nesting.SPAN
     if category := categories.decode(sort.category):
-        key, label = Key(decode(sort.text), category.kind), profile.facts["label"].get(sort.text, sort.text)
+        key, label = Key(decode(sort.text), category.kind), profile.facts.texts["label"].get(sort.text, sort.text)
         style = Style(key, site_of.get(category.site), Nesting.CERTAIN, _framework(profile, number, category))
     else:
         kind, label = {MARK: "mark", START_END: "section"}.get(sort.type, "region"), sort.text
@@ -75,14 +76,14 @@ def _overhead(styles: Collection[Style]) -> Overhead:
 
 def _add_device_regions(trace: Trace, profile: Profile, request: Request) -> None:
     process, pid = trace.process, trace.process.source.pid
-    regions, is_final = device_regions.from_facts(profile.facts["device"], pid)
+    regions, is_final = device_regions.from_facts(profile.facts.of("device", pid))
     device_regions.add_to(process, regions, request.since)
     if profile.has_gpu_work and any(region.every for region in process.device_regions):
         process.notes.append("the bridge's small copies of the device regions' counts are among the copies shown.")
     if not is_final or (regions and trace.began_late):
         process.notes.append("the counts of device regions are for another part of the run than nsys collected.")
     if regions and not trace.began_late:  # a pass knows its launch only by its number
-        trace.device_passes = device_regions.passes_from_facts(regions, profile.facts["pass"], pid)
+        trace.device_passes = device_regions.passes(regions, (fact.numbers for fact in profile.facts.of("pass", pid)))
 
 
 def _add_hardware(trace: Trace, profile: Profile, number: int) -> None:
@@ -99,13 +100,13 @@ def _add_hardware(trace: Trace, profile: Profile, number: int) -> None:
 
 def _process(profile: Profile, number: int, source: Source, found: sites.Sites) -> Process:
     facts, diagnostics = profile.facts, profile.diagnostics
-    process = Process(source, from_bridge=profile.from_bridge, losses=list(diagnostics.losses()))
+    process = Process(source, from_bridge=profile.from_bridge, losses=[*diagnostics.losses(), *facts.losses])
     if diagnostics.was_cut_off(number) and number in profile.bridge_processes and not profile.has_flushed(number):
         process.losses.append(_CUT_OFF)
-    losses.add_to(process, losses.by_pid(facts["loss"]).get(source.pid, ()), found.by_id)
+    losses.add_to(process, losses.from_facts(facts.of("loss", source.pid)), found.by_id)
     process.notes += (*found.notes, *diagnostics.notes())
-    process.memory = memory.from_facts(facts["memory"], source.pid, found.by_id)
-    process.metadata = {decode(key): decode(value) for key, value in facts["metadata"].items()}
+    process.memory = memory.from_facts(facts.of("memory", source.pid), found.by_id)
+    process.metadata = {decode(key): decode(value) for key, value in facts.texts["metadata"].items()}
     for name, _, values in profile.samples.get(number, []):
         process.counters[name] = Counter(len(values), float(values.min()), float(values.max()))
     return process
@@ -138,8 +139,8 @@ def _trace(profile: Profile, number: int, file: Path, request: Request) -> Trace
         began_late=profile.diagnostics.began_late,
         overhead=_overhead(styles.values()),
     )
-    if len(work) and profile.facts["schedule"]:
-        trace.schedules = schedules.from_facts(profile.facts["schedule"], source, request.skip_frames)
+    if len(work) and (stored := profile.facts.of("schedule", source.pid)):
+        trace.schedules = schedules.from_facts(stored, trace.process, request.skip_frames)
     _add_device_regions(trace, profile, request)
     if len(work):
         _add_hardware(trace, profile, number)
@@ -150,7 +151,7 @@ def _traces(profile: Profile, file: Path, request: Request) -> Iterator[Trace]:
     for number in profile.processes:
         yield _trace(profile, number, file, request)
     # Losses and device regions must be told even if nothing else is left of their process.
-    told = (*losses.by_pid(profile.facts["loss"]), *device_regions.pids(profile.facts["device"]))
+    told = (*profile.facts.pids("loss"), *profile.facts.pids("device"))
     silent = {number & ID_MASK: number for number in (*told, *profile.bridge_processes)}
     for number in profile.processes:
         silent.pop(number & ID_MASK, None)

@@ -36,7 +36,7 @@ class Profile:
         self.calls, self.process_of_call, self._flushes = activity.calls(export)
         self.nodes, self.process_of_node = activity.graph_nodes(export)
         self.communication, self.host = communication.read(export, self.events.domains), export.host()
-        self.samples, self.facts = export.samples(), export.notes()
+        self.samples, self.facts = export.samples(), export.facts()
         self.gpus, self.thread_names = export.gpus(), export.thread_names()
         self.origin_ns, self.programs = export.origin_ns(), export.programs()
         self.traced_forks = export.traced_forks()
@@ -48,7 +48,7 @@ class Profile:
 
         self.from_bridge = any(map(categories.decode, {sort.category for sort in self.events.sorts}))
         self.idle_ns = min((extent(ranges.start)[0] for ranges in self.events.ranges.values()), default=0)
-        captures.add_to(self.events, export, self.facts["capture"])
+        captures.add_to(self.events, export, self.facts)
         self.processes = sorted({*self.events.ranges, *self.samples, *occurring(self.process_of_work)})
         named = self.events.categories
         self.bridge_processes = [process for process in named if any(map(categories.decode, named[process]))]

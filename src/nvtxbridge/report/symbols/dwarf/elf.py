@@ -7,10 +7,11 @@ import zlib
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from nvtxbridge import _messages
 from nvtxbridge._compression import import_zstd
 
 Bytes = bytes | mmap.mmap
-DAMAGED = (ValueError, LookupError, OverflowError, TypeError, struct.error, zlib.error)
+DAMAGED = (*_messages.DAMAGED, struct.error, zlib.error)
 """What reading a damaged file raises, here and in the other modules."""
 
 _HEADER = struct.Struct("<32xQQ6xHHHHH")
