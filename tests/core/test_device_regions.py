@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
-from fuzz.recording import compact_seed, count_readable_mutants
+from fuzz import harness, targets
 
 from nvtxbridge.report import load
 from support import PROGRAMS, built_once, cli, marked_lines, need_program, python, run
@@ -152,7 +152,8 @@ def test_soak_of_ten_million_passes():
 
 def test_a_short_seeded_fuzz_of_their_chunks():
     play("loops")
-    assert 100 < count_readable_mutants(compact_seed(next(Path("out").glob("*.nvtxrec"))), 300) < 300
+    outcomes = harness.outcomes(targets.recording(*Path("out").glob("*.nvtxrec")), range(300))
+    assert 0 < outcomes.count(harness.REFUSED) < 200
 
 
 def test_nothing_waits_unless_there_are_regions_and_something_listens(plain_host):

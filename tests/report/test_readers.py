@@ -6,7 +6,7 @@ import sqlite3
 from pathlib import Path
 
 import pytest
-from fuzz.recording import compact_seed, count_readable_mutants
+from fuzz import harness, targets
 
 from nvtxbridge.report import load, write
 from nvtxbridge.report.writers import FORMATS
@@ -219,12 +219,12 @@ def test_an_absurd_number_of_ranks_is_not_spelled_out():
 
 @pytest.mark.parametrize("writer", ["the first release", "this one"])
 def test_a_short_seeded_fuzz_of_the_recording_reader(plain_host, writer):
-    original = compact_seed()
+    files = [DATA / "version1.nvtxrec"]
     if writer == "this one":
         steps = [("new", "Host", "a", 1, 8), ("push", "r"), ("repeat", "k", 4), ("pop",), ("pop",), ("repeat", "k", 2)]
         played = plain_host.play(*steps, ("finalize",), env={"NVTXBRIDGE_EVENTS": "all", **scripted_clock()})
-        original = compact_seed(next(played.folder.iterdir()))
-    assert 100 < count_readable_mutants(original, 600) < 600
+        files = played.folder.iterdir()
+    assert 0 < harness.outcomes(targets.recording(*files), range(600)).count(harness.REFUSED) < 500
 
 
 def test_a_truncated_export_gives_way_to_its_report(nsys, plain_host):
