@@ -9,8 +9,9 @@ from pathlib import Path
 import pytest
 
 from support import DATA, cli, script
+from support.exports import Export
 from support.jobs import training
-from support.limits import BANDWIDTH, MS, Gpu
+from support.limits import BANDWIDTH, MS, US, Gpu
 from support.native import Host, busy, pause, region, scripted_clock
 from support.page import PHONE, cells, open_page, profile, record  # noqa: F401
 
@@ -117,6 +118,23 @@ def test_a_slow_step_is_marked_and_shows_what_its_own_report_would(open_page):
 
 def test_a_step_of_a_job_does_not_pass_waiting_off_as_communication(open_page):
     assert "communication and waiting for another rank" in parts(open_page(profile("mpi_late")), "#step")
+
+
+def test_a_step_has_no_parts_if_its_wait_for_a_rank_would_look_like_something_else(open_page):
+    export, delays = Export(), [(8 + 7 * number % 5) * MS for number in range(20)]
+    for rank in range(2):  # without GPU times, the wait for NCCL is in the next fence
+        export.as_process(100 + rank, rank, 2)
+        now = 0
+        for delay in delays:
+            arrival, end = now + MS + delay * rank, now + 3 * MS + delay
+            export.range("step", now, end, "region"), export.range("prepare", now + 1, arrival, "region")
+            export.range("aten::mm", arrival + 1, arrival + 50 * US, "kernel")
+            export.range("c10d::allreduce_", arrival + 51 * US, arrival + 90 * US, "kernel")
+            export.range("aten::item", arrival + 91 * US, end - 1, "fence")
+            now = end + 1
+    page = open_page(export.write())
+    assert "waiting for another rank" in parts(page, "#parts") and parts(page, "#step") == ""
+    assert "takes 15.0ms" in page.text_content("#step h3") and "--steps" in page.text_content("#step code")
 
 
 def test_a_finger_finds_the_slow_step_of_a_long_run(open_page):

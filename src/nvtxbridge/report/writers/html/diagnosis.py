@@ -6,7 +6,7 @@ from typing import Any
 
 from nvtxbridge._messages import printable
 from nvtxbridge.report.model.diagnosis import Finding
-from nvtxbridge.report.model.keys import Site, place_of
+from nvtxbridge.report.model.keys import Frame, Site, place_of
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.model.steps import Place, Steps
 from nvtxbridge.report.model.units import duration
@@ -19,10 +19,14 @@ _LEAST_PLACE = 0.01  # of its part
 _LINE = re.compile(r"[^\s(]+:\d+")
 
 
+def _to_change(*frames: Frame | None) -> list[Site]:
+    return [frame.site.to_change for frame in frames if frame and frame.site]
+
+
 def _sites(place: Place) -> Iterator[Site | None]:
     """Host code also has the lines on either side."""
     yield place.site
-    yield from (frame.site.to_change for frame in (place.after, place.before) if frame and frame.site)
+    yield from _to_change(place.after, place.before)
 
 
 class Diagnosis:
@@ -51,20 +55,16 @@ class Diagnosis:
         ]
 
     def _of_parts_without_places(self, loop: Steps) -> dict[str, list[dict[str, Any]]]:
-        """The tables know the lines of these, if only for the mean step."""
+        """The tables know the lines of the kernels and of the calls, if only for the mean step."""
         kernels = [
             self._place("", row.cost_ns / loop.counted, row.site) | self._costliest.link(row)
             for row in self._costliest.kernels[:_MOST_PLACES]
         ]
-
-        def collectives(field: str) -> list[dict[str, Any]]:
-            return [
-                self._place(each.name, ns / loop.counted, each.frame and each.frame.site and each.frame.site.to_change)
-                for each in self._report.collectives[:_MOST_PLACES]
-                if (ns := getattr(each, field))
-            ]
-
-        return {"compute": kernels, "communication": collectives("transfer_ns"), "rank": collectives("wait_ns")}
+        calls = [
+            self._place(each.name, each.total_ns / loop.counted, *_to_change(each.frame))
+            for each in self._report.collectives[:_MOST_PLACES]
+        ]
+        return {"kernels": kernels, "calls": calls}
 
     def _known_lines(self) -> dict[str, Site | None]:
         """By their words in a finding. Words that fit the lines of two files lead nowhere."""

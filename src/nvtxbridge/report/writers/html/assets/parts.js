@@ -1,6 +1,10 @@
 // The parts of the mean step, of one step or of a rank's step, and the lines to which they lead.
 const partColour = (part) => `var(--part-${part})`;
 
+// What stands for the lines of a part that has none of its own.
+const USUAL_PLACES = { compute: "kernels", launch: "kernels", other: "kernels", communication: "calls", rank: "calls" };
+const placesOf = ({ part, places }) => (places.length ? places : (data.usual_places[USUAL_PLACES[part]] ?? []));
+
 function drawStack(parent, parts) {
   const stack = element("div", parent, "", "stack");
   stack.ariaHidden = true;
@@ -29,11 +33,12 @@ function showLines(title, lines, fill) {
   });
 }
 
-function showPart({ part, title, time, percent: share, places: own }, whose) {
-  const places = own.length ? own : (data.usual_places[part] ?? []);
+function showPart(chosen, whose) {
+  const { part, title, time, percent: share, places: own } = chosen;
+  const places = placesOf(chosen);
   showLines(title, places.flatMap(({ lines }) => lines), () => {
     element("p", panel, `${time}, which is ${share} of ${whose}.`);
-    if (places !== own) element("p", panel, "The costliest, with their time in the mean step:", "muted");
+    if (places !== own) element("p", panel, `These are the costliest ${USUAL_PLACES[part]}, each with all of its time in the mean step.`, "muted");
     for (const { name, place, time: ownTime, lines } of places) {
       const heading = element("h3", panel, "", "cited");
       if (place == null) drawLong(element("div", heading), name);
@@ -53,10 +58,9 @@ function drawParts(parent, parts, whose) {
     element("span", title, each.title);
     element("td", row, each.time);
     element("td", row, each.percent);
-    const hasLines = each.places.length || data.usual_places[each.part]?.length;
     const where = element("td", row, "", "where");
-    if (!hasLines) continue;
-    const otherwise = { compute: "Show the kernels", communication: "Show the calls", rank: "Show the calls" }[each.part] ?? "Show the lines";
+    if (!placesOf(each).length) continue;
+    const otherwise = `Show the ${each.places.length ? "lines" : USUAL_PLACES[each.part]}`;
     const link = button(where, shortened(each.where, 200) || otherwise, () => showPart(each, whose), each.where ? "link" : "link plain");
     link.ariaLabel = `${each.title}: ${link.textContent}`;
   }

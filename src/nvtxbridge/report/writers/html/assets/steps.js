@@ -24,7 +24,7 @@
     if (parts.length) drawStack(detail, parts);
     drawParts(detail, parts, `step ${numeral(number)}`);
     drawCopyable(element("div", detail), "The report of this step", `nvtxbridge report RUN --steps ${number}:${number}`);
-    element("p", detail, "For this step's kernels, put your profile and any --marker in place of RUN.", "muted");
+    element("p", detail, `For this step's ${parts.length ? "" : "parts and "}kernels, put your profile and any --marker in place of RUN.`, "muted");
   }
 
   function drawSteps({ bars, first, last, each, median, p50_ns: medianNs }) {
