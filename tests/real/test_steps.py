@@ -64,6 +64,27 @@ def test_a_loop_without_an_optimizer_is_not_doubled_by_the_backward_pass():
     assert [as_json("out")["steps"][field] for field in ("marker", "count")] == ["Net", 12]
 
 
+@pytest.mark.parametrize("cut", [[], ["--limit", "4K"]], ids=["timeline", "totals"])
+def test_evaluation_between_epochs_is_not_taken_for_the_training_loop(cut):
+    """Without an optimizer, only the backward pass tells the two apart. Evaluation has more calls and more time."""
+    need_module("torch")
+    program = """
+        import torch
+        net = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.Tanh(), torch.nn.Linear(256, 256))
+        for epoch in range(3):
+            for _ in range(10):
+                net(torch.ones(8, 256)).sum().backward()
+            with torch.no_grad():
+                for _ in range(60):
+                    net(torch.ones(256, 256))  # site: evaluate
+    """
+    cli("record", "-o", "out", *cut, sys.executable, script(program))
+    report = as_json("out")
+    assert (report["steps"]["marker"], report["steps"]["count"]) == ("Sequential", 30)
+    lines = [finding["line"] for finding in report["findings"] if finding["code"] == "slow-steps"]
+    assert lines == [marked_lines("app.py")["evaluate"]] or cut
+
+
 def test_modules_have_their_two_passes_apart():
     train()
     rows = {(row["name"], row["module"]): row for row in as_json("out", "--by", "module")["ranges"]}

@@ -1,6 +1,7 @@
 """Which steps a report finds, and which of them count. The host's clock is scripted, so all times are exact."""
 
 import json
+import re
 
 import pytest
 
@@ -52,6 +53,11 @@ PROGRAMS = {
     ),
     "a slow start": (region("step", busy("force", 70), busy("move", 3)) * 3 + STEP * 17, ("step", 20, 3, 10)),
     "new calls in the second step": (STEP + region("step", BODY, busy("mix", 1)) * 19, ("step", 20, 2, 11)),
+    "phases that take turns": (
+        (region("train", BODY) * 20 + region("test", busy("score", 2)) * 60) * 3,
+        ("train", 60, 1, 14.1),
+    ),
+    "phases of kernels": ((BODY * 20 + (busy("score", 1) + busy("rank", 1)) * 60) * 3, ("force", 60, 1, 14.1)),
     "no loop": (busy("read", 5) + pause(50) + busy("solve", 5) + pause(50) + busy("write", 5), None),
     "a brief loop in the set-up": (busy("fill", 1) * 5 + busy("solve", 900), None),
 }
@@ -116,7 +122,7 @@ def test_data_covers_the_whole_run_unless_steps_are_chosen():
     assert (rows["force"]["count"], rows["read"]["count"], rows["read"]["step_ns"]) == (20, 1, 0)
     assert rows["force"]["step_ns"] == pytest.approx(7 * MS, rel=1e-3) == load("out")["force"].step_ns
     for format in ("table", "tree", "html"):
-        assert "read" not in cli("report", "out", "--format", format).stdout.split("<script")[0]
+        assert not re.search(r"\bread\b", cli("report", "out", "--format", format).stdout.split("<script")[0])
     assert "read" in cli("report", "out", "--steps", "all").stdout
     for copies in (["out"], ["out", "again"]):  # the events of several files are read a second time
         record(*STEP * 20, folder="again")

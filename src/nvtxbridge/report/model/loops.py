@@ -2,7 +2,7 @@
 
 import collections
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, Protocol
 
@@ -55,6 +55,7 @@ class Series:
     """Its calls run side by side on one thread, as those of asyncio's tasks do."""
     is_ignored: bool = False
     """It is a part of a compilation, or of loading a batch."""
+    has_backward: bool = False
 
     @property
     def span_ns(self) -> int:
@@ -66,6 +67,10 @@ class Series:
     def coincides_with(self, other: "Series") -> bool:
         """A slow first step can make either far longer than the other."""
         return other is self or self.overlap_ns(other) >= min(self.span_ns, other.span_ns) / 2
+
+
+AreApart = Callable[[Series, Series], bool]
+"""Whether they run in phases of their own, which only a timeline can tell."""
 
 
 class Loop(NamedTuple):
@@ -108,6 +113,8 @@ class Repetitions:
             if not (series := known.get(identity := (id(parent), key, path.site))):
                 series = known[identity] = Series(key, parent, path.site is not None)
                 series.is_ignored = bool(parent and parent.is_ignored) or key.kind == "compile" or key.is_input
+                for outer in _around(series) if key.is_backward_node else ():
+                    outer.has_backward = True
             self.of_path.append(series)
             _add_calls(series, index, path.totals, processes)
         self.series = list(known.values())
@@ -170,12 +177,12 @@ class Repetitions:
         found = [series for series in found if series.count >= 2]
         return sorted(found, key=lambda series: (series.count, -series.last_end))
 
-    def loops(self, wall_ns: int, frameworks: dict[Key, str]) -> list[Loop]:
+    def loops(self, wall_ns: int, frameworks: dict[Key, str], are_apart: AreApart | None = None) -> list[Loop]:
         """The one with the most time comes first."""
         if PROFILER_STEP in self.folded.values() and (profiled := self.named(PROFILER_STEP.name)):
             return [Loop(profiled, profiled.span_ns)]
         left = sorted(filter(_is_outermost, self.series), key=lambda series: -series.work_ns)
-        declared, found = self._declared(), list[Loop]()
+        declared, found = self._declared() or _trained_and_evaluated(left)[:1], list[Loop]()
         for _ in range(2 * _MOST_LOOPS):
             if not (declared or left):
                 break
@@ -190,7 +197,7 @@ class Repetitions:
                 waiting_ns = self._final_wait_ns(seed)
                 time_ns, work_ns = time_ns + waiting_ns, work_ns + waiting_ns
             alike = [series for series in declared if series.coincides_with(seed)]
-            marker = alike[0] if alike else _marker_among(members)
+            marker = alike[0] if alike else _marker_in_phase(seed, members, are_apart)
             if alike or self._matters(marker, work_ns, time_ns / max(wall_ns, 1)):
                 found.append(Loop(marker, time_ns))
             taken = set(map(id, (*inside, *alike)))
@@ -260,6 +267,13 @@ def _is_outermost(series: Series) -> bool:
     )
 
 
+def _trained_and_evaluated(outermost: list[Series]) -> list[Series]:
+    """Without an optimizer, only the backward pass tells a model's training from the evaluations between its epochs."""
+    plain = {series.key: series for series in reversed(outermost) if not series.has_backward}
+    trained = (series for series in outermost if series.has_backward and series.key in plain)
+    return [series for series in trained if series.coincides_with(plain[series.key])]
+
+
 def _by_frequency(members: list[Series]) -> list[list[Series]]:
     """Those that occur about equally often, the rarest first."""
     classes: list[list[Series]] = []
@@ -295,3 +309,14 @@ def _marker_among(members: list[Series]) -> Series:
         chosen[0],
         key=lambda series: (series.key.kind == "region", counts[series.count], names[series.key] == 1, series.work_ns),
     )
+
+
+def _marker_in_phase(seed: Series, members: list[Series], are_apart: AreApart | None) -> Series:
+    """Loops that take turns, as training and validation do, span the same time. The one with the seed counts."""
+    while True:
+        marker = _marker_among(members)
+        (alike,) = (some for some in _by_frequency(members) if any(series is marker for series in some))
+        dropped = set(map(id, alike))
+        if id(seed) in dropped or len(alike) == len(members) or not (are_apart and are_apart(seed, marker)):
+            return marker
+        members = [series for series in members if id(series) not in dropped]

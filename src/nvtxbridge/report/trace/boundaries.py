@@ -34,6 +34,7 @@ from nvtxbridge.report.trace.tables import Ranges, Trace
 
 _REGULAR = 0.9
 _FEWEST_STEPS, _MOST_SWEEPS = 5, 32
+_SHORTEST_PHASE = 8
 
 
 class Boundaries(NamedTuple):
@@ -67,6 +68,25 @@ def _is_in(trace: Trace, series: Series) -> Flags:
     """For each range."""
     found: Flags = taken(np.isin(np.arange(len(trace.paths)), series.paths), trace.ranges.path)
     return found
+
+
+def _moments(trace: Trace, series: Series) -> Integers:
+    """When its calls began, in order."""
+    work = trace.work
+    if series.key.kind == SYMBOL:
+        is_own = by_block(lambda scope: np.isin(trace.path_of(scope), series.paths), work.scope)
+        moments = taken(work.launched, is_own)
+    else:
+        moments = taken(trace.ranges.start, _is_in(trace, series))
+    found: Integers = taken(moments, order_of(moments))
+    return found
+
+
+def are_apart(trace: Trace, one: Series, other: Series) -> bool:
+    """Each runs many times on end before the other has its turn."""
+    ones, others = _moments(trace, one), _moments(trace, other)
+    turns = len(unique(last_before(ones, others)))
+    return _SHORTEST_PHASE * turns <= min(len(ones), len(others))
 
 
 def _on_busiest_thread(trace: Trace, chosen: Flags) -> tuple[int, Integers]:
@@ -185,15 +205,15 @@ def _with_final_wait(trace: Trace, found: Boundaries) -> Boundaries:
     return Boundaries(host, host, found.thread, is_even=False)
 
 
-def _calls(trace: Trace, marker: Series) -> Integers:
+def _calls(trace: Trace, marker: Series, is_marker: Flags) -> Integers:
     """The marker's ranges as the library counts them: on all threads, and not again in a backward pass."""
-    rows = np.flatnonzero(_is_in(trace, marker) & trace.counts(trace.ranges.start))
+    rows = np.flatnonzero(is_marker & trace.counts(trace.ranges.start))
     return _forward_calls(trace, rows) if modules.is_named_as_one(marker.key, trace.process.frameworks) else rows
 
 
 def cadence(trace: Trace, calls: Series, found: Boundaries) -> Cadence | None:
     """`calls` has all that bear the marker's name."""
-    rows = _calls(trace, calls)
+    rows = _calls(trace, calls, _is_in(trace, calls))
     if calls.key.kind == SYMBOL or not len(rows) or trace.styles[int(trace.ranges.style[rows[0]])].domain is not None:
         return None
     so_far = np.searchsorted(np.sort(taken(trace.ranges.start, rows)), found.host)
@@ -215,14 +235,15 @@ def _start_of_window(trace: Trace, window: Window, end: int) -> int:
 
 def of_window(trace: Trace, marker: Series, window: Window, only_launches: bool) -> Boundaries | None:
     """A window opens and closes as the marker ends, so its steps end there too. None if it has no whole step."""
-    ranges, rows = trace.ranges, _calls(trace, marker)
+    ranges, is_marker = trace.ranges, _is_in(trace, marker)
+    rows = _calls(trace, marker, is_marker)
     ends = np.sort(np.maximum(ranges.end[rows], ranges.start[rows] + 1))[
         window.calls_per_step - 1 :: window.calls_per_step
     ]
     if not len(ends):
         return None
     start = _start_of_window(trace, window, int(ends[-1]))
-    host, thread = np.append(start, ends), _on_busiest_thread(trace, _is_in(trace, marker))[0]
+    host, thread = np.append(start, ends), _on_busiest_thread(trace, is_marker)[0]
     found = Boundaries(host, when_done(trace, host), thread)
     return _with_final_wait(trace, found) if only_launches else found
 

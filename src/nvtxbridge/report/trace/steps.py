@@ -2,6 +2,7 @@
 
 import copy
 import dataclasses
+import functools
 from collections.abc import Callable
 
 import numpy as np
@@ -37,7 +38,8 @@ class _Finder:
         name = choice.marker or (window.marker if window and window.first else process.source.marker)
         if name and (named := self._repetitions.named(name)):
             return [Loop(dataclasses.replace(named, is_given=True), named.span_ns)]
-        return [] if choice.marker else self._repetitions.loops(process.source.wall_ns, process.frameworks)
+        are_apart = functools.partial(boundaries.are_apart, self._trace)
+        return [] if choice.marker else self._repetitions.loops(process.source.wall_ns, process.frameworks, are_apart)
 
     def _window(self, cutoff: int, until: int, low: int, high: int) -> Trace:
         """A view of the same events with totals of its own."""
