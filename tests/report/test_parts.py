@@ -99,6 +99,22 @@ def test_the_remedy_for_copies_fits_their_sort(copies, remedy):
     assert re.search(r"aten::to .* (80.0|160)MB", cli("report", "made.sqlite").stdout)
 
 
+def test_the_saving_of_slow_steps_is_without_the_profilers_own_time():
+    export, now = Export(), 0
+    for step in range(21):
+        export.range("step", now, now + 2 * MS, "region")
+        export.kernel("k", now + 1, 2 * MS - 1)
+        now += 2 * MS
+        if step % 5 == 2:
+            export.range("validate", now, now + 10 * MS, "region")
+            for start in range(now + 1, now + 10 * MS, 5 * US):
+                export.kernel("tiny", start, 1 * US)
+            now += 10 * MS
+    found = {finding.code: finding.saving for finding in export.load().findings}
+    # Half of each validation is the profiler's, which leaves 20 ms of it beside 40 ms of steps.
+    assert found["slow-steps"] == pytest.approx(1 / 3, abs=0.02)
+
+
 def launches(export, now, layers=10):
     for layer in range(layers):
         start = now + 2 * MS + layer * 800 * US

@@ -100,6 +100,10 @@ class Cost(NamedTuple):
     def own_ns(self) -> int:
         return self.ns - self.profiler_ns
 
+    @property
+    def own_slow_ns(self) -> int:
+        return self.slow_ns * self.own_ns // max(self.ns, 1)
+
     def plus(self, other: "Cost") -> "Cost":
         sums = (own + more for own, more in zip(self[:4], other[:4], strict=True))
         return Cost._make((*sums, max(self.peak, other.peak, key=lambda peak: peak[0])))

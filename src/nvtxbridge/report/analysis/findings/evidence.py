@@ -74,6 +74,6 @@ class Run:
         slow = self.steps.slow
         is_explained = bool(slow and slow.is_explained)
         return {
-            place: Cost(max(cost.own_ns - cost.slow_ns * is_explained, 0), cost.times, peak=cost.peak)
+            place: Cost(max(cost.own_ns - cost.own_slow_ns * is_explained, 0), cost.times, peak=cost.peak)
             for place, cost in self.steps.of(*parts).items()
         }

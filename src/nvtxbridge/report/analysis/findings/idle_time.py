@@ -45,7 +45,7 @@ def _on_worst_rank(run: Run, cost: Cost) -> tuple[float, int | None]:
 
 def loader_remedy(place: Place, is_rare: bool = False) -> str:
     if "SingleProcess" in (place.name or ""):
-        return "It has no workers. Set num_workers, and pin_memory=True."
+        return "It has no workers. Set num_workers."
     if is_rare:
         remedy = "If those begin an epoch, set persistent_workers=True, and if not, raise num_workers."
         return f"A few steps wait long. {remedy}"
@@ -200,7 +200,10 @@ def _as_content(place: Place) -> str:
 
 def slow_steps(run: Run) -> Iterator[Evidence]:
     slow = run.steps.slow
-    if not (slow and slow.is_explained and run.matters(slow.extra_ns, _LARGE_SHARE)):
+    if not (slow and slow.is_explained):
+        return
+    ns = slow.extra_ns - run.each(sum(cost.slow_ns - cost.own_slow_ns for cost in run.steps.parts.values()))
+    if not run.matters(ns, _LARGE_SHARE):
         return
     contents = [place for place, ns in slow.contents if ns >= slow.contents[0][1] / 5]
     if any(frame.key.kind == "compile" or frame.key.is_input for frame in contents[0].chain):
@@ -216,4 +219,4 @@ def slow_steps(run: Run) -> Iterator[Evidence]:
         f"{which}{f' ({numbers})' if numbers else ''} {takes} {duration(slow.mean_ns)} instead of "
         f"{duration(run.steps.p50_ns)}, and no other contains {names}. {remedy}"
     )
-    yield Evidence(contents[0].name or HOST_CODE, text, slow.extra_ns, contents[0].site)
+    yield Evidence(contents[0].name or HOST_CODE, text, ns, contents[0].site)
