@@ -49,6 +49,16 @@ def test_a_thread_that_launches_no_kernel_changes_nothing():
     assert report["step"].gpu_ns == 20 and not report.notes
 
 
+@pytest.mark.parametrize("start", [420, 2000], ids=["during the backward pass", "seldom"])
+def test_a_thread_that_prefetches_is_not_the_caller(start):
+    export = step()
+    for early in range(10, 100, 9):
+        operator(export, "aten::mul", early, early + 5, MAIN)
+    operator(export, "aten::div", start, start + 20, OTHER)
+    report = export.load()
+    assert report["step"].gpu_ns == 120 and not report.notes
+
+
 @pytest.mark.parametrize(
     "meanwhile",
     [

@@ -7,13 +7,9 @@ import numpy as np
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.trace import order
 from nvtxbridge.report.trace.arrays import (
-    EARLIEST,
     NONE,
     Integers,
-    last_before,
-    look_up,
     occurring,
-    running_max,
     taken,
 )
 from nvtxbridge.report.trace.intervals import inside_any, union
@@ -21,6 +17,7 @@ from nvtxbridge.report.trace.storage import blocks, by_block, collected
 from nvtxbridge.report.trace.tables import Calls, Nesting, Ranges, Style, Trace, WorkName
 
 _THREAD_NAME = "pt_autograd"
+_FEW = 0.1
 
 
 def _is_node(style: Style) -> bool:
@@ -59,9 +56,7 @@ def _working_times(trace: Trace, thread: int) -> tuple[Integers, Integers]:
 
 
 def _any_within(moments: Integers, start: Integers, end: Integers) -> bool:
-    reach = running_max(end)
-    some = (moments[rows] for rows in blocks(len(moments)))
-    return any((look_up(reach, last_before(start, own), EARLIEST) > own).any() for own in some)
+    return bool(inside_any(moments, by_block(lambda at: at + 1, moments), start, end).any())
 
 
 def _only_waits(trace: Trace, caller: int, worker: int) -> bool:
@@ -79,13 +74,21 @@ def _only_waits(trace: Trace, caller: int, worker: int) -> bool:
     return not any(_any_within(moments, start, end) for moments in events)
 
 
+def _caller_of(trace: Trace, worker: int, marked: dict[int, Ranges]) -> int | None:
+    """It ran the forward pass, so it has the most ranges. No other thread with many may be waiting as well."""
+    sizes = {thread: len(ranges) for thread, ranges in marked.items() if thread != worker}
+    busiest = max(sizes, key=sizes.__getitem__, default=NONE)
+    likely = (thread for thread in sizes if sizes[thread] >= _FEW * sizes[busiest])
+    return busiest if [thread for thread in likely if _only_waits(trace, thread, worker)] == [busiest] else None
+
+
 def join_to_its_caller(trace: Trace) -> None:
     """Leaves a note where the caller is not certain."""
     launching = [thread for thread in occurring(taken(trace.work.thread, trace.work.computes)) if thread != NONE]
     workers = _backward_threads(trace, launching) if len(launching) > 1 else set()
     marked = {thread: _stacked(trace, thread) for thread in launching if workers and thread in trace.stacks}
-    callers = marked.keys() - workers
-    if len(workers) == len(callers) == 1 and _only_waits(trace, caller := min(callers), worker := min(workers)):
+    worker = min(workers) if len(workers) == 1 else None
+    if worker is not None and (caller := _caller_of(trace, worker, marked)) is not None:
         tables = (trace.calls, trace.work, trace.nodes, trace.nccl_calls, trace.mpi_calls, trace.operations)
         for threads in (table.thread[rows] for table in tables for rows in blocks(len(table))):
             threads[threads == worker] = caller
