@@ -251,3 +251,9 @@ def test_computing_leads_to_the_lines_of_the_kernels(open_page):
     assert on_one_line(page.inner_text("#details")).count("update 1.04ms kokkos_cases.cpp:24 flux 775us") == 1
     page.keyboard.press("Escape")
     assert page.text_content(":focus") == "Show the kernels"
+
+
+def test_allocations_outside_any_range_lead_to_the_line_of_their_finding(open_page):
+    page = open_page(profile("kokkos_scratch"))
+    page.locator("#parts").get_by_role("button", name="it waits for allocations").click()
+    assert page.text_content("#findings .where") in page.locator("#details p .link").all_text_contents()

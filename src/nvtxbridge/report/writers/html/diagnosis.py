@@ -19,6 +19,10 @@ _LEAST_PLACE = 0.01  # of its part
 _LINE = re.compile(r"[^\s(]+:\d+")
 
 
+def _site_of(finding: Finding) -> Site | None:
+    return Site(finding.file, finding.line, "") if finding.file and finding.line else None
+
+
 def _to_change(*frames: Frame | None) -> list[Site]:
     return [frame.site.to_change for frame in frames if frame and frame.site]
 
@@ -55,7 +59,7 @@ class Diagnosis:
         ]
 
     def _of_parts_without_places(self, loop: Steps) -> dict[str, list[dict[str, Any]]]:
-        """The tables know the lines of the kernels and of the calls, if only for the mean step."""
+        """For a part that has no lines of its own. These are known only for the mean step."""
         kernels = [
             self._place("", row.cost_ns / loop.counted, row.site) | self._costliest.link(row)
             for row in self._costliest.kernels[:_MOST_PLACES]
@@ -64,7 +68,12 @@ class Diagnosis:
             self._place(each.name, each.total_ns / loop.counted, *_to_change(each.frame))
             for each in self._report.collectives[:_MOST_PLACES]
         ]
-        return {"kernels": kernels, "calls": calls}
+        allocations = [
+            self._place(each.name, (each.cost_ns or 0) * loop.processes / loop.counted, _site_of(each))
+            for each in self._report.findings
+            if each.code == "allocation-in-loop"
+        ]
+        return {"kernels": kernels, "calls": calls, "allocations": allocations}
 
     def _known_lines(self) -> dict[str, Site | None]:
         """By their words in a finding. Words that fit the lines of two files lead nowhere."""
@@ -79,7 +88,7 @@ class Diagnosis:
         return found
 
     def _finding(self, finding: Finding, known: Mapping[str, Site | None]) -> dict[str, Any]:
-        site = Site(finding.file, finding.line, "") if finding.file and finding.line else None
+        site = _site_of(finding)
         return {
             "code": finding.code,
             "heading": summary.heading_of(self._report, finding),

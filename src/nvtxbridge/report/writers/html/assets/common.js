@@ -82,7 +82,7 @@ const nodes = [];
   for (const clock of ["host", "gpu", "kernels"]) root[clock] = sum(root.children.map((node) => node[clock]));
 }
 
-// The parts of the page tell each other of "filter", "choose", "zoom" and "line".
+// The parts of the page tell each other of "filter", "choose", "zoom", "line" and "resize".
 const events = new EventTarget();
 const announce = (type, detail) => events.dispatchEvent(new CustomEvent(type, { detail }));
 const listen = (type, listener) => events.addEventListener(type, (event) => listener(event.detail));
@@ -178,9 +178,11 @@ function fitColumns(table) {
 
 function onNewWidth(container, redraw) {
   let width = 0;
-  new ResizeObserver(() => {
-    if (width !== (width = container.clientWidth)) requestAnimationFrame(redraw);
-  }).observe(container);
+  function check() {
+    if (width !== (width = container.clientWidth)) redraw();
+  }
+  new ResizeObserver(() => requestAnimationFrame(check)).observe(container);
+  listen("resize", check);
 }
 
 // A list whose other columns are the terminal's. Each row has its first cell and its share.

@@ -23,24 +23,30 @@ function drawSome(parent, items, draw, count = FIRST_ROWS) {
 
 // The panel takes some of the page's width. What was chosen must not move away as the text above it wraps anew.
 function setPanelOpen(isOpen) {
-  const top = () => (panelOpener?.isConnected && panelOpener !== document.body ? panelOpener.getBoundingClientRect().top : 0);
+  if (panel.hidden !== isOpen) return;
+  const anchor = panelOpener?.closest("#flame") ?? panelOpener; // the flame graph is drawn anew
+  const top = () => (anchor?.isConnected && anchor !== document.body ? anchor.getBoundingClientRect().top : 0);
   const before = top();
   panel.hidden = !isOpen;
   document.body.classList.toggle("has-details", isOpen);
+  announce("resize");
   scrollBy(0, top() - before);
 }
 
 function closePanel() {
-  const hadFocus = panel.contains(document.activeElement);
+  if (panel.contains(document.activeElement)) {
+    (panelOpener?.isConnected ? panelOpener : byId("search")).focus({ preventScroll: true });
+  }
   setPanelOpen(false);
   announce("choose", null);
-  if (hadFocus) (panelOpener?.isConnected ? panelOpener : byId("search")).focus({ preventScroll: true });
 }
 
 function showPanel(title, fill) {
-  const from = document.activeElement;
-  if (!panel.contains(from)) panelOpener = from;
+  const isFromPage = !panel.contains(document.activeElement);
+  if (isFromPage) panelOpener = document.activeElement;
   setPanelOpen(true);
+  const from = document.activeElement;
+  if (isFromPage) panelOpener = from;
   panel.replaceChildren();
   const heading = element("div", panel, "", "heading");
   element("h2", heading, shortened(title));

@@ -2,7 +2,7 @@
 const partColour = (part) => `var(--part-${part})`;
 
 // What stands for the lines of a part that has none of its own.
-const USUAL_PLACES = { compute: "kernels", launch: "kernels", other: "kernels", communication: "calls", rank: "calls" };
+const USUAL_PLACES = { compute: "kernels", launch: "kernels", other: "kernels", communication: "calls", rank: "calls", allocation: "allocations" };
 const placesOf = ({ part, places }) => (places.length ? places : (data.usual_places[USUAL_PLACES[part]] ?? []));
 
 function drawStack(parent, parts) {
