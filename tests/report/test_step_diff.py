@@ -135,3 +135,16 @@ def test_rare_work_that_became_more_frequent_fails():
 def test_the_note_on_a_run_without_a_loop():
     said = gate(busy("solve", 500), STEP * 20, status=None)
     assert "The whole runs are compared, since old has no loop and new has 20 steps of step." in said
+
+
+def test_an_operator_that_launches_nothing_is_judged_by_its_host_time():
+    def sorting_for(ns):
+        export = Export()
+        for now in range(0, 200 * MS, 10 * MS):
+            export.range("step", now, now + 10 * MS, "region")
+            export.kernel("k", now + 1, 9 * MS)
+            export.range("aten::sort", now + 2, now + ns, "kernel")
+        return export.load()
+
+    (change,) = judge(sorting_for(2 * MS), sorting_for(6 * MS), 5).regressions
+    assert (change.name, change.clock, change.launch_only) == ("aten::sort", "host", False)

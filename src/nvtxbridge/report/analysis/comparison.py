@@ -157,7 +157,7 @@ def _change(
     )
 
 
-def compare(old: Report, new: Report, whole_loops: bool = False) -> list[Change]:
+def compare(old: Report, new: Report, whole_loops: bool) -> list[Change]:
     """The change of the wall time, if both runs have one, and then that of each name, the greatest first."""
     both_gpu = old.has_gpu_times and new.has_gpu_times
     both_host = old.has_host_times and new.has_host_times
@@ -176,7 +176,7 @@ def compare(old: Report, new: Report, whole_loops: bool = False) -> list[Change]
         key = Key(keys[-1].name, keys[-1 if new.from_bridge else 0].kind)
         timings = before.of(was, clock) if was else None, after.of(now, clock) if now else None
         change = _change(key, clock, *timings, by_rank, was.name if was else None)
-        if clock == "host" and (was in old.launches or now in new.launches):
+        if not both_gpu and (was in old.launches or now in new.launches):
             change = replace(change, launch_only=True)
         if modules.is_inside_jit(key, (new if now else old).names.frameworks):  # XLA moves work between scopes
             change = replace(change, judged=False)
