@@ -112,6 +112,21 @@ def busy_gpus(*processes):
     return str(export.load()).splitlines()[1]
 
 
+@pytest.mark.parametrize(
+    ("gpus", "later", "is_shared"), [((0, 0), 0, True), ((0, 1), 0, False), ((0, 0), 20_000, False)]
+)
+def test_the_first_screen_says_when_processes_share_a_gpu(gpus, later, is_shared):
+    export = Export()
+    for rank, gpu in enumerate(gpus):
+        export.as_process(1 + rank, rank, 2, [gpu])
+        for now in range(later * rank, later * rank + 20_000, 1000):
+            (
+                export.range("step", now, now + 1000, "region"),
+                export.kernel("k", now + 1, 490, start=now + 1 + 500 * rank),
+            )
+    assert ("2 processes share one GPU" in " ".join(str(export.load()).split())) == is_shared
+
+
 def test_each_physical_gpu_is_counted_over_its_processes():
     assert busy_gpus((0, 0, 950), (1, 0, 50)) == "GPU 0 was busy 95.0%, GPU 1 was busy 5.0% of the wall time."
     assert busy_gpus(*((2, at, at + 250) for at in range(0, 1000, 250))) == "GPU 2 was busy 100.0% of the wall time."

@@ -19,6 +19,8 @@ class GpuUsage(NamedTuple):
     """The time in which it worked for any process."""
     wall_ns: int
     """The time that the main processes of its profiles cover."""
+    users: int
+    """How many main processes use it at the same time."""
 
     @property
     def share(self) -> float:

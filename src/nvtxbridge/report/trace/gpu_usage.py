@@ -102,6 +102,7 @@ class Usage:
     def __init__(self) -> None:
         self._busy: dict[str, Busy] = {}
         self._walls: dict[str, list[tuple[int, int]]] = collections.defaultdict(list)
+        self._using_ns = collections.Counter[str]()
         self._first_use: dict[str, tuple[Gpu, Source]] = {}
 
     def add(self, processes: list[tuple[Source, dict[Gpu, Busy]]]) -> None:
@@ -113,6 +114,8 @@ class Usage:
             for gpu, busy in gpus.items():
                 self._first_use.setdefault(gpu.identity, (gpu, source))
                 by_gpu[gpu.identity].append(busy)
+                if len(busy) and source.elapsed and not source.is_helper:
+                    self._using_ns[gpu.identity] += int(busy.end[-1] - busy.start[0])
         for gpu_id, parts in by_gpu.items():
             parts = [_within(parts, *_span(mains))]
             self._busy[gpu_id] = _together([*parts, self._busy[gpu_id]] if gpu_id in self._busy else parts)
@@ -121,7 +124,8 @@ class Usage:
     def _of_gpu(self, gpu: Gpu, user: Source) -> GpuUsage:
         wall_ns = covered(*np.array(self._walls[gpu.identity]).T)
         busy_ns = min(int(self._busy[gpu.identity].busy_ns.sum()), wall_ns)
-        return GpuUsage(gpu.number, user.rank, user.pid, busy_ns, wall_ns)
+        users = round(self._using_ns[gpu.identity] / max(wall_ns, 1))
+        return GpuUsage(gpu.number, user.rank, user.pid, busy_ns, wall_ns, users)
 
     def by_gpu(self) -> list[GpuUsage]:
         found = (self._of_gpu(*use) for use in self._first_use.values())

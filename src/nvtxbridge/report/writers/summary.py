@@ -59,6 +59,11 @@ def on_gpus(report: Report) -> Iterator[str]:
     """A step's parts do not tell several GPUs apart, nor do they show other processes on the same one."""
     if report.gpus[1:] or (report.gpus and report.sources[1:]):
         yield f"{', '.join(_busy(report))} of this time."
+    if (users := max((gpu.users for gpu in report.gpus), default=0)) > 1:
+        yield (
+            f"{users} processes share one GPU. The parts are the mean over the processes, and the kernels of each "
+            "stay queued or take longer while another's run."
+        )
 
 
 def opening(report: Report, shown: Mapping[str, str] | None = None) -> Iterator[str]:
