@@ -68,3 +68,7 @@ def test_the_totals_do_not_pass_the_mean_off_as_the_median(commands):
     Host().play(*commands, env={"NVTXBRIDGE_OUTPUT": "out", "NVTXBRIDGE_LIMIT": "16K", **scripted_clock()}, nvtx=False)
     steps = load("out").steady.steps
     assert steps.is_estimated and steps.mean_ns > 20 * MS and steps.p50_ns is None
+
+
+def test_a_sample_from_before_the_profile_names_nothing():
+    assert total(divided([(20, {-5: SAVE, 9: LOG}), (20, {9: LOG})])) == {LOG: 40}

@@ -131,7 +131,15 @@ def test_data_covers_the_whole_run_unless_steps_are_chosen():
 
 
 @pytest.mark.parametrize(
-    ("steps", "cause"), [("5", "A:B"), ("0:3", "A:B"), ("4:3", "A:B"), ("a:b", "A:B"), ("21:30", "only 20 steps")]
+    ("steps", "cause"),
+    [
+        ("5", "A:B"),
+        ("0:3", "A:B"),
+        ("4:3", "A:B"),
+        ("a:b", "A:B"),
+        pytest.param("1:" + "9" * 5000, "A:B", id="endless"),
+        ("21:30", "only 20 steps"),
+    ],
 )
 def test_steps_that_cannot_be_met(steps, cause):
     record(*STEP * 20)

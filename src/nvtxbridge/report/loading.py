@@ -38,7 +38,7 @@ _MOST_TIMELINES = 100  # with more recordings, their totals give the steps
 
 def parse_since(text: str) -> Since:
     name, _, number = text.rpartition(":")
-    if not (name and number.isdecimal() and int(number) >= 1):
+    if not (name and re.fullmatch(r"\d{1,18}", number) and int(number) >= 1):
         raise Error(f"--from takes NAME:N with N from 1 up, such as step:2, and not {text}")
     return Since(name, int(number))
 

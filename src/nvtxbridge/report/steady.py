@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import re
 from typing import TYPE_CHECKING
 
 from nvtxbridge._messages import Error
@@ -33,8 +34,8 @@ _OWN = (
 def parse_choice(steps: str | None, marker: str | None) -> Choice:
     if steps in (None, "all"):
         return Choice(marker, 1 if steps else None)
-    first, colon, last = str(steps).partition(":")
-    if not (colon and first.isdecimal() and (not last or last.isdecimal()) and 1 <= int(first) <= int(last or first)):
+    first, _, last = str(steps).partition(":")
+    if not (re.fullmatch(r"\d{1,18}:\d{0,18}", str(steps)) and 1 <= int(first) <= int(last or first)):
         raise Error(f"--steps takes A:B with A from 1 up to B, such as 3:10, or all, and not {steps}")
     return Choice(marker, int(first), int(last) if last else None, restricts=True)
 

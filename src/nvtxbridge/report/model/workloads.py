@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 EITHER = "f32"
 """The precision of a product of float32, which may run as fp32 or as tf32."""
+_IMPOSSIBLE = 1 << 100
 
 
 class Workload(NamedTuple):
@@ -30,16 +31,21 @@ def given(flops: int, size: int, precision: str, in_span: bool = False) -> Workl
     return Workload(max(flops, 0), max(size, 0), precision, title, True, in_span)
 
 
+def _parsed(text: str) -> Workload | None:
+    from nvtxbridge.report.model import operators  # late: most runs have none
+
+    if "=" not in text:
+        return operators.workload(text)
+    fields = dict(word.split("=") for word in text.split())
+    return given(int(fields.get("flops", 0)), int(fields.get("bytes", 0)), fields["precision"], "span" in fields)
+
+
 @functools.lru_cache(maxsize=1 << 14)
 def of(text: str) -> Workload | None:
     """None if there is no model for it, as for an operator of a newer version."""
-    from nvtxbridge.report.model import operators  # late: most runs have none
-
     if text == UNKNOWN.title:
         return UNKNOWN
     with contextlib.suppress(ValueError, LookupError, TypeError, AttributeError, ArithmeticError):
-        if "=" not in text:
-            return operators.workload(text)
-        fields = dict(word.split("=") for word in text.split())
-        return given(int(fields.get("flops", 0)), int(fields.get("bytes", 0)), fields["precision"], "span" in fields)
+        if (found := _parsed(text)) and max(found.flops, found.bytes) < _IMPOSSIBLE:
+            return found
     return None

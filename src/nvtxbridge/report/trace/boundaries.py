@@ -59,7 +59,7 @@ class _Items(Table):
     is_kernel: Flags
 
 
-def first_paths(trace: Trace, repetitions: Repetitions) -> Integers:
+def first_paths(repetitions: Repetitions) -> Integers:
     """For each path, the first one of its series."""
     return np.array([series.paths[0] for series in repetitions.of_path], np.int64)
 
@@ -252,7 +252,7 @@ def find(trace: Trace, repetitions: Repetitions, marker: Series, only_launches: 
     if marker.key.kind == SYMBOL:
         items, markers, thread = _launches_of(trace, marker)
     else:
-        items, markers, thread = _ranges_of(trace, marker, first_paths(trace, repetitions))
+        items, markers, thread = _ranges_of(trace, marker, first_paths(repetitions))
     if marker.key.kind in (*KOKKOS_KERNELS, SYMBOL) and not marker.is_given:
         markers = _without_sweeps(items, markers)
     elif OPTIMIZER_STEP.fullmatch(marker.key.name) and not marker.is_given:

@@ -56,7 +56,7 @@ def shares(trace: Trace, thread: int, start: Integers, ns: Integers, place: Inte
     longer one runs other code."""
     taken, begins = trace.stack_samples, trace.ranges.start[trace.stacks.get(thread, slice(0, 0))]
     piece = last_before(start, taken.start - 1)
-    is_inside = taken.start <= look_up(start + ns, piece)
+    is_inside = (piece != NONE) & (taken.start <= look_up(start + ns, piece))
     piece, styles = piece[is_inside], taken.style[is_inside]
     rows = np.flatnonzero(np.isin(place, place[piece]))
     pool, is_sampled = np.zeros(len(ns), np.int64), np.zeros(len(ns), bool)

@@ -26,7 +26,7 @@ class _Finder:
     def __init__(self, trace: Trace, add_up: Callable[[Trace], None]) -> None:
         self._trace, self._add_up, process = trace, add_up, trace.process
         self._repetitions = Repetitions(process.paths)
-        self._series = boundaries.first_paths(trace, self._repetitions)
+        self._series = boundaries.first_paths(self._repetitions)
         keys = (path.key for path in process.paths)
         self._launches = frozenset[Key]()
         if not trace.has_gpu_times:
