@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import math
-import shlex
 import sys
 import time
 import uuid
@@ -172,8 +171,6 @@ def _nearby(file: Path) -> Path:
 
 
 def run(options: argparse.Namespace) -> int:
-    from nvtxbridge.report import fold, write
-
     common.prepare_to_only_read()
     job = _Job(_find(Path(options.folder)))
     with job.reserved(), common.progress_bar("Capturing"):
@@ -182,9 +179,6 @@ def run(options: argparse.Namespace) -> int:
         warn("the job has ended during the capture, so the window is shorter")
     reports = [_nearby(Path(result["report"])) for result in results]
     report = sites.read_and_save(reports, None, reports[0].with_suffix(""))
-    write(fold(report)[0], sys.stdout, "table", top=None if report.shown.loop else common.TABLE_ROWS)
-    shown = (
-        [reports[0].parent] if set(reports[0].parent.glob("*.nsys-rep")) == set(reports) and reports[1:] else reports
-    )
-    warn(f"more with: nvtxbridge report {shlex.join(map(str, shown))}")
+    fills_folder = len(reports) > 1 and set(reports[0].parent.glob("*.nsys-rep")) == set(reports)
+    common.print_table(report, *([reports[0].parent] if fills_folder else reports), out=sys.stdout)
     return 0

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 Verbs: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 DEFAULT_FOLDER = "nvtxbridge-out"
-TABLE_ROWS = 25
+_TABLE_ROWS = 25
 
 
 def add_verb(
@@ -99,17 +99,19 @@ def read(paths: Sequence[str | Path], run: str | None = None, **options: Any) ->
         return load(*paths, run=run, progress=progress, **options)
 
 
-def print_table(report: Report, *paths: Path) -> None:
-    """A launcher's closing table. It goes to stderr, since stdout is the program's."""
+def print_table(report: Report, *paths: Path, out: TextIO | None = None) -> None:
+    """A run's closing table. A launcher's goes to stderr, since stdout is the program's."""
     import shlex
 
     from nvtxbridge.report import fold, write
 
-    if not sys.stderr:  # closed; print would take stdout
-        return
-    with contextlib.suppress(OSError):
-        print(file=sys.stderr)
-        write(fold(report)[0], sys.stderr, "table", top=None if report.shown.loop else TABLE_ROWS)
+    top = None if report.shown.loop else _TABLE_ROWS
+    if out:
+        write(fold(report)[0], out, "table", top=top)
+    elif sys.stderr:  # if it is closed, print would take stdout
+        with contextlib.suppress(OSError):
+            print(file=sys.stderr)
+            write(fold(report)[0], sys.stderr, "table", top=top)
     split = "" if report.by == "name" else f" --by {report.by}"
     warn(f"more with: nvtxbridge report {shlex.join(map(str, paths))}{split}")
 

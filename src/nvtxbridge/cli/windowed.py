@@ -15,11 +15,6 @@ from nvtxbridge.cli.on_demand import Server
 from nvtxbridge.nsight import commands, discovery, macros
 from nvtxbridge.report.readers.bridge import step_counts
 
-_CHOOSING = {
-    "nsys": (("-c", "--capture-range"), ("-y", "--delay"), ("-d", "--duration"), ("-Y", "--start-later")),
-    "ncu": (("--profile-from-start",), ("--disable-profiler-start-stop",)),
-}
-
 
 class Windowed:
     def __init__(self, plan: windows.Plan, install: discovery.Install, request: commands.Request, folder: Path) -> None:
@@ -27,7 +22,7 @@ class Windowed:
         self.plan, self._install, self._request, self._folder = plan, install, request, folder
         self._server: Server | None = None
         self.draft = folder / "window.nsys-rep"
-        others = [names[-1] for names in _CHOOSING[install.tool] if request.has(*names)]
+        others = [names[-1] for names in commands.CHOOSING_A_PART[install.tool] if request.has(*names)]
         if others or request.region is not None:
             own = "--on-demand" if plan.is_on_demand else "--steps"
             raise Error(f"{own} chooses what is collected, so it cannot go with {others[0] if others else '--region'}")

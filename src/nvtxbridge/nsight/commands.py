@@ -14,6 +14,10 @@ from nvtxbridge._messages import Error
 BOOLEANS = ("false", "true", "off", "on", "no", "yes", "0", "1")  # in pairs: false, then true
 # With XLA's ranges in a report, nsys 2025.3 fails to import it, and leaves ranges missing and names wrong.
 _XLA_DOMAIN = "TSL"
+CHOOSING_A_PART = {  # the options by which a profiler collects only a part of the run
+    "nsys": (("-c", "--capture-range"), ("-y", "--delay"), ("-d", "--duration"), ("-Y", "--start-later")),
+    "ncu": (("--profile-from-start",), ("--disable-profiler-start-stop",)),
+}
 SOURCE_SECTION = "SourceCounters"
 
 
@@ -297,8 +301,8 @@ def program_environment(profiler: Profiler, request: Request) -> dict[str, str] 
 
 def captures_everything(request: Request) -> bool:
     """Whether nsys collects from the program's start to its end."""
-    limits = (("-c", "--capture-range"), ("-y", "--delay"), ("-d", "--duration"), ("-Y", "--start-later"))
-    return request.region is None and all(request.value(*names) in (None, "none", "0", "false") for names in limits)
+    values = (request.value(*names) for names in CHOOSING_A_PART["nsys"])
+    return request.region is None and all(value in (None, "none", "0", "false") for value in values)
 
 
 def waiting_for_cuda_profiler(profiler: Profiler, request: Request) -> list[str]:
