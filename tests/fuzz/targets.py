@@ -236,7 +236,7 @@ def steps_option():
         return repr(variables)
 
     def read_mutant(chance):
-        steps = mutations.of_text(b"3:10", chance)[:1000] if chance.randrange(2) else b"3:10"
+        steps = mutations.of_text(b"3:10", chance) if chance.randrange(2) else b"3:10"
         Path(".app.nvtxloop").write_bytes(mutations.of_json(marker, chance))
         return or_refused(lambda: plan(steps), "--steps")
 

@@ -56,6 +56,13 @@ def test_an_export_with_an_event_at_the_end_of_time():
         export.load()
 
 
+def test_an_export_that_begins_at_the_end_of_time():
+    export = _export()
+    export.rows["TARGET_INFO_SESSION_START_TIME"].append((2**63 - 1,))
+    with pytest.raises(Error, match="damaged: it would have begun"):
+        export.load()
+
+
 @pytest.mark.parametrize("topic", ["loss", "memory", "device", "pass", "capture", "schedule"])
 def test_a_damaged_fact_is_a_loss(topic):
     report = _export(f"{topic}\x1f7 0 1 {LONG} 1\x1ftext", f"run\x1fsampled\x1f{LONG}").load()

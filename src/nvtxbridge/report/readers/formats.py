@@ -30,6 +30,8 @@ def _check_bounds(trace: "Trace", file: Path) -> None:
     """The passes subtract times from each other, and index by the device."""
     from nvtxbridge.report.trace.arrays import extent
 
+    if not 0 <= (origin := trace.process.source.origin_ns) < _FARTHEST_NS:
+        raise Error(f"{file} is damaged: it would have begun {origin:,} ns after 1970")
     ranges, calls, work = trace.ranges, trace.calls, trace.work
     for times in (ranges.start, ranges.end, calls.start, calls.end, work.start, work.end):
         if len(times) and abs(time := max(extent(times), key=abs)) >= _FARTHEST_NS:

@@ -39,7 +39,6 @@ _PROPERTIES = [
     sharedMemPerMultiprocessor""".split()
 ]
 _FACTS = {_RANK, _RANKS, _GPUS, *_PROPERTIES, "baseTimeNanoseconds", "host_name", "WARNING.item"}
-_FAR_FUTURE_NS = 1 << 62
 _ENDLESS, _STRIDE = 2048, 64
 
 
@@ -190,16 +189,13 @@ def _trace(file: Path, events: _Events, facts: dict[str, list[Any]]) -> Trace:
     work = Work(*_columns(events.work, 10))
     tables = (ranges, calls, work)
     first = min((int(table.start.min()) for table in tables if len(table)), default=0)
-    origin_ns = int(sum(facts["baseTimeNanoseconds"])) + first
-    if not 0 <= origin_ns < _FAR_FUTURE_NS:
-        raise ValueError(f"it would have begun {origin_ns} ns after 1970")
     for table in tables:
         table.start -= first
         table.end -= first
     source = Source(file=str(file), format="kineto", pid=_number(events.pid))
     source.uses_gpu = True if len(work) else None if facts[_GPUS] else False
     source.program, source.host = events.programs.get(events.pid, ""), "".join(map(str, facts["host_name"]))
-    source.origin_ns = origin_ns
+    source.origin_ns = int(sum(facts["baseTimeNanoseconds"])) + first
     for rank, ranks in zip(facts[_RANK], facts[_RANKS] or [0], strict=False):
         source.rank, source.ranks = whole(rank) if rank >= 0 else None, whole(ranks) if ranks <= MOST_RANKS else 0
     source.identity = f"{source.host}:{source.pid}:{source.rank}"  # a schedule writes a file for each cycle
