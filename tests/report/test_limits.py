@@ -3,6 +3,7 @@
 import json
 import lzma
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import pytest
@@ -10,8 +11,10 @@ import pytest
 from nvtxbridge.report import load
 from nvtxbridge.report.model.devices import Config, Device
 from nvtxbridge.report.model.hardware import Kernel
-from nvtxbridge.report.model.keys import Key
+from nvtxbridge.report.model.inside import Cost, Costs
+from nvtxbridge.report.model.keys import Key, Site
 from nvtxbridge.report.model.studies import Study, Traffic
+from nvtxbridge.report.readers.ncu.counters import hottest_lines
 from support import DATA, EXAMPLES, as_json, cli, need_module
 from support.limits import BANDWIDTH, H100, MS, US, Gpu, check_jax, check_torch
 from support.simulation import event, write_trace
@@ -102,6 +105,24 @@ def test_how_much_of_the_gpu_a_launch_can_fill(launch, fill, cause):
     assert (report["k"].gpu_fill, report["k"].fill_limited_by, report["k"].of_limit) == (fill, cause, None)
 
 
+@pytest.mark.parametrize(("name", "remedy"), [("cupy.sum", "without axis="), ("own", "Launch more blocks")])
+def test_the_caller_of_a_library_is_not_told_to_choose_its_grid(name, remedy):
+    (finding,) = in_steps(lambda export, now: export.named(name, "k", now, 9 * MS, blocks=1)).load().findings
+    assert finding.code == "small-grid" and remedy in finding.text
+
+
+def test_a_line_of_the_framework_is_not_given_as_the_one_to_change():
+    def costs(*stalls):
+        return [
+            Costs(Key("k", "for"), Site(file, 7, ""), "", (), Cost(stalls=Counter(barrier=count)), "k")
+            for file, count in stalls
+        ]
+
+    own, kokkos = "/app/solver.cpp", "/opt/kokkos/include/Cuda/Kokkos_Cuda_KernelLaunch.hpp"
+    assert hottest_lines(costs((own, 9), (kokkos, 1))) == ({"stalls": Site(own, 7, "")}, "barrier")
+    assert hottest_lines(costs((own, 1), (kokkos, 9))) == ({}, "barrier")
+
+
 @pytest.mark.parametrize("has_company", [False, True])
 def test_a_small_grid_matters_unless_another_stream_fills_the_gpu(has_company):
     def play(export, now):
@@ -122,6 +143,15 @@ def test_a_low_occupancy_needs_evidence_that_it_matters(symbol, memory, is_found
     report = export.load()
     assert codes(report) == ["low-occupancy"] * is_found
     assert not is_found or "With 168, one more would fit" in report.findings[0].text
+
+
+def test_a_sample_covers_the_period_after_its_time():
+    """Otherwise a kernel that is little longer than a period gets the figures of whatever runs behind it."""
+    export = in_steps(lambda export, now: export.named("k", "k", now + MS - 10 * US, 240 * US))
+    export.sample((STEPS + 1) * STEP, 0)
+    rows = export.rows["GPU_METRICS"]
+    rows[:] = [(*row[:3], 70 * (row[0] % STEP == MS and row[2] == 0)) for row in rows]
+    assert export.load()["k"].bandwidth_percent == 70
 
 
 def test_samples_count_only_inside_one_kernel():
@@ -163,7 +193,17 @@ def test_a_model_that_the_hardware_contradicts_gives_no_figure():
     assert export.load()["k"].of_limit is None
 
 
-@pytest.mark.parametrize("work", ["mm f32[2", "newer_operator f32[4]", "flops=x precision=fp32", "mm f32[] f32[]", "="])
+@pytest.mark.parametrize(
+    "work",
+    [
+        "mm f32[2",
+        "newer_operator f32[4]",
+        "flops=x precision=fp32",
+        "mm f32[] f32[]",
+        "=",
+        f"bytes={10**310} precision=fp32",
+    ],
+)
 def test_work_that_cannot_be_read_costs_only_its_figure(work):
     report = in_steps(lambda export, now: export.named("k", "k", now, MS, work=work)).load()
     assert (report["k"].count, report["k"].flops, report["k"].of_limit) == (STEPS, None, None)

@@ -46,7 +46,7 @@ def _unfilled_ns(device: Device, kernels: Work, shared_time: Callable[[int], Cov
 
 
 def _activities(trace: Trace, group_of_work: Integers, size: int) -> list[Activity]:
-    """A sample covers the whole GPU, and the period before it. It counts if one kernel had all of that alone."""
+    """A sample covers the whole GPU. It counts if one kernel had that alone for all of its period."""
     work, found = trace.work, np.zeros((len(Activity._fields), size), np.int64)
     for number, samples in trace.gpu_samples.items():
         rows = np.flatnonzero(work.device == number)

@@ -28,6 +28,9 @@ _TF32_SWITCHES = {
     ("jax", False): "Use the default precision, or bfloat16.",
     ("cupy", False): "Set CUPY_TF32=1, or use float16.",
 }
+_CUPY_REDUCTIONS = {
+    f"cupy.{name}" for name in "sum prod mean var std min max argmin argmax all any count_nonzero nansum".split()
+}
 _WASTES = {
     studies.UNCOALESCED: (
         "{:.0%} of the sectors that it reads and writes hold bytes that it does not use.",
@@ -100,14 +103,24 @@ def _by_row(uses: list[_Use], saving: Callable[[_Use], float]) -> Iterator[tuple
     return ((max(own, key=lambda entry: entry[0])[1], sum(ns for ns, _ in own)) for own in groups.values())
 
 
+def _for_more_blocks(use: _Use) -> str:
+    """The caller of a library does not choose the grid."""
+    if "_1C11_" in use.kernel.mangled:
+        return "cuDNN's batch norm has one block for each channel in this layout. Use channels_last."
+    if use.row.name in _CUPY_REDUCTIONS:
+        return (
+            "Along an axis, CuPy's reductions get at most one block for each result. "
+            "Reduce each slice on its own without axis=, or write a sum as a matrix product."
+        )
+    return "Launch more blocks, batch several calls into one, or run independent ones on streams of their own."
+
+
 def small_grid(kernels: Kernels) -> Iterator[Evidence]:
     for use, ns in _by_row(kernels.uses, lambda use: use.usage.unfilled_ns):
         ns = min(ns, (use.row.gpu_ns or 0) * (1 - (use.row.of_limit or 0) / _BEST))
         blocks, available = use.usage.mean_blocks, use.kernel.device.multiprocessors
         uses = f"{blocks:.0f} of" if 2 * blocks <= available else "at most half of"
-        remedy = "Launch more blocks, batch several calls into one, or run independent ones on streams of their own."
-        if "_1C11_" in use.kernel.mangled:
-            remedy = "cuDNN's batch norm has one block for each channel in this layout. Use channels_last."
+        remedy = _for_more_blocks(use)
         text = f"Its launches use {uses} the GPU's {available} multiprocessors, while nothing else runs. {remedy}"
         yield from kernels.evidence(use, text, ns)
 

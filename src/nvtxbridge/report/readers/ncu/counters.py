@@ -7,6 +7,7 @@ from nvtxbridge.report.model import studies
 from nvtxbridge.report.model.devices import MEMORY, Config, Device
 from nvtxbridge.report.model.inside import Costs
 from nvtxbridge.report.model.keys import Site
+from nvtxbridge.report.symbols import inlining
 
 _ELAPSED = ".avg.pct_of_peak_sustained_elapsed"
 _UNITS = {
@@ -87,5 +88,6 @@ def hottest_lines(costs: list[Costs]) -> tuple[dict[str, Site], str]:
                 own[entry.site] = own.get(entry.site, 0) + amount
         for reason, samples in entry.cost.stalls.items():
             stalls[reason] = stalls.get(reason, 0) + samples
-    lines = {sort: max(own, key=own.__getitem__) for sort, own in sums.items()}
+    hottest = {sort: max(own, key=own.__getitem__) for sort, own in sums.items()}
+    lines = {sort: site for sort, site in hottest.items() if inlining.is_users(site)}  # a framework's is none to change
     return lines, max(stalls, key=stalls.__getitem__, default="")

@@ -73,7 +73,7 @@ def samples(export: Export) -> dict[int, GpuSamples]:
         series = [_series(export, source, own[counter]) for counter in _COUNTERS if counter in own]
         if len(series) < len(_COUNTERS) or len(time := series[0][0]) < 2:
             continue
-        places = [position_in(times, time[1:]) for times, _ in series]
+        places = [position_in(times, time[:-1]) for times, _ in series]  # a sample bears the time at which it began
         is_whole = np.min(places, axis=0) != NONE
         read, written, issue, tensor = (values[at[is_whole]] for (_, values), at in zip(series, places, strict=True))
         found[source & _GPU_MASK] = GpuSamples(time[:-1][is_whole], time[1:][is_whole], read + written, issue, tensor)
