@@ -49,6 +49,10 @@ def test_sync_spares_a_graph_capture(peclet):
     assert len(counts(load("out"), "for")) > 10
 
 
+def test_kokkos_does_not_warn_of_a_variable_behind_another_launcher(events):
+    assert "deprecated" not in cli("record", "-o", "out", "timeout", "60", events).stderr
+
+
 def test_ncu_profiles_exactly_the_chosen_launches(under_ncu, events):
     done, report = under_ncu("--set", "basic", "--kernel", "a/b, c@d [x]", "--skip", "1", "--count", "1", events)
     assert counts(report) == {"step": 1, "a/b, c@d [x]": 1} and done.stdout == "sum 5050\n"

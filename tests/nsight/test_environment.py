@@ -85,3 +85,10 @@ def test_a_wrapper_that_closes_files_gets_an_error_and_no_run_without_variables(
     wrapper = executable("site/nsys", f'exec {sys.executable} -c "{closing}" "$@"')
     done = cli(*PROFILE, sys.executable, script(APP), env={"NVTXBRIDGE_NSYS": wrapper}, status=126)
     assert "set NVTXBRIDGE_NSYS to nsys itself" in done.stderr and not Path("variables.json").exists()
+
+
+@pytest.mark.parametrize(("reads", "is_set"), [("KOKKOS_TOOLS_LIBS", False), ("KOKKOS_PROFILE_LIBRARY", True)])
+def test_a_new_kokkos_behind_another_launcher_gets_no_variable_that_it_would_warn_of(reads, is_set):
+    Path("app").write_text(f"#!/bin/sh\nenv  # Unable to load KokkosP library from {reads}\n")
+    Path("app").chmod(0o755)
+    assert ("KOKKOS_PROFILE_LIBRARY=" in cli("record", "timeout", "60", "./app", status=None).stdout) == is_set

@@ -62,5 +62,5 @@ def launch_environment(options: argparse.Namespace, environ: Mapping[str, str]) 
     if environ.get("NVTX_DISABLE"):
         warn("NVTX_DISABLE is set, so the bridge marks nothing")
     # A newer Kokkos warns of the old variable, so that is left out where the program is known not to need it.
-    for_kokkos = functools.partial(_environment.for_kokkos, old_kokkos=not programs.has_new_kokkos(options.command[0]))
+    for_kokkos = functools.partial(_environment.for_kokkos, old_kokkos=not programs.has_new_kokkos(options.command))
     return for_hosts(environ, for_kokkos, _environment.for_sycl, _environment.for_python) | chosen(options)

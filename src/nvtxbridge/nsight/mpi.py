@@ -3,9 +3,8 @@
 import contextlib
 import os
 import re
-import shutil
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from nvtxbridge.nsight import helper, interpreters, programs
@@ -27,13 +26,6 @@ def _linked_by(files: Iterable[Path]) -> dict[Path, str]:
             for library in (each for each in programs.libraries_of(file) if each.name.startswith("libmpi")):
                 found |= {library.resolve(): _MARKS[mark] for mark in programs.strings_in(library, tuple(_MARKS))}
     return found
-
-
-def _executables(command: Sequence[str]) -> Iterator[Path]:
-    """The program may stand behind mpirun, numactl or a script that binds it."""
-    for word in dict.fromkeys(command):
-        if not word.startswith("-") and "\0" not in word and (found := shutil.which(word)):
-            yield Path(found)
 
 
 def _of_launcher(executables: list[Path]) -> set[str]:
@@ -63,7 +55,7 @@ def implementation(command: Sequence[str], is_in_job: bool) -> str | None:
     """As nsys's --mpi-impl spells it. None unless the command is known to use exactly one."""
     if sys.platform != "linux":
         return None
-    executables = list(_executables(command))
+    executables = list(programs.executables(command))
     pythons = [file for file in executables if interpreters.is_python(str(file))]
     found = set(_linked_by(file for file in executables if file not in pythons).values())
     if not found and pythons and (is_in_job or any(file.name.startswith(("mpi", "srun")) for file in executables)):

@@ -5,6 +5,7 @@ import mmap
 import os
 import re
 import shutil
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,14 +50,23 @@ def find_library(name: str, program: str | Path) -> Path | None:
     return next((library.resolve() for library in listed if library.name == name), None)
 
 
-def has_new_kokkos(program: str) -> bool:
-    """Quick, and so blind to libraries: true only if the executable itself holds Kokkos 3.7 or later."""
+def executables(command: Sequence[str]) -> Iterator[Path]:
+    """The program may stand behind mpirun, numactl or a script that binds it."""
+    for word in dict.fromkeys(command):
+        if not word.startswith("-") and "\0" not in word and (found := shutil.which(word)):
+            yield Path(found)
+
+
+def _holds_new_kokkos(file: Path) -> bool:
+    wanted = (_LOADS_TOOLS, _VARIABLES[0])
     with contextlib.suppress(OSError, ValueError):
-        return strings_in(Path(shutil.which(program) or program), (_LOADS_TOOLS, _VARIABLES[0])) == {
-            _LOADS_TOOLS,
-            _VARIABLES[0],
-        }
+        return strings_in(file, wanted) == set(wanted)
     return False
+
+
+def has_new_kokkos(command: Sequence[str]) -> bool:
+    """Quick, and so blind to libraries: true only if an executable in the command holds Kokkos 3.7 or later."""
+    return any(map(_holds_new_kokkos, executables(command)))
 
 
 def inspect(program: str) -> Kokkos:
