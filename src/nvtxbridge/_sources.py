@@ -1,9 +1,11 @@
 """The text of the user's source files."""
 
+import contextlib
 import math
 import os
 import re
 import stat
+import tokenize
 
 _LARGEST = 16 << 20
 
@@ -19,6 +21,9 @@ def read(file: str, unchanged_since_ns: float = math.inf) -> list[str] | None:
         status = os.stat(file)
         if not stat.S_ISREG(status.st_mode) or status.st_size > _LARGEST or status.st_mtime_ns > unchanged_since_ns:
             return None
+        if file.endswith(".py"):
+            with contextlib.suppress(SyntaxError, UnicodeError), tokenize.open(file) as declared:
+                return split(declared.read())
         with open(file, encoding="utf-8", errors="replace", newline="") as opened:
             return split(opened.read())
     except (OSError, ValueError):

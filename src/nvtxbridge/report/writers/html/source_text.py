@@ -1,9 +1,7 @@
 """The user's files, as far as they lie near a call site or a line of the diagnosis, and the cost of each line."""
 
 import collections
-import contextlib
 import os
-import tokenize
 from typing import Any
 
 from nvtxbridge import _sources
@@ -47,17 +45,9 @@ def _line_costs(report: Report) -> dict[str, dict[int, list[int]]]:
     return costs
 
 
-def _read(file: str, started_ns: int) -> list[str]:
-    # A relative path would be read from this folder, and not from the run's.
-    lines = _sources.read(file, started_ns) if os.path.isabs(file) else None
-    if lines and file.endswith(".py"):
-        with contextlib.suppress(OSError, SyntaxError, UnicodeError), tokenize.open(file) as opened:
-            return _sources.split(opened.read())
-    return lines or []
-
-
 def _excerpt(file: str, numbers: set[int], started_ns: int) -> dict[int, str]:
-    lines = _read(file, started_ns)
+    # A relative path would be read from this folder, and not from the run's.
+    lines = (os.path.isabs(file) and _sources.read(file, started_ns)) or []
     near = {number + step for number in numbers for step in range(-_AROUND, _AROUND + 1)}
     return {n: printable(lines[n - 1][:_LONGEST_LINE].expandtabs(4)) for n in sorted(near) if 0 < n <= len(lines)}
 
