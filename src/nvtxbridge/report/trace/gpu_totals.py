@@ -10,9 +10,9 @@ from nvtxbridge.report.model.keys import COPY_TO_DEVICE, OUTSIDE, SYMBOL, TRANSF
 from nvtxbridge.report.model.measures import Recurrence, Runs, Totals
 from nvtxbridge.report.model.process import ROOT, roll_up_gpu_time
 from nvtxbridge.report.trace import storage
-from nvtxbridge.report.trace.arrays import EARLIEST, LATEST, NONE, Flags, Integers, Tally, sums
+from nvtxbridge.report.trace.arrays import EARLIEST, LATEST, Flags, Integers, Tally, sums
 from nvtxbridge.report.trace.durations import Spreads
-from nvtxbridge.report.trace.tables import COPY, GRAPH, KERNEL, Scopes, Trace, Work
+from nvtxbridge.report.trace.tables import COPY, GRAPH, KERNEL, Trace, Work, climb
 
 
 def _add_communication(trace: Trace, own_ns: list[int]) -> None:
@@ -25,15 +25,6 @@ def _add_communication(trace: Trace, own_ns: list[int]) -> None:
             path.totals.add(Totals(gpu_ns=ns, collective_ns=ns))
         if path.parent != ROOT:
             own_ns[path.parent] += ns
-
-
-def climb(scopes: Scopes, scope: Integers, *columns: Integers) -> Iterator[tuple[Integers, ...]]:
-    """The scopes with their columns, and then those around them, level by level."""
-    while len(scope):
-        yield scope, *columns
-        scope = scopes.parent[scope]
-        if not (has_parent := scope != NONE).all():
-            scope, columns = scope[has_parent], tuple(values[has_parent] for values in columns)
 
 
 class _Counted(NamedTuple):

@@ -230,6 +230,15 @@ class Scopes(Table):
     path: Integers = column()
 
 
+def climb(scopes: Scopes, scope: Integers, *columns: Integers) -> Iterator[tuple[Integers, ...]]:
+    """The scopes with their columns, and then those around them, level by level."""
+    while len(scope):
+        yield scope, *columns
+        scope = scopes.parent[scope]
+        if not (has_parent := scope != NONE).all():
+            scope, columns = scope[has_parent], tuple(values[has_parent] for values in columns)
+
+
 class Instruction(NamedTuple):
     """A fusion or a library's call in a compiled program."""
 

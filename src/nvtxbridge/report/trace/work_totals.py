@@ -26,11 +26,10 @@ from nvtxbridge.report.trace.arrays import (
     sums,
     taken,
 )
-from nvtxbridge.report.trace.gpu_totals import climb
 from nvtxbridge.report.trace.intervals import time_within
 from nvtxbridge.report.trace.sorting import rows_in_order
 from nvtxbridge.report.trace.storage import blocks, by_block
-from nvtxbridge.report.trace.tables import COPY, FILL, Trace
+from nvtxbridge.report.trace.tables import COPY, FILL, Trace, climb
 
 _LEAST_COPY_BYTES = 1 << 20
 _SLACK = 1.02  # a clock may run a little above the one that the device states

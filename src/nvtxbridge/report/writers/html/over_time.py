@@ -11,8 +11,7 @@ from nvtxbridge._messages import printable
 from nvtxbridge.report.model.keys import Key
 from nvtxbridge.report.model.report import Report
 from nvtxbridge.report.trace.arrays import LATEST, NONE, Integers, distinct
-from nvtxbridge.report.trace.gpu_totals import climb
-from nvtxbridge.report.trace.tables import COPY, Ranges, Trace, Work
+from nvtxbridge.report.trace.tables import COPY, Ranges, Trace, Work, climb
 
 _MOST_BINS = 64
 _MOST_PENDING = 1 << 18
