@@ -1,4 +1,4 @@
-/* The layout of a recording, as docs/recording.md describes it. The build hands it to Python. Users keep
+/* The layout of a recording; docs/recording.md gives an overview. The build hands it to Python. Users keep
  * these files, and readers skip what they do not know. So a new chunk type, kind or flag needs no new
  * version, and nor does a field in reserved bytes or at the header's end, where 0 means absent. Any other
  * change does. */

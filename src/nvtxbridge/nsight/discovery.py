@@ -1,4 +1,4 @@
-"""The search for a tool, in the order that docs/nsight.md gives."""
+"""The search for a tool, in the order that docs/troubleshooting.md gives."""
 
 import os
 import re

@@ -1,4 +1,4 @@
-"""The bridge's own recordings; docs/recording.md has the layout."""
+"""The bridge's own recordings; c/sinks/recording/format.h has the layout."""
 
 from nvtxbridge.report.readers.recording.layout import HEADER_BYTES, MAGIC, SUFFIX
 from nvtxbridge.report.readers.recording.process import BY_TIMELINE, Reader
