@@ -13,7 +13,7 @@ from hypothesis import strategies as some
 import nvtxbridge
 from nvtxbridge.report import load
 from nvtxbridge.report.writers import FORMATS
-from support import DATA, PROGRAMS, as_json, assert_one_line, cli, need_module, run, tree
+from support import DATA, PROGRAMS, as_json, assert_one_line, cli, need_module, run, script, tree
 from support.gpu_work import assert_kineto_traces_are_read
 from support.simulation import event, write_trace
 
@@ -149,3 +149,55 @@ def test_a_strange_event_gives_a_report_or_an_error_that_names_the_file(changes,
         outcome = str(error)
         assert "strange.json" in outcome
     assert outcome
+
+
+def test_of_two_runs_with_this_pytorch_the_newest_is_read():
+    need_module("torch")
+    program = """
+        import sys, torch
+        handler = torch.profiler.tensorboard_trace_handler("out")
+        schedule = torch.profiler.schedule(wait=0, warmup=1, active=1, repeat=2)
+        with torch.profiler.profile(schedule=schedule, on_trace_ready=handler) as profiler:
+            for _ in range(4):
+                for _ in range(int(sys.argv[1])):
+                    torch.ones(4).sin()
+                profiler.step()
+    """
+    for calls in (5, 3):
+        run(sys.executable, script(program), calls, env={"CUDA_VISIBLE_DEVICES": ""})
+    report = load("out")
+    assert report["aten::sin"].count == 6 and "out holds 2 runs" in report.notes[0]
+    assert load(*Path("out").iterdir())["aten::sin"].count == load("out", run="all")["aten::sin"].count == 16
+
+
+def write_process(pid, start, rank=None, ranks=2):
+    facts = {} if rank is None else {"distributedInfo": {"rank": rank, "world_size": ranks}}
+    return write_trace(f"{pid}.json", [event("cpu_op", "aten::mm", start, start + 1000, pid=pid)], **facts)
+
+
+@pytest.mark.parametrize(
+    ("processes", "newest"),
+    [
+        ([(9, 0), (8, 5000)], [8]),
+        ([(1, 0), (2, 500)], [1, 2]),
+        ([(1, 0, 0), (2, 5000, 1)], [1, 2]),
+        ([(1, 0, 0), (2, 10, 1), (3, 5000, 0), (4, 5010, 1)], [3, 4]),
+        ([(1, 0, 0), (2, 10, 1), (3, 5000, 0)], [3]),
+        ([(1, 0, 3, 4), (2, 5000, 0), (3, 5000, 1)], [2, 3]),
+    ],
+    ids=["in turn", "side by side", "clocks that differ", "two jobs", "a rank is missing", "another size"],
+)
+def test_which_traces_are_one_run(processes, newest):
+    for process in processes:
+        write_process(*process)
+    report = load(".")
+    assert sorted(source.pid for source in report.sources) == newest
+    assert any("holds 2 runs" in note for note in report.notes) == (len(newest) < len(processes))
+
+
+def test_an_older_run_of_traces_is_read_by_its_id_or_its_files():
+    old, _ = write_process(1, 0), write_process(2, 5000)
+    assert "(pid2, pid1)" in load(".").notes[0]
+    assert [source.pid for source in load(".", run="pid1").sources] == [1]
+    assert len(load(old, ".").sources) == 2
+    assert_one_line(cli("report", ".", "--run", "pid3", status=2), "holds no run pid3; it has pid2, pid1")

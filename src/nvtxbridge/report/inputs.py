@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from nvtxbridge import _environment, _forks
 from nvtxbridge._messages import Error
-from nvtxbridge.report import forks, runs
+from nvtxbridge.report import forks, runs, trace_runs
 from nvtxbridge.report.model.process import Source
 from nvtxbridge.report.readers import formats, recording
 from nvtxbridge.report.readers.bridge import step_counts
@@ -78,6 +78,8 @@ class Inputs:
         self._headers: dict[Path, Source | None] = {}
         self.repeats: dict[str, int] = {}
         """How often each run that was chosen was meant to be repeated."""
+        self._traces_by_folder: dict[Path, set[Path]] = {}
+        self._named: set[Path] = set()
         if run not in (None, "all") and not any(map(Path.is_dir, paths)):
             raise Error(f"cannot pick the run {run}: that needs a folder")
         for path in (path for given in paths for path in _spellings(given)):
@@ -87,6 +89,7 @@ class Inputs:
                 raise Error(f"{path} is not a regular file")
             elif (format := format_of(path)) or _is_meant_as_profile(path):
                 self.formats[path] = format
+                self._named.add(path)
             else:
                 raise Error(why_unreadable(path))
         for file, format in list(self.formats.items()):
@@ -146,6 +149,10 @@ class Inputs:
         if not profiles and not stamps:
             lack = f"{folder} holds no recording, no Nsight report and no PyTorch trace."
             raise Error(" ".join([lack, *self.notes]).rstrip("."))
+        traces = {file for file, format in profiles.items() if format is formats.KINETO}
+        if traces and run != "all" and not (run and stamps):
+            self._traces_by_folder[folder] = traces
+            run = None  # only their events tell their runs
         for file, format in profiles.items():
             found.add(file, self._header(file, format))
         self.formats |= {file: profiles[file] for file in found.choose(profiles, run, self.notes)}
@@ -153,6 +160,16 @@ class Inputs:
         self.losses += found.losses
         for chosen in found.chosen_repeats:
             self._note_missed_window(files, runs.as_file_name(chosen))
+
+    def drop_other_runs(self, sources: list[Source], run: str | None) -> bool:
+        """Takes what was read, and keeps one run of each folder's traces. True if that leaves any file out."""
+        count = len(self.formats)
+        for folder, files in self._traces_by_folder.items():
+            if found := trace_runs.newest_first(source for source in sources if Path(source.file) in files):
+                del found[runs.pick(folder, list(found), run, self.notes)]
+                for file in {Path(source.file) for others in found.values() for source in others} - self._named:
+                    self.formats.pop(file, None)
+        return len(self.formats) < count
 
     def _note_missed_window(self, files: list[Path], run: str) -> None:
         own = (file for file in files if file.suffix == step_counts.SUFFIX and file.name.startswith(f"{run}."))

@@ -73,7 +73,7 @@ class _Loading:
         """Of the whole run, and of its steady part."""
         self._notes = list(inputs.notes)
         self._faults: list[Error] = []
-        self._sources: list[Source] = []
+        self.sources: list[Source] = []
         self._without_steps: list[Source] = []
         """The recordings whose timelines are still to be read."""
         self._read_any = False
@@ -148,7 +148,7 @@ class _Loading:
         processes = [process for process, *_ in summaries]
         sources = [process.source for process in processes]
         roles.assign(sources, run_has_ranks or any(source.rank is not None for source in sources))
-        self._sources += sources
+        self.sources += sources
         self._recordings.add_up(processes)
         for process in processes:
             self._builder.add(process)
@@ -186,23 +186,23 @@ class _Loading:
         yield from (f"Left out: {fault}." for fault in self._faults[:_MOST_LEFT_OUT])
         if self._faults[_MOST_LEFT_OUT:]:
             yield f"Left out: {len(self._faults) - _MOST_LEFT_OUT} more files that cannot be read."
-        planned, found = max(self._inputs.repeats.values(), default=1), {source.repeat for source in self._sources}
+        planned, found = max(self._inputs.repeats.values(), default=1), {source.repeat for source in self.sources}
         if len(found) < planned > 1:
             yield f"Only {len(found)} of the run's {planned} repeats left a profile."
 
     def _note_since(self, since: Since) -> None:
-        most = max((source.since_found or 0 for source in self._sources), default=0)
+        most = max((source.since_found or 0 for source in self.sources), default=0)
         if most < since.number:
             has = f"has only {most} of" if most else "has no range called"
             cause = f"the run {has} {since.name}"
-            if any(source.timeline_end_ns is not None for source in self._sources):
+            if any(source.timeline_end_ns is not None for source in self.sources):
                 cause = f"the timeline was cut, and until then {has} {since.name}. Record with a higher --limit"
             raise Error(f"--from {since.name}:{since.number}: {cause}")
         note = f"Only what began with or after call {since.number} of {since.name} is counted."
-        found = [source.since_found or 0 for source in self._sources if source.since_found or not source.is_helper]
+        found = [source.since_found or 0 for source in self.sources if source.since_found or not source.is_helper]
         if short := sum(count < since.number for count in found):
             note += f" {short} of {len(found)} processes never got that far, and are left out."
-        if len(found) < len(self._sources):
+        if len(found) < len(self.sources):
             note += " Processes without that range are left out."
         self._notes.append(note)
 
@@ -244,7 +244,7 @@ def load(
 ) -> result.Report:
     """Read recordings, reports of Nsight, traces of PyTorch's profiler, and folders of them.
 
-    Of a folder with several runs' recordings, the newest run is read, or the one that `run` names, or "all".
+    Of a folder with several runs, the newest run is read, or the one that `run` names, or "all".
     `by`, `fold`, `steps`, `marker`, `skip_frames`, `jobs` and `scheduler` mean what the options of those names mean,
     and `since` is --from. With `executor`, the files are read on that, whose workers must see the same paths.
     `progress(done, total)` is called as files are read; within a long file, `done` has a fraction. With the name of a
@@ -289,6 +289,10 @@ def load(
             return loading
 
         loading = read_all()
+        if inputs.drop_other_runs(loading.sources, run):
+            batches = inputs.batches()
+            del loading
+            loading = read_all()
         if choice := loading.steady.common_choice():
             request.steps = choice
             del loading

@@ -103,6 +103,18 @@ def _read_stamp(file: Path) -> _Stamp:
         return _Stamp(file.stem, file.stat().st_mtime_ns)
 
 
+def pick(folder: Path, newest_first: list[str], run: str | None, notes: list[str]) -> str:
+    """The run that was asked for, or else the newest."""
+    listed = ", ".join(newest_first[:5]) + (", ..." if len(newest_first) > 5 else "")
+    if run and run not in newest_first:
+        raise Error(f"{folder} holds no run {run}; it has {listed or 'only reports that you named'}")
+    if not run and len(newest_first) > 1:
+        notes.append(
+            f"{folder} holds {len(newest_first)} runs ({listed}). This is the newest; --run takes an id, or all."
+        )
+    return run or newest_first[0]
+
+
 class Runs:
     """A recording names its run. A launcher puts the id into a report's path, unless the user chose the name."""
 
@@ -140,19 +152,12 @@ class Runs:
         """The files of that run, or of the newest with those that belong to none."""
         started = self._written | self._started
         newest_first = sorted(started, key=started.__getitem__, reverse=True)
-        listed = ", ".join(newest_first[:5]) + (", ..." if len(newest_first) > 5 else "")
         if run == "all" or not (run or started):
             return list(files)
-        chosen = run or newest_first[0]
+        chosen = pick(self._folder, newest_first, run, notes)
         self.chosen_repeats = {chosen: self._repeats.get(chosen, 1)}
         if chosen in self._unwritten and not any(self._run_of(file) == chosen for file in files):
             self.losses.append(f"The run {chosen} could not write in {self._folder}, as on a full disk.")
         if run:
-            if run not in started:
-                raise Error(f"{self._folder} holds no run {run}; it has {listed or 'only reports that you named'}")
             return [file for file in files if self._run_of(file) == run]
-        if len(started) > 1:
-            notes.append(
-                f"{self._folder} holds {len(started)} runs ({listed}). This is the newest; --run takes an id, or all."
-            )
         return [file for file in files if self._run_of(file) in (chosen, None)]
