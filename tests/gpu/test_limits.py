@@ -72,10 +72,15 @@ def test_top_finds_a_steady_launch_in_a_graph_after_a_compilation(studied):
             optimizer.zero_grad()
     """
     _, report = studied(4, sys.executable, script(source))
-    costliest = sorted(
-        (row for row in report.steady.rows if row.kind == "kernel" and row.kernels), key=lambda row: -row.gpu_ns
+    # An operator may run several kernels, and each of those is ranked on its own.
+    kernels = sorted(
+        (-usage.ns, row.name, kernel.name, kernel in (row.studies or {}))
+        for row in report.steady.rows
+        for kernel, usage in (row.kernels or {}).items()
+        if row.kind == "kernel"
     )
-    assert all(row.studies for row in costliest[:4]) and any(row.name.startswith("triton_") for row in costliest[:4])
+    assert all(is_studied for *_, is_studied in kernels[:4]), str(kernels)
+    assert any(name.startswith("triton_") for _, name, *_ in kernels[:4]), str(kernels)
 
 
 def test_the_work_of_generated_kernels_with_a_warm_cache_and_changing_sizes(under_nsys):
