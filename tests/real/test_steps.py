@@ -5,6 +5,7 @@ import sys
 
 import pytest
 
+from nvtxbridge.report import load
 from support import as_json, cli, marked_lines, need_module, script
 
 TRAINING = """
@@ -176,3 +177,17 @@ def test_each_costly_function_in_one_gap_is_a_finding():
     """
     cli("record", "-o", "out", sys.executable, script(program))
     assert [finding["name"] for finding in as_json("out")["findings"]] == ["tokenize", "post"]
+
+
+def test_a_recording_estimates_its_own_cost_from_the_timeline_and_from_the_totals(monkeypatch):
+    screen = " ".join(train("score").split())
+    report = load("out")
+    monkeypatch.setattr("nvtxbridge.report.loading._MOST_TIMELINES", 0)
+    for each, is_estimated in ((report, False), (load("out"), True)):
+        steps = each.steady.steps
+        ranges = sum(row.count for row in each.steady if row.framework == "torch")
+        in_ranges = sum(cost.ns for cost in steps.of("compute", "launch").values())
+        assert steps.is_estimated == is_estimated
+        assert steps.profiler_ns == pytest.approx(min(4000 * ranges, in_ranges / 2), rel=0.1)
+        assert not any(cost.profiler_ns for cost in steps.of("host").values())
+    assert "idle time is the profiler's" not in screen

@@ -6,7 +6,7 @@ step, early compilations and the end. The loop is long here, so any further warm
 import collections
 import dataclasses
 
-from nvtxbridge.report.model import families, modules, totals_by_part
+from nvtxbridge.report.model import families, modules, recording_cost, totals_by_part
 from nvtxbridge.report.model.keys import Frame
 from nvtxbridge.report.model.loops import Repetitions, Series
 from nvtxbridge.report.model.measures import Totals
@@ -186,5 +186,6 @@ def steady(report: AnyReport, marker_name: str | None) -> AnyReport | None:
     steps.parts = totals_by_part.of(paths, steps, report.launches, repetitions.folded)
     _add_spread(steps, report, paths, repetitions)
     _name_host_code(steps, report, marker)
+    recording_cost.add_to(steps, paths, report.names.frameworks, sources)
     sources = [dataclasses.replace(source, elapsed=Elapsed(each_ns, None), steps=count - 1) for source in sources]
     return summarized(dataclasses.replace(report, paths=paths, sources=sources, steps=steps, gaps=[], repeats=[]))

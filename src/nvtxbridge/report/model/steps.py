@@ -196,6 +196,8 @@ class Steps:
     other_loops: list[tuple[str, int]] = field(default_factory=list)
     """Their markers and counts."""
     on_gpu: bool = False
+    has_unseen_gpu: bool = False
+    """It is a recording of launches, so the GPU may be what holds the steps up."""
     replays: int = 0
     """Of CUDA graphs."""
     is_estimated: bool = False
@@ -247,6 +249,7 @@ class Steps:
         self.medians += other.medians
         self.max_ns = max(self.max_ns or 0, other.max_ns or 0) or None
         self.on_gpu |= other.on_gpu
+        self.has_unseen_gpu |= other.has_unseen_gpu
         self.replays += other.replays
         add_to(self.parts, other.parts.items())
         add_to(self.reallocations, other.reallocations.items())

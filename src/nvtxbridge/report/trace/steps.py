@@ -7,7 +7,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from nvtxbridge.report.model import launches, totals_by_part
+from nvtxbridge.report.model import launches, recording_cost, totals_by_part
 from nvtxbridge.report.model.keys import Key
 from nvtxbridge.report.model.loops import Loop, Repetitions, Series
 from nvtxbridge.report.model.process import Process
@@ -63,6 +63,7 @@ class _Finder:
             self._trace.process.party = party
         else:
             steps.parts = totals_by_part.of(trace.paths, steps, self._launches, self._repetitions.folded)
+        recording_cost.add_to(steps, trace.paths, self._trace.process.frameworks, [trace.process.source])
         steps.reallocations, steps.on_gpu = reallocations.on_gpu(trace, places), len(trace.work) > 0
         steps.replays = int(np.count_nonzero(trace.counts(trace.calls.start) & (trace.calls.role == Role.LAUNCH_GRAPH)))
         if steps.marker and found.is_even:

@@ -128,13 +128,14 @@ def lines(steps: Steps, shown: Mapping[str, str]) -> Iterator[Line]:
 def on_profiler(steps: Steps) -> Iterator[str]:
     own_ns, outside = steps.profiler_ns / steps.counted, steps.outside
     is_large = steps.profiler_ns >= 0.02 * steps.total_ns > 0
-    own = f"About {duration(own_ns)} of the idle time is the profiler's."
+    own = f"About {duration(own_ns)} of {'the idle time' if steps.on_gpu else 'a step'} is the profiler's."
     if outside and outside.mean_ns:
         text = f"Outside the window, without the profiler, a step takes {duration(outside.mean_ns)}."
         unlike = " The profiler does not explain that difference, so the window is not typical."
         yield text + f" {own}" * is_large + unlike * (steps.on_gpu and not outside.is_alike)
     elif is_large:
-        yield f"{own} Without it, a step takes about {duration(steps.mean_ns - own_ns)}."
+        unless = ", unless the GPU needs longer" if steps.has_unseen_gpu else ""
+        yield f"{own} Without it, a step takes about {duration(steps.mean_ns - own_ns)}{unless}."
     yield from outside_steps.on_history(outside) if outside else ()
 
 
