@@ -56,10 +56,18 @@ def attach(bridge: nvtxbridge.Bridge) -> None:
     jitted_type = type(jax.jit(abs))
     wait = jax.block_until_ready
     bridge.wrap(jitted_type, "__call__", name=name, unless=is_traced, outermost=True, wait=wait, wait_on="return")
+    # It is not outermost, since a report needs the jitted calls with which it may split an array.
+    bridge.wrap(jax, "device_put", name="jax.device_put", kind="copy", unless=is_traced)
+    bridge.when_imported("jax._src.xla_bridge", functools.partial(_mark_backend_start, bridge))
     _mark_waits(bridge)
     _mark_compilation(bridge, last_pmap, launch_names)
     if bridge.wants("schedules"):
         _store_schedules(bridge, last_pmap, launch_names)
+
+
+def _mark_backend_start(bridge: nvtxbridge.Bridge, xla_bridge: ModuleType) -> None:
+    has_started = xla_bridge.backends_are_initialized
+    bridge.wrap(xla_bridge, "backends", name="jax start backend", kind="compile", unless=has_started)
 
 
 def _store_schedules(

@@ -4,7 +4,7 @@ import sys
 import pytest
 
 from nvtxbridge.report import load
-from support import PROGRAMS, cli, counts, need_module, python, run, script, tree
+from support import PROGRAMS, cli, counts, marked_lines, need_module, python, run, script, tree
 
 
 @pytest.fixture(autouse=True)
@@ -142,3 +142,48 @@ def test_a_region_that_is_traced_is_a_named_scope(launcher):
     if launcher:
         own = {path: count for path, count in tree(load("out")).items() if path.endswith(("heavy", "reached"))}
         assert own == {"eager > whole > heavy": 1, "eager > whole > heavy > reached": 1}
+
+
+PUTS = """
+    import jax, numpy
+
+    @jax.jit
+    def step(values, labels):
+        return jax.device_put(values) + labels
+
+    batch = numpy.ones(4)
+    for number in range(31):
+        values = jax.device_put(batch)  # site: values
+        labels = jax.device_put(batch)  # site: labels
+        if number:
+            step(values, labels).block_until_ready()
+"""
+
+
+def test_device_put_is_a_copy_with_a_line_and_never_the_marker():
+    cli("record", "-o", "out", sys.executable, app := script(PUTS))
+    report = load("out", by="line")
+    copies = {row.site.line: row.count for row in report if (row.name, row.kind) == ("jax.device_put", "copy")}
+    assert copies == dict.fromkeys(marked_lines(app).values(), 31)
+    assert report.steady.steps.marker == "step"
+
+
+def test_the_backends_start_is_no_part_of_the_first_operation():
+    cli("record", "-o", "out", sys.executable, script("import jax\njax.jit(lambda x: x + 1)(1), jax.devices()"))
+    assert counts(load("out"), "compile")["jax start backend"] == 1
+
+
+def test_without_the_backends_private_name_only_its_range_is_missing():
+    program = """
+        import jax, nvtxbridge
+        from jax._src import xla_bridge
+
+        jax.devices()
+        del xla_bridge.backends_are_initialized
+        nvtxbridge.install("jax")
+        with nvtxbridge.profile() as run:
+            jax.device_put(1.0)
+        print(run.report["jax.device_put"].count)
+    """
+    done = python(program)
+    assert done.stdout == "1\n" and "does not cover jax._src.xla_bridge" in done.stderr

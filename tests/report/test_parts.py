@@ -252,3 +252,28 @@ def test_a_comparison_names_the_part_and_only_the_rows_that_explain_the_change()
     head, table, _ = output.split("\n\n")
     assert re.fullmatch(r"A step takes 6.50ms instead of 5.00ms \(\+30.0%\).\n.*\n  the GPU computes .* \+1.50ms", head)
     assert [line.split("  ")[0] for line in table.splitlines()[1:]] == ["(step)", "kernel b", "kernel c", "kernel d"]
+
+
+@pytest.mark.parametrize(
+    ("caller", "copier", "put_ns"),
+    [(1, 1, 5 * MS), (1, 2, 5 * MS), (1, 2, 50 * US), (2, 2, 5 * MS)],
+    ids=["it copies", "it waits for the staging", "the next call waits", "a thread prefetches"],
+)
+@pytest.mark.parametrize("every", [1, 2])
+def test_a_range_around_jaxs_upload_keeps_the_marker_and_the_finding(caller, copier, put_ns, every):
+    def made(has_range):
+        export = Export()
+        for step, now in enumerate(range(0, 600 * MS, 10 * MS)):
+            if step % every == 0:
+                if has_range:
+                    export.range("jax.device_put", now, now + put_ns, "copy", thread=caller)
+                export.copy(now + 5 * MS - US, 3 * MS, 1 << 27, thread=copier, start=now + 5 * MS)
+            export.range("train_step", now + US + put_ns * (caller == 1), now + 8100 * US, "kernel")
+            export.kernel("k", now + 8 * MS, 1900 * US)
+        report = export.load()
+        saving = sum(finding.saving for finding in report.findings if finding.code == "copy-bound")
+        return report.steady.steps.marker, report.steady.steps.count, saving
+
+    (*steps_before, before), (*steps_after, after) = made(False), made(True)
+    assert steps_after == steps_before == ["train_step", 60]
+    assert after >= before - 0.001 and (after > 0.25 or every > 1)

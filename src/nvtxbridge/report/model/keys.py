@@ -70,6 +70,7 @@ WORK = "work"
 UNNAMED = (SYMBOL, TRANSFER)
 WHOLE_GRAPH = Key("CUDA graph", SYMBOL)
 COPY_TO_HOST = Key("copy Device-to-Host", TRANSFER)
+JAX_UPLOAD = Key("jax.device_put", "copy")
 COPY_TO_DEVICE = Key("copy Host-to-Device", TRANSFER)
 COPY_ON_DEVICE = Key("copy Device-to-Device", TRANSFER)
 NAMING_KINDS = frozenset((*KERNEL_KINDS, "compile"))

@@ -8,7 +8,7 @@ from typing import NamedTuple, Protocol
 
 from nvtxbridge._kinds import KERNEL_KINDS
 from nvtxbridge.report.model import families
-from nvtxbridge.report.model.keys import SYMBOL, Key, Site
+from nvtxbridge.report.model.keys import JAX_UPLOAD, SYMBOL, Key, Site
 from nvtxbridge.report.model.measures import Totals
 from nvtxbridge.report.model.process import ROOT, names_meant
 from nvtxbridge.report.model.steps import LEAST_TRANSFER_BYTES
@@ -257,6 +257,8 @@ def _is_outermost(series: Series) -> bool:
     if series.count < _FEWEST or series.is_ignored or key.kind not in ("region", "mark", "copy", *_KERNELS):
         return False
     if key.view_label is not None or key.is_backward_node or series.overlaps_itself:
+        return False
+    if key == JAX_UPLOAD:  # it often runs ahead of the steps, or brings the data for several
         return False
     if key.kind in _KERNELS and not series.has_site and series.count < _FEWEST_WITHOUT_SITE:
         return False

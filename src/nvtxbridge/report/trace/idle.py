@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from nvtxbridge._kinds import KERNEL_KINDS
-from nvtxbridge.report.model.keys import COPY_TO_DEVICE
+from nvtxbridge.report.model.keys import COPY_TO_DEVICE, JAX_UPLOAD
 from nvtxbridge.report.model.steps import PAGEABLE
 from nvtxbridge.report.trace.arrays import (
     NONE,
@@ -90,7 +90,7 @@ class _Run:
         busy = self.busy
         is_staged: Flags = busy.transfer > 0
         is_staged[is_staged] = ~self.host.makes_calls_at(busy.launched[is_staged])
-        is_upload = np.array([path.key == COPY_TO_DEVICE for path in self.trace.paths], bool)
+        is_upload = np.array([path.key in (COPY_TO_DEVICE, JAX_UPLOAD) for path in self.trace.paths], bool)
         is_staged &= look_up(is_upload, busy.path, False)
         return is_staged
 
