@@ -227,3 +227,24 @@ def test_it_lets_no_thread_run_that_the_switch_interval_holds_back():
         print(ran == before)
     """
     assert cli("record", sys.executable, script(program)).stdout == "True\n"
+
+
+def test_the_main_threads_line_is_not_blamed_for_a_loop_on_another_thread():
+    program = """
+        import threading, time, nvtxbridge
+
+        def loop():
+            for _ in range(12):
+                with nvtxbridge.region("step"):
+                    pass
+                time.sleep(0.06)
+
+        def serve():
+            with nvtxbridge.region("set-up"):
+                thread = threading.Thread(target=loop)
+            thread.start(), thread.join()
+
+        serve()
+    """
+    cli("record", "-o", "out", sys.executable, script(program))
+    assert shares_of_host_code("out")["serve"] == 0 and longest_part("out")["part"] == "host"

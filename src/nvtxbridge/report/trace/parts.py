@@ -10,6 +10,7 @@ from nvtxbridge.report.model.keys import OUTSIDE, TRANSFER, Frame, Key
 from nvtxbridge.report.model.process import ROOT
 from nvtxbridge.report.model.steps import PARTS, Cost, Costs, Place, add_to, alike, grouped
 from nvtxbridge.report.trace import busy as device
+from nvtxbridge.report.trace import stack_samples
 from nvtxbridge.report.trace.arrays import (
     EARLIEST,
     NONE,
@@ -76,6 +77,7 @@ class Division:
         low, high = int(edges[0]), int(edges[-1])
         on_gpu = len(trace.work) > 0
         self.busy = device.on_gpu(trace, low, high) if on_gpu else device.on_host(trace, thread, low, high, launches)
+        stack_samples.keep_those_of_the_loop(trace, thread, low, high)
         self._slices, codes = cut(trace, thread, edges, self.busy)
         self._places = [places.of(*own) for own in codes]
         self._parts = np.array([part for part, *_ in codes], np.int8)
