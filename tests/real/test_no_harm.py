@@ -92,7 +92,7 @@ def test_output_and_status_are_as_without_a_launcher(program, nsys):
         ("torch", {"modules.name", "modules.adopt", "checkpoints.end", "compiled.compile_frame", "compiled.load"}),
         ("jax", {"jax.name", "jax.look_up", "jax.stage_ended", "jax.is_traced"}),
         ("numba", {"numba.attach"}),
-        ("warp", {"warp.name", "warp._only_records"}),
+        ("warp", {"warp.name", "warp._is_loaded"}),
         ("cupy", {"cupy.compile_module", "cupy.jit_name", "cupy.wait"}),
         ("triton", {"triton.before_launch", "triton.add"}),
     ],
