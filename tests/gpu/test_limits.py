@@ -71,16 +71,19 @@ def test_top_finds_a_steady_launch_in_a_graph_after_a_compilation(studied):
             optimizer.step()
             optimizer.zero_grad()
     """
-    _, report = studied(4, sys.executable, script(source))
+    done, report = studied(4, sys.executable, script(source))
     # An operator may run several kernels, and each of those is ranked on its own.
-    kernels = sorted(
-        (-usage.ns, row.name, kernel.name, kernel in (row.studies or {}))
-        for row in report.steady.rows
-        for kernel, usage in (row.kernels or {}).items()
-        if row.kind == "kernel"
-    )
-    assert all(is_studied for *_, is_studied in kernels[:4]), str(kernels)
-    assert any(name.startswith("triton_") for _, name, *_ in kernels[:4]), str(kernels)
+    kernels = [(row, kernel) for row in report.steady.rows if row.kind == "kernel" for kernel in row.kernels or ()]
+    costliest = sorted(kernels, key=lambda entry: -entry[0].kernels[entry[1]].ns)[:4]
+    for row, kernel in costliest:
+        configs = [study.kernel.config for study in report.names.studies.get(kernel.mangled, ())]
+        print(row.name, kernel.config, configs)
+        assert configs, f"ncu has missed {row.name}"
+        # Inductor may tune a reduction again in the second run, and choose another variant.
+        assert kernel in row.studies or (
+            row.name.startswith("triton_") and "ran with another" in " ".join(done.stderr.split())
+        )
+    assert any(row.name.startswith("triton_") and row.studies for row, _ in costliest)
 
 
 def test_the_work_of_generated_kernels_with_a_warm_cache_and_changing_sizes(under_nsys):

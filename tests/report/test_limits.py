@@ -1,8 +1,10 @@
 """How far kernels are from the hardware's limit: on real profiles, and on made-up ones for the edge cases."""
 
+import contextlib
 import json
 import lzma
 import shutil
+import sqlite3
 from collections import Counter
 from pathlib import Path
 
@@ -79,6 +81,15 @@ def test_a_study_joins_the_run_row_by_row():
     assert "to(i) =" in (EXAMPLES / "heat.cpp").read_text().splitlines()[finding.line - 1]
     text = screen(LIMITS / "heat.ncu-repz", "heat.sqlite")
     assert f"loses 75% of its time to uncoalesced accesses (heat.cpp:{finding.line})" in text and "--top 1" not in text
+
+
+def test_a_study_of_another_variant_of_the_kernel_is_left_out_and_named():
+    need_module("ncu_report")
+    assert "left out." not in screen(LIMITS / "heat.ncu-repz", unpacked("heat")).partition("kernel")[2]
+    with contextlib.closing(sqlite3.connect("heat.sqlite")) as database, database:
+        database.execute("UPDATE CUPTI_ACTIVITY_KIND_KERNEL SET registersPerThread = registersPerThread + 8")
+    assert not load("heat.sqlite", LIMITS / "heat.ncu-repz")["heat::Diffuse"].studies
+    assert "Under ncu, heat::Diffuse ran with another block" in screen(LIMITS / "heat.ncu-repz", "heat.sqlite")
 
 
 @pytest.mark.parametrize(("local_sectors", "wastes"), [(7e6, []), (70e6, ["register-spills"])])

@@ -162,6 +162,13 @@ def _next_step(report: Report, large: list[Row]) -> Iterator[str]:
         yield f"To see {why}, run `nvtxbridge ncu --top {count} PROGRAM`."
 
 
+def _on_unlike_studies(report: Report, kernels: list[Row], names: Mapping[str, str]) -> Iterator[str]:
+    """A compiler that tunes its kernels may choose another variant in each run."""
+    unused = set(report.names.studies) - {kernel.mangled for row in kernels for kernel in row.studies or ()}
+    if rows := [row for row in kernels if unused and any(kernel.mangled in unused for kernel in row.kernels or ())]:
+        yield f"Under ncu, {_listed(rows, names)} ran with another block, grid or code, so that study is left out."
+
+
 def sentences(report: Report, kernels: list[Row], shown: list[Row], names: Mapping[str, str]) -> list[str]:
     """`kernels` has each piece of work once, costliest first."""
     listed = {row.name for row in shown}
@@ -173,4 +180,5 @@ def sentences(report: Report, kernels: list[Row], shown: list[Row], names: Mappi
         if row.limit_source == limits.WORK and limits.is_at_limit(row) and not (advised and row.products)
     ]
     at_limit = [f"At their limit, so that only less work would help: {_listed(done, names)}."] if done else []
-    return [*at_limit, *_on_sources(report, kernels, shown), *_next_step(report, large)]
+    unlike = _on_unlike_studies(report, kernels, names)
+    return [*at_limit, *unlike, *_on_sources(report, kernels, shown), *_next_step(report, large)]
