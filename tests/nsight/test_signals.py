@@ -71,6 +71,19 @@ def test_a_job_outside_its_window_has_time_to_handle_sigterm(nsys, send, options
     assert Path("seen").read_text() == "[15]" and status in ((5,) if send is os.kill else (5, -signal.SIGTERM))
 
 
+def test_a_part_of_the_profiler_that_gets_its_name_late_is_not_taken_for_the_program():
+    """Between fork and exec, nsys-launcher has the name of the thread that started it."""
+    late = f"sleep 0.5; printf nsys-launcher >/proc/$$/comm; timeout 20 {sys.executable} {script(WAITS)}; exit $?"
+    profiler = ["sh", "-c", 'sh -c "$0"; exit $?', late]
+    relay = (
+        "import sys; from nvtxbridge.cli import child; sys.exit(child.run(sys.argv[1:], {}, between='idle profiler'))"
+    )
+    child = subprocess.Popen([sys.executable, "-c", relay, *profiler], start_new_session=True)
+    wait_until_ready()
+    child.terminate()
+    assert child.wait() == 5 and Path("seen").read_text().startswith("[15")
+
+
 CATCHES = """
     import os, signal, sys, nvtxbridge
     numbers = set(map(int, sys.argv[1:]))

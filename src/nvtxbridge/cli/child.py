@@ -115,13 +115,19 @@ class _Witness:
         return bool(mask & bit)
 
 
+def _is_program(pid: int | None) -> bool:
+    """It runs, and is no part of a profiler. Such a part has another name until its exec, so that may change."""
+    with contextlib.suppress(OSError):
+        return not _PROFILERS_PROCESS.fullmatch(os.fsdecode(Path(f"/proc/{pid}/comm").read_bytes()).strip())
+    return False
+
+
 def _program_under(pid: int) -> int | None:
     """The first descendant of a profiler that is no part of it."""
     with contextlib.suppress(OSError):
         for listing in Path(f"/proc/{pid}/task").glob("*/children"):
             for child in map(int, listing.read_text().split()):
-                name = os.fsdecode(Path(f"/proc/{child}/comm").read_bytes()).strip()
-                if found := _program_under(child) if _PROFILERS_PROCESS.fullmatch(name) else child:
+                if found := child if _is_program(child) else _program_under(child):
                     return found
     return None
 
@@ -150,7 +156,7 @@ def _relay_signals(pid: int, passed_on: set[int], between: Between, meanwhile: C
             signal.sigtimedwait({signal.SIGCHLD}, 0.1)
             if status is None and (ended := os.waitpid(pid, os.WNOHANG))[0]:
                 status = os.waitstatus_to_exitcode(ended[1])
-            if between != "nothing" and status is None and not (program and os.path.exists(f"/proc/{program}")):
+            if between != "nothing" and status is None and not _is_program(program):
                 program = _program_under(pid) or program
             while pending := signal.sigpending() & passed_on:
                 number = signal.sigwait(pending)
