@@ -13,6 +13,7 @@ import pytest
 
 from nvtxbridge import Error
 from nvtxbridge.report import load, reduction, scheduling
+from nvtxbridge.report.model.course import MOST_STRETCHES
 from nvtxbridge.report.readers import formats
 from nvtxbridge.report.readers.request import Request
 from nvtxbridge.report.trace import communication
@@ -188,4 +189,4 @@ def test_a_summary_does_not_grow_with_the_events(monkeypatch):
         reduced = reduction.reduce(reduction.Task([(file, formats.NSYS_EXPORT)], Request()))
         return len(pickle.dumps([process for process, *_ in reduced.summaries]))
 
-    assert size(3000) < 1.2 * size(300)
+    assert size(10 * MOST_STRETCHES) < 1.2 * size(MOST_STRETCHES)
