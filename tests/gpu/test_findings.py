@@ -6,7 +6,8 @@ import pytest
 
 from support import PROGRAMS, need_module
 
-pytestmark = pytest.mark.gpu
+# While another process has the GPU, launches queue up and the idle time has another cause.
+pytestmark = [pytest.mark.gpu, pytest.mark.alone]
 
 
 @pytest.fixture
