@@ -14,10 +14,20 @@ typedef struct {
 
 /* nb_next_frame steps from a zeroed frame to the innermost one, and from there outwards. It gives false after
  * the outermost. */
-#if PY_VERSION_HEX >= 0x030F0000
-/* A layout that this file does not know yet: ranges have no Python site. */
+#if PY_VERSION_HEX >= 0x03100000
+/* A layout that this file does not know yet. The public functions serve a thread that holds the GIL. */
 static inline bool nb_next_frame(PyThreadState *thread, nb_frame *frame) {
-    return false;
+    if (thread != PyThreadState_GetUnchecked())
+        return false;
+    PyFrameObject *last = (PyFrameObject *)frame->position;
+    PyFrameObject *next = last ? PyFrame_GetBack(last) : PyThreadState_GetFrame(thread);
+    if (!next)
+        return false;
+    PyCodeObject *code = PyFrame_GetCode(next);
+    *frame = (nb_frame){next, code, PyFrame_GetLasti(next)};
+    Py_DECREF(code); /* the running frame keeps both alive */
+    Py_DECREF(next);
+    return true;
 }
 
 #elif PY_VERSION_HEX >= 0x030B0000

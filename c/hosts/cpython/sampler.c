@@ -8,7 +8,7 @@
 #define Py_BUILD_CORE_MODULE
 #include "calls.h"
 
-#if defined(Py_GIL_DISABLED) || PY_VERSION_HEX >= 0x030F0000
+#if defined(Py_GIL_DISABLED) || PY_VERSION_HEX >= 0x03100000
 /* No lock holds a thread's frames still, or their layout is unknown. */
 bool nb_sampler_is_due;
 
