@@ -229,14 +229,15 @@ def test_it_lets_no_thread_run_that_the_switch_interval_holds_back():
     assert cli("record", sys.executable, script(program)).stdout == "True\n"
 
 
-def test_the_main_threads_line_is_not_blamed_for_a_loop_on_another_thread():
+@pytest.mark.parametrize("limit", ["16M", "16K"], ids=["timeline", "totals"])
+def test_the_main_threads_line_is_not_blamed_for_a_loop_on_another_thread(limit):
     program = """
         import threading, time, nvtxbridge
 
         def loop():
             for _ in range(12):
                 with nvtxbridge.region("step"):
-                    pass
+                    for _ in range(500): nvtxbridge.mark("tick")
                 time.sleep(0.06)
 
         def serve():
@@ -246,5 +247,28 @@ def test_the_main_threads_line_is_not_blamed_for_a_loop_on_another_thread():
 
         serve()
     """
-    cli("record", "-o", "out", sys.executable, script(program))
+    cli("record", "--limit", limit, "-o", "out", sys.executable, script(program))
+    assert load("out").steady.steps.is_estimated == (limit == "16K")
     assert shares_of_host_code("out")["serve"] == 0 and longest_part("out")["part"] == "host"
+
+
+@pytest.mark.parametrize("limit", ["16M", "16K"], ids=["timeline", "totals"])
+def test_the_main_threads_line_is_named_while_another_thread_has_ranges_too(limit):
+    program = """
+        import threading, time, nvtxbridge
+
+        def nap():
+            time.sleep(0.06)
+
+        def load():
+            with nvtxbridge.region("load"):
+                pass
+
+        for _ in range(12):
+            with nvtxbridge.region("step"):
+                for _ in range(500): nvtxbridge.mark("tick")
+                threading.Thread(target=load).start()
+            nap()
+    """
+    cli("record", "--limit", limit, "-o", "out", sys.executable, script(program))
+    assert longest_part("out")["name"] == "nap"

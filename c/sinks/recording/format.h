@@ -100,7 +100,7 @@ typedef struct {
     uint64_t first_total;
     uint64_t last_end;
     uint32_t site;
-    char reserved[4];
+    uint32_t off_main_thread; /* its first range was not on the process's main thread */
 } nb_node;
 
 /* Each power of two has 16 buckets, so a bucket's middle is within 3.2% of all its values. */

@@ -1,5 +1,7 @@
 /* A recording's call tree, and the events that do not go through a thread's stack. */
 #include "sinks/recording/state.h"
+#include <sys/syscall.h>
+#include <unistd.h>
 
 enum { TREE_NODES = 131072, WORK_NODES = 32768, GAPS_PER_THREAD = 4096 };
 
@@ -27,7 +29,8 @@ static nb_node *new_node(nb_recording *recording, uint32_t parent, const nb_name
                       .name = name->id,
                       .shared = shared,
                       .min = UINT64_MAX,
-                      .site = nb_write_site(recording, name->site)};
+                      .site = nb_write_site(recording, name->site),
+                      .off_main_thread = syscall(SYS_gettid) != getpid()};
     nb_commit_record(recording, NB_NODE_CHUNK, sizeof *node);
     recording->work_node_count += name->style.kind == NVTXBRIDGE_WORK;
     if (nb_recorded_marker && nb_recorded_marker != recording->marker)

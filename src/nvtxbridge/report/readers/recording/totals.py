@@ -11,7 +11,7 @@ from nvtxbridge import _constants as c
 from nvtxbridge.report.model import workloads
 from nvtxbridge.report.model.hardware import Work
 from nvtxbridge.report.model.histogram import Histogram, bucket_of
-from nvtxbridge.report.model.keys import WORK
+from nvtxbridge.report.model.keys import SAMPLE, WORK
 from nvtxbridge.report.model.measures import Recurrence, Totals
 from nvtxbridge.report.model.process import ROOT, CallPath, RankFigures, Source, roll_up_work
 from nvtxbridge.report.readers.recording.layout import HISTOGRAM, Columns
@@ -54,6 +54,22 @@ def _add_work(totals: Totals, text: str, times: int) -> None:
         totals.work = work
     elif work.is_given == before.is_given or not work.is_whole:
         totals.work = Work.merged([before, work])
+
+
+def _period(totals: Totals) -> tuple[int, int] | None:
+    """From the end of the first call to the end of the last."""
+    if not (totals.first and (calls := totals.recurrence)):
+        return None
+    return (begin := sum(totals.first)), begin + calls.span_ns // calls.threads
+
+
+def _forget_idle_lines(paths: list[CallPath], on_main_thread: list[CallPath]) -> None:
+    """A sample has the main thread's line. While no range of that thread ends, it has no part in any loop."""
+    busy = list(filter(None, (_period(path.totals) for path in on_main_thread)))
+    for path in paths:
+        own = _period(path.totals) if path.key.kind == SAMPLE and path.site else None
+        if own and not any(begin <= own[1] and own[0] <= end for begin, end in busy):
+            path.totals = Totals()
 
 
 class Sum:
@@ -123,6 +139,9 @@ class Sum:
             paths.append(
                 CallPath(places[tree.parents[index]], tree.keys[index], totals, tree.sites[index], None, figures)
             )
+        if any(tree.off_main_thread[index] for index in tree.ranges):
+            own = {place for index, place in places.items() if place != ROOT and not tree.off_main_thread[index]}
+            _forget_idle_lines(paths, [paths[place] for place in own])
         if tree.work:
             roll_up_work(paths)
         return paths

@@ -20,7 +20,7 @@ class Outline(NamedTuple):
     """What a tree is made from. The ranks of a job mostly have the same one."""
 
     nodes: tuple[tuple[int, ...], ...]
-    """The columns id, parent, name, shared and site."""
+    """The columns id, parent, name, shared, site and off_main_thread."""
     texts: tuple[bytes, ...]
     sites: tuple[bytes, ...]
 
@@ -28,7 +28,7 @@ class Outline(NamedTuple):
     def of(file: layout.File, nodes: bytes) -> "Outline":
         """Read the nodes first: a program that still runs writes each name before the first node that uses it."""
         fields = layout.Columns(layout.NODE, nodes)
-        columns = (tuple(fields[name]) for name in ("id", "parent", "name", "shared", "site"))
+        columns = (tuple(fields[name]) for name in ("id", "parent", "name", "shared", "site", "off_main_thread"))
         return Outline(tuple(columns), tuple(file.chunks(c.TEXT_CHUNK)), tuple(file.chunks(c.SITE_CHUNK)))
 
 
@@ -47,7 +47,7 @@ class Tree:
         self.has_unknown_kinds = False
         names = self._read_names(file, outline)
         self.marker = self.metadata.pop(c.MARKER_KEY, None)
-        ids, parents, name_ids, self.shared, site_ids = outline.nodes
+        ids, parents, name_ids, self.shared, site_ids, self.off_main_thread = outline.nodes
         for expected, (number, parent, name) in enumerate(zip(ids, parents, name_ids, strict=True), c.FIRST_NODE):
             if name not in names and not file.has(c.FINISHED):
                 break  # its name is in a chunk that was added after the header was read
