@@ -1,6 +1,7 @@
 /* A recording's life, and each thread's hold on it. */
 #include "sinks/recording/state.h"
 #include <stdio.h>
+#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -173,6 +174,10 @@ void nb_recording_note(const nb_note *note) {
     nb_note_in_block(note);
 }
 
+static bool is_off_main_thread(void) {
+    return syscall(SYS_gettid) != getpid();
+}
+
 static void switch_recording(nb_recording_thread *thread, int index, nb_recording *recording) {
     nb_recorder *recorder = &thread->recorders[index];
     for (size_t depth = 0; depth < NB_COUNT(thread->open); depth++)
@@ -183,8 +188,10 @@ static void switch_recording(nb_recording_thread *thread, int index, nb_recordin
     free(recorder->gaps.slots);
     let_go(recorder->recording);
     *recorder = (nb_recorder){.recording = recording, .timeline_end = UINT64_MAX};
-    if (recording)
+    if (recording) {
         recording->holders++;
+        recorder->off_main_thread = is_off_main_thread();
+    }
 }
 
 void nb_follow_recordings(nb_recording_thread *thread) {
@@ -196,8 +203,10 @@ void nb_follow_recordings(nb_recording_thread *thread) {
 }
 
 void nb_recording_reuse_thread(nb_recording_thread *thread) {
-    for (int i = 0; i < NB_RECORDINGS; i++)
+    for (int i = 0; i < NB_RECORDINGS; i++) {
+        thread->recorders[i].off_main_thread = is_off_main_thread();
         nb_write_thread(&thread->recorders[i]);
+    }
 }
 
 void nb_recording_forget_thread(nb_recording_thread *thread) {

@@ -25,6 +25,7 @@ typedef struct {
     uint32_t capacity; /* 0 once the timeline has ended */
     uint64_t calibrate_at;
     uint64_t timeline_end; /* UINT64_MAX until this thread has run into it */
+    bool off_main_thread;
 } nb_recorder;
 
 typedef struct {

@@ -1,7 +1,5 @@
 /* A recording's call tree, and the events that do not go through a thread's stack. */
 #include "sinks/recording/state.h"
-#include <sys/syscall.h>
-#include <unistd.h>
 
 enum { TREE_NODES = 131072, WORK_NODES = 32768, GAPS_PER_THREAD = 4096 };
 
@@ -17,7 +15,8 @@ static void describe_kernel(nb_recording *recording, const nb_name *name) {
     }
 }
 
-static nb_node *new_node(nb_recording *recording, uint32_t parent, const nb_name *name, bool shared) {
+static nb_node *new_node(const nb_recorder *recorder, uint32_t parent, const nb_name *name, bool shared) {
+    nb_recording *recording = recorder->recording;
     bool named = nb_map_get(&recording->first_nodes, name->id) != NULL;
     const char *const strings[] = {name->text, name->label == name->text ? "" : name->label,
                                    nvtxbridge_framework_name(name->style.framework)};
@@ -30,7 +29,7 @@ static nb_node *new_node(nb_recording *recording, uint32_t parent, const nb_name
                       .shared = shared,
                       .min = UINT64_MAX,
                       .site = nb_write_site(recording, name->site),
-                      .off_main_thread = syscall(SYS_gettid) != getpid()};
+                      .off_main_thread = recorder->off_main_thread};
     nb_commit_record(recording, NB_NODE_CHUNK, sizeof *node);
     recording->work_node_count += name->style.kind == NVTXBRIDGE_WORK;
     if (nb_recorded_marker && nb_recorded_marker != recording->marker)
@@ -47,11 +46,12 @@ static nb_node *new_node(nb_recording *recording, uint32_t parent, const nb_name
 }
 
 /* A name's node outside the tree, for what belongs to no thread, and for all once the tree is full. */
-static nb_node *shared_node(nb_recording *recording, const nb_name *name) {
+static nb_node *shared_node(const nb_recorder *recorder, const nb_name *name) {
+    nb_recording *recording = recorder->recording;
     nb_lock();
     nb_node *node = nb_map_get(&recording->shared_nodes, name->serial);
     if (!node) {
-        node = new_node(recording, 0, name, true);
+        node = new_node(recorder, 0, name, true);
         if (node)
             nb_map_put(&recording->shared_nodes, name->serial, node);
     }
@@ -69,14 +69,14 @@ nb_node *nb_add_node(nb_recorder *recorder, uint64_t key, const nb_name *name) {
         nb_file_flag(&recording->file, NB_SEVERAL_THREADS);
     if (recording->node_count - recording->work_node_count < TREE_NODES ||
         name->style.kind == NVTXBRIDGE_WORK) {
-        node = new_node(recording, (uint32_t)(key >> 32U), name, false);
+        node = new_node(recorder, (uint32_t)(key >> 32U), name, false);
         if (node)
             nb_map_put(&recorder->nodes, key, node);
     } else {
         NB_WARN_ONCE("the recording's call tree is full (%d paths): new paths count under their name alone",
                      TREE_NODES);
         nb_file_flag(&recording->file, NB_TREE_CUT);
-        node = shared_node(recording, name);
+        node = shared_node(recorder, name);
     }
     nb_unlock();
     return node;
@@ -149,7 +149,7 @@ nb_recording_span nb_recording_start_span(nb_recording_thread *thread, const nb_
     /* Now, since the end may come inside a signal handler's exit(), which must not allocate. */
     for (int i = 0; i < NB_RECORDINGS; i++)
         if (thread->recorders[i].recording)
-            shared_node(thread->recorders[i].recording, name);
+            shared_node(&thread->recorders[i], name);
     return (nb_recording_span){nb_ticks(), details ? details->value : 0};
 }
 
@@ -163,8 +163,9 @@ void nb_recording_end_span(nb_recording_thread *thread, const nb_name *name, con
     uint64_t total = now > start ? now - start : 0;
     for (int i = 0; i < NB_RECORDINGS; i++) {
         nb_recording *recording = thread->recorders[i].recording;
-        nb_node *node =
-            recording && start >= recording->file.origin.ticks ? shared_node(recording, name) : NULL;
+        nb_node *node = recording && start >= recording->file.origin.ticks
+                            ? shared_node(&thread->recorders[i], name)
+                            : NULL;
         if (node) {
             count_unusual(&thread->recorders[i], node, start, (nb_sums){total, total, 0});
             nb_write_event(&thread->recorders[i], node, start, total, span.value);
@@ -214,7 +215,7 @@ void nb_recording_mark(nb_recording_thread *thread, const nb_name *name, const n
         if (!recorder->recording)
             continue;
         /* The sampler's thread is none of the program's. */
-        nb_node *node = name->style.kind == NVTXBRIDGE_SAMPLE ? shared_node(recorder->recording, name)
+        nb_node *node = name->style.kind == NVTXBRIDGE_SAMPLE ? shared_node(recorder, name)
                                                               : nb_node_under(recorder, parent, name);
         if (node)
             nb_record_unusual(recorder, node, nb_ticks(), (nb_sums){0, 0, 0});
@@ -246,7 +247,7 @@ void nb_recording_sample(nb_recording_thread *thread, const nb_name *name, const
     memcpy(&bits, &value, sizeof bits);
     for (int i = 0; i < NB_RECORDINGS; i++) {
         nb_recorder *recorder = &thread->recorders[i];
-        nb_node *node = recorder->recording ? shared_node(recorder->recording, name) : NULL;
+        nb_node *node = recorder->recording ? shared_node(recorder, name) : NULL;
         if (node) {
             add_sample(node, value);
             nb_write_event(recorder, node, nb_ticks(), 0, bits);
