@@ -1,9 +1,8 @@
 #include "core/stack.h"
+#include "base/thread.h"
 #include "core/notes.h"
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 _Thread_local nb_thread *nb_current_thread;
 nb_main_thread_cache nb_main_thread;
@@ -76,7 +75,7 @@ nb_thread *nb_adopt_thread(void) {
     }
     if (thread && has_exit_key)
         pthread_setspecific(exit_key, thread);
-    if (thread && has_exit_key && syscall(SYS_gettid) == getpid()) {
+    if (thread && has_exit_key && nb_is_main_thread()) {
         nb_main_thread.state = thread;
         nb_main_thread.pointer = nb_thread_pointer();
     }

@@ -1,10 +1,9 @@
 /* Which kernel a device region belongs to. Device code cannot know its kernel's label, so the counts are read
  * where a kernel's range begins and where it ends. */
+#include "base/thread.h"
 #include "core/device/regions.h"
 #include "core/notes.h"
 #include "core/stack.h"
-#include <sys/syscall.h>
-#include <unistd.h>
 
 // NOLINTBEGIN(bugprone-reserved-identifier,cert-dcl37-c,cert-dcl51-cpp,readability-identifier-naming)
 extern int __cxa_thread_atexit_impl(void (*)(void *), void *, void *) __attribute__((weak));
@@ -71,7 +70,7 @@ static void read_at_exit(void *unused) {
  * down, but exit() first runs the destructors of its own thread. */
 static void add_module(nvtxbridge_device_locator locate) {
     static atomic_bool is_hooked;
-    if (__cxa_thread_atexit_impl && getpid() == syscall(SYS_gettid) && !atomic_exchange(&is_hooked, true))
+    if (__cxa_thread_atexit_impl && nb_is_main_thread() && !atomic_exchange(&is_hooked, true))
         __cxa_thread_atexit_impl(read_at_exit, NULL, &is_hooked);
     if (locate) {
         nb_add_gpu_module(locate);

@@ -8,6 +8,8 @@
 #define Py_BUILD_CORE_MODULE
 #include "calls.h"
 
+#include "base/thread.h"
+
 #if defined(Py_GIL_DISABLED) || PY_VERSION_HEX >= 0x03100000
 /* No lock holds a thread's frames still, or their layout is unknown. */
 bool nb_sampler_is_due;
@@ -148,7 +150,7 @@ static void *watch(void *unused) {
 
 void nb_start_sampler(void) {
     static _Thread_local bool is_other_thread;
-    is_other_thread = is_other_thread || syscall(SYS_gettid) != getpid();
+    is_other_thread = is_other_thread || !nb_is_main_thread();
     if (is_other_thread || NB_LOAD(forks) > 0) /* other hooks of a fork may begin ranges */
         return;
     NB_STORE(nb_sampler_is_due, false);

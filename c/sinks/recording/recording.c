@@ -1,7 +1,7 @@
 /* A recording's life, and each thread's hold on it. */
+#include "base/thread.h"
 #include "sinks/recording/state.h"
 #include <stdio.h>
-#include <sys/syscall.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -174,10 +174,6 @@ void nb_recording_note(const nb_note *note) {
     nb_note_in_block(note);
 }
 
-static bool is_off_main_thread(void) {
-    return syscall(SYS_gettid) != getpid();
-}
-
 static void switch_recording(nb_recording_thread *thread, int index, nb_recording *recording) {
     nb_recorder *recorder = &thread->recorders[index];
     for (size_t depth = 0; depth < NB_COUNT(thread->open); depth++)
@@ -190,7 +186,7 @@ static void switch_recording(nb_recording_thread *thread, int index, nb_recordin
     *recorder = (nb_recorder){.recording = recording, .timeline_end = UINT64_MAX};
     if (recording) {
         recording->holders++;
-        recorder->off_main_thread = is_off_main_thread();
+        recorder->off_main_thread = !nb_is_main_thread();
     }
 }
 
@@ -204,7 +200,7 @@ void nb_follow_recordings(nb_recording_thread *thread) {
 
 void nb_recording_reuse_thread(nb_recording_thread *thread) {
     for (int i = 0; i < NB_RECORDINGS; i++) {
-        thread->recorders[i].off_main_thread = is_off_main_thread();
+        thread->recorders[i].off_main_thread = !nb_is_main_thread();
         nb_write_thread(&thread->recorders[i]);
     }
 }
