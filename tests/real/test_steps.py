@@ -71,13 +71,14 @@ def test_evaluation_between_epochs_is_not_taken_for_the_training_loop(cut):
     need_module("torch")
     program = """
         import torch
+        torch.set_num_threads(1)  # on a busy machine, threads that wait for each other stall the training steps
         net = torch.nn.Sequential(torch.nn.Linear(256, 256), torch.nn.Tanh(), torch.nn.Linear(256, 256))
         for epoch in range(3):
             for _ in range(10):
                 net(torch.ones(8, 256)).sum().backward()
             with torch.no_grad():
                 for _ in range(60):
-                    net(torch.ones(256, 256))  # site: evaluate
+                    net(torch.ones(1024, 256))  # site: evaluate
     """
     cli("record", "-o", "out", *cut, sys.executable, script(program))
     report = as_json("out")
