@@ -50,6 +50,12 @@ def test_parts_add_up_to_their_whole(seed):
         assert parts == {row.name: row.device_ns + (row.total_ns or 0) for row in report.rows}
 
 
+def test_every_format_can_be_written(seed):
+    report = load(as_export(simulate(seed)))
+    name = report.all_rows[0].name
+    assert [format for format in ("table", "tree", "csv", "html") if name not in written(report, format)] == []
+
+
 def test_the_wall_time_covers_all_work_and_the_first_line_divides_it(seed):
     processes = simulate(seed, threads=1)
     report = load(as_export(processes), steps="all")

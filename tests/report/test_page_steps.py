@@ -47,6 +47,18 @@ def test_a_stretch_keeps_the_slowest_step_of_any_rank():
     assert (found.total_ns.sum(), found.steps.sum(), found.last) == (loop.total_ns, loop.counted, 1000)
 
 
+def test_a_step_of_no_length_that_only_one_rank_has_is_kept():
+    """A step has no length if its host ran ahead and it gave the GPU nothing to do."""
+
+    def of(*lengths):
+        steps = Steps(marker="step", first=1, last=len(lengths), total_ns=sum(lengths))
+        return course.of(steps, np.array(lengths), np.zeros(len(lengths), bool), None)
+
+    short, long = of(MS, MS), of(MS, MS, 0)
+    for both in (short.plus(long), long.plus(short)):
+        assert (both.slowest.tolist(), both.processes.tolist()) == ([1, 2, 3], [2, 2, 1])
+
+
 def test_a_million_steps_take_no_more_room_and_lose_no_slow_one():
     lengths = np.full(1_000_000, MS)
     lengths[654_321] = 90 * MS

@@ -37,10 +37,11 @@ class Course(NamedTuple):
 
         size = max(len(self.steps), len(other.steps))
 
-        def padded(values: Any) -> Any:
-            return values if len(values) == size else np.pad(values, (0, size - len(values)))
+        def padded(values: Any, fill: int = 0) -> Any:
+            return values if len(values) == size else np.pad(values, (0, size - len(values)), constant_values=fill)
 
-        own_ns, their_ns = (padded(course.slowest_ns / course.processes) for course in (self, other))
+        # A step may have no length, and must still count as longer than none.
+        own_ns, their_ns = (padded(course.slowest_ns / course.processes, -1) for course in (self, other))
         is_same, is_longer = padded(self.slowest) == padded(other.slowest), own_ns >= their_ns
         keeps_own, keeps_theirs = is_same | is_longer, is_same | ~is_longer
         parts = {place: padded(ns) * keeps_own for place, ns in self.parts.items()}
