@@ -2,6 +2,7 @@
 
 import contextlib
 import gzip
+import io
 import json
 import lzma
 import os
@@ -11,12 +12,13 @@ import struct
 import tarfile
 from pathlib import Path
 
+import pytest
 from fuzz import mutations
 from fuzz.harness import or_refused, read_in_every_way
 
 from nvtxbridge import _constants as c
 from nvtxbridge.cli import parsing, windows
-from nvtxbridge.report import runs
+from nvtxbridge.report import load, runs, write
 from nvtxbridge.report.model.process import Source
 from nvtxbridge.report.readers import nsys
 from nvtxbridge.report.readers.ncu import file as ncu_file
@@ -98,6 +100,26 @@ def kineto():
     job = jobs.training(2, steps=6, late=1).write_traces()
     profiles = {"real.json": "real.json", f"{job}/rank1.pt.trace.json": job}
     return _changing(profiles, lambda text, chance: mutations.of_json(text, chance, set(keys)))
+
+
+def merged_trace():
+    """Another tool's, for `--merge`. The timeline must stay JSON, which has no NaN and no Infinity."""
+    report = load(_copy(DATA / "cupy.sqlite"))
+    events = [
+        {"ph": "M", "name": "thread_name", "pid": 1, "tid": 2, "args": {"name": "warp 0"}},
+        {"ph": "X", "name": "load", "pid": 1, "tid": 2, "ts": 500, "dur": 1.5},
+        {"ph": "C", "name": "queue", "pid": 1, "ts": 502.5, "args": {"depth": 0.5}},
+    ]
+
+    def merge():
+        write(report, out := io.StringIO(), "trace", merge="inner.json", at="squared", merge_unit="us")
+        return repr(json.loads(out.getvalue(), parse_constant=pytest.fail))
+
+    def read_mutant(chance):
+        Path("inner.json").write_bytes(mutations.of_json(json.dumps({"traceEvents": events}).encode(), chance))
+        return or_refused(merge, "inner.json")
+
+    return read_mutant
 
 
 def step_counts():
@@ -370,17 +392,8 @@ def _replace(file, data):
 TARGETS = {
     target.__name__: target
     for target in (
-        *(recording, kineto, export, marks, facts, capture_log, schedules, nccl_payloads),
-        *(
-            step_counts,
-            saved_sites,
-            stamp,
-            steps_option,
-            window_variable,
-            xla_module,
-            lowered_module,
-            cubins,
-            split_dwarf,
-        ),
+        *(recording, kineto, merged_trace, export, marks, facts, capture_log, schedules, nccl_payloads),
+        *(step_counts, saved_sites, stamp, steps_option, window_variable),
+        *(xla_module, lowered_module, cubins, split_dwarf),
     )
 }

@@ -10,7 +10,7 @@ from fuzz import harness, targets
 from nvtxbridge import Error
 from nvtxbridge.cli import markers
 from nvtxbridge.report import load
-from support import assert_one_line, cli, counts, jobs, need_module
+from support import DATA, assert_one_line, cli, counts, jobs, need_module
 from support.exports import Export
 from support.native import kernel, region
 from support.simulation import event, write_trace
@@ -133,3 +133,10 @@ def test_a_module_of_another_form_is_named_as_that():
         schedule.Schedule(module, lambda operation: operation)
     with harness.limits():
         assert hlo.unescaped(r"\303\251 \\n \) \x41") == os.fsdecode(b"\xc3\xa9 \\n \\) A")
+
+
+def test_a_number_beyond_a_float_leaves_a_merged_timeline_valid():
+    """That is the largest double, as `%.15g` rounds it."""
+    Path("inner.json").write_text('[{"ph":"C","name":"queue","ts":1,"args":{"low":0.5,"high":1.79769313486232e+308}}]')
+    done = cli("report", DATA / "version1.nvtxrec", "--format=trace", "--merge=inner.json", "--at=step")
+    assert json.loads(done.stdout)["traceEvents"][-1]["args"] == {"low": 0.5, "high": None}

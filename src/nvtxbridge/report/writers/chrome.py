@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import math
 import zlib
 from collections.abc import Iterator
 from decimal import Decimal
@@ -38,6 +39,11 @@ def _ns(value: Any, unit: str) -> int:
     if abs(number := Decimal(value)) > 10**30:
         raise ValueError(f"{value} is no time")
     return round(number * UNITS[unit])
+
+
+def _finite(number: Decimal) -> float | None:
+    """JSON has no infinity."""
+    return float(number) if math.isfinite(number) else None
 
 
 class Foreign:
@@ -82,4 +88,4 @@ class Foreign:
                     yield title(what, moved["pid"], numbers[track], name)
             for field, ns in times.items():
                 moved[field] = (ns + (start_ns - self._first) * (field == "ts")) / 1000
-            yield json.dumps(moved, default=float)
+            yield json.dumps(moved, default=_finite)
