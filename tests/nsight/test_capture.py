@@ -45,9 +45,10 @@ JOB = """
 
 def wait_until(test):
     deadline = time.monotonic() + 120
-    while not test():
+    while not (found := test()):
         assert time.monotonic() < deadline
         time.sleep(0.05)
+    return found
 
 
 class Job:
@@ -179,6 +180,25 @@ def test_a_job_that_was_killed_is_told_apart_from_a_slow_one():
     assert_one_line(cli("capture", "--steps", 1, status=2), "no job writes to nvtxbridge-out")
     mailbox.Mailbox(folder / "gone.capture").join(0)
     assert_one_line(cli("capture", "--seconds", 1, status=2), "was killed or is suspended")
+
+
+def test_damaged_and_repeated_requests_leave_the_job_ready(start):
+    job = start("--marker", "step")
+    box = mailbox.Mailbox(next(Path("nvtxbridge-out").glob("*.capture")))
+    (answer,) = box.answers()
+
+    def ask(number, **request):
+        def result():
+            mailbox.write(box.request, {"id": number, **request})
+            found = mailbox.read(answer) or {}
+            return found.get("id") == number and found.get("result")
+
+        return wait_until(result)
+
+    assert "error" in ask(1) and "error" in ask(2, action="steps", first=-1, count="x")
+    reports = {ask(number, action="seconds", seconds=0.1, run="same")["report"] for number in (3, 4)}
+    assert len(reports) == 2 and all(map(os.path.exists, reports))
+    job.finish()
 
 
 def test_only_the_owner_can_capture(start):

@@ -275,9 +275,9 @@ class _Launch:
             raise Error("--on-demand needs an -o without macros such as %p, which only nsys can expand")
         common.prepare_folder(self._home)
 
-        def report_of(capture: str, number: str) -> Path:
+        def report_of(capture: str, number: int) -> Path:
             self._leave_stamp(capture)
-            return _report_path(self._options, self._job, capture, "" if self._folder else number)
+            return _report_path(self._options, self._job, capture, "" if self._folder and number == 1 else f".{number}")
 
         self._leave_stamp(self._run_id)
         windowed.listen(self._home, runs.as_file_name(self._run_id), self._job.rank if self._job else 0, report_of)

@@ -35,11 +35,11 @@ class Windowed:
     def variables(self) -> dict[str, str]:
         return windows.variables(self.plan, self._install.tool, self._folder)
 
-    def listen(self, folder: Path, run: str, rank: int, report_of: Callable[[str, str], Path]) -> None:
-        """`report_of` takes a capture's id and what it adds to the name, and gives a path with macros."""
+    def listen(self, folder: Path, run: str, rank: int, report_of: Callable[[str, int], Path]) -> None:
+        """`report_of` takes a capture's id and a number, which changes the name, and gives a path with macros."""
 
         def free_name(capture: str) -> Path:
-            reports = (Path(macros.expanded(str(report_of(capture, f".{n}"))) or "") for n in itertools.count(1))
+            reports = (Path(macros.expanded(str(report_of(capture, n))) or "") for n in itertools.count(1))
             return next(report for report in reports if not os.path.lexists(report))
 
         box = mailbox.Mailbox(folder / f"{run}{mailbox.SUFFIX}")
