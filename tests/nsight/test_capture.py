@@ -201,6 +201,12 @@ def test_damaged_and_repeated_requests_leave_the_job_ready(start):
     job.finish()
 
 
+def test_a_long_message_does_not_spoil_the_next():
+    mailbox.write(file := Path("request"), {"marker": "Functor<int>" * 1000})
+    mailbox.write(file, {"marker": "step"})
+    assert mailbox.read(file)["marker"] == "step"
+
+
 def test_only_the_owner_can_capture(start):
     job = start("--marker", "step")
     (box,) = Path("nvtxbridge-out").glob("*.capture")

@@ -34,6 +34,7 @@ def write(file: Path, message: Message) -> None:
     descriptor = os.open(file, os.O_WRONLY | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     with open(descriptor, "wb") as opened:
         opened.write(json.dumps(message | {"beat": time.monotonic_ns()}).encode().ljust(_BYTES))
+        opened.truncate()  # the last message may have been longer
 
 
 class Mailbox:
