@@ -8,7 +8,7 @@ import pytest
 from nvtxbridge.report import load
 from support import CLI, as_json, assert_one_line, cli, run
 from support.exports import Export
-from support.native import Host, as_script, busy, pause, region, scripted_clock
+from support.native import Host, as_script, busy, kernel, pause, region, scripted_clock
 
 MS = 1_000_000
 
@@ -74,6 +74,17 @@ def test_the_loop_with_the_most_time_is_taken_and_the_other_is_named():
     record(*region("evaluate", busy("score", 4)) * 30, *STEP * 20)
     assert found() == ("step", 20, 1, 10) and found("--marker", "evaluate") == ("evaluate", 30, 1, 4)
     assert "Other loops, for --marker: evaluate (30 times)" in " ".join(cli("report", "out").stdout.split())
+
+
+def test_a_loop_that_only_launches_has_the_time_of_the_fence_behind_it():
+    record(*busy("fill", 2) * 6, *pause(10), *kernel("launch") * 16, *busy("wait", 50, "fence"))
+    assert found()[0] == "launch"
+
+
+def test_a_brief_fence_does_not_give_a_loop_the_time_of_the_next_loop():
+    prepare = kernel("prepare") * 8 + busy("prepare", 1) + kernel("prepare") * 8
+    record(*prepare, *busy("rotate", 1) * 4, *kernel("wait", kind="fence"))
+    assert found()[0] == "rotate"
 
 
 def test_marks_without_any_range_get_a_true_reason():

@@ -212,9 +212,8 @@ class Repetitions:
 
     def _final_wait_ns(self, loop: Series) -> int:
         """The work of a loop that only launches is in the fence right behind it."""
-        later = (series for series in self._fences if series.last_end > loop.last_end)
-        ends = [fence.last_end for fence in later if fence.last_end - fence.longest_ns < loop.last_end + _PROMPT_NS]
-        return max(ends, default=loop.last_end) - loop.last_end
+        later = ((fence.last_end - loop.last_end, fence.longest_ns) for fence in self._fences)
+        return max((min(gap_ns, ns) for gap_ns, ns in later if 0 < gap_ns < ns + _PROMPT_NS), default=0)
 
     def _matters(self, marker: Series, work_ns: float, share_of_wall: float) -> bool:
         least_share = 0.02 if marker.key.kind == "region" else 0.05 if marker.count >= _MANY else 0.5
