@@ -9,11 +9,11 @@ from typing import Any
 class Exports:
     """Keeps each export in the temporary folder for as long as it lives itself, since a timeline needs it again."""
 
-    def __init__(self, shared: Path | None = None) -> None:
-        self._folder, self._is_shared = shared, False
+    def __init__(self, shared: Path | None = None, free_at_first: int = 0) -> None:
+        self._folder, self._free_at_first, self._is_shared = shared, free_at_first, False
 
     def __reduce__(self) -> Any:
-        return Exports, (self._folder if self._is_shared else None,)
+        return Exports, (self._folder, self._free_at_first) if self._is_shared else ()
 
     def _own_folder(self) -> Path:
         import tempfile  # late, like the others: most inputs need no nsys
@@ -21,6 +21,7 @@ class Exports:
         if not (self._folder and self._folder.is_dir()):
             self._folder = Path(tempfile.mkdtemp(prefix="nvtxbridge-"))
             weakref.finalize(self, shutil.rmtree, self._folder, ignore_errors=True)
+            self._free_at_first = shutil.disk_usage(self._folder).free
         return self._folder
 
     def share(self) -> None:
@@ -40,7 +41,6 @@ class Exports:
         return export
 
     def make_room(self, export: Path) -> None:
-        """The next ranks' exports may need it."""
-        usage = shutil.disk_usage(export)
-        if usage.free < max(4 * export.stat().st_size, usage.total // 10):
+        """The next ranks' exports may need it, and half of the free space is left to other programs."""
+        if shutil.disk_usage(export).free < max(4 * export.stat().st_size, self._free_at_first // 2):
             export.unlink()
