@@ -182,6 +182,41 @@ def test_slow_steps_are_a_finding_only_with_what_they_alone_contain(content):
     )
 
 
+@pytest.mark.parametrize("content", ["a region", "a kernel", "host code"])
+def test_a_step_that_is_slow_for_another_reason_is_no_part_of_the_finding(content):
+    export, now = Export(), 0
+    for step in range(1, 41):
+        usual_ns, extra_ns = (10 if step == 24 else 2) * MS, 11 * MS * (step % 10 == 0)
+        export.range("step", now, now + usual_ns + extra_ns, "region")
+        export.range("advance", now + 1, now + 9, "kernel")
+        export.kernel("k", now + 2, usual_ns - 2)
+        if extra_ns and content == "a region":
+            export.range("extra", now + usual_ns, now + usual_ns + extra_ns - 1, "region")
+        elif extra_ns and content == "a kernel":
+            export.range("extra", now + 10, now + 20, "kernel")
+            export.kernel("rebuild", now + 11, extra_ns, start=now + usual_ns)
+        now += usual_ns + extra_ns
+    (finding,) = export.load().findings
+    assert "One step in 10 (10, 20, 30, 40) takes 13.0ms instead of 2.00ms" in finding.text
+    assert finding.saving == pytest.approx(44 / 130, abs=0.01)
+
+
+def test_a_loaders_rare_waits_stay_apart_from_the_slow_steps_of_another_cause():
+    export, now, loader = Export(), 0, LOADER.replace("SingleProcess", "MultiProcessing")
+    for step in range(1, 41):
+        wait_ns, extra_ns = 10 * MS if step % 10 == 5 else 10 * US, 20 * MS * (step % 10 == 0)
+        end = now + wait_ns + 2 * MS + extra_ns
+        export.range("step", now, end, "region")
+        export.range(loader, now + 1, now + wait_ns, "region")
+        export.kernel("k", now + wait_ns + 1, 2 * MS - 1)
+        if extra_ns:
+            export.range("extra", end - extra_ns, end - 1, "region")
+        now = end
+    texts = {finding.code: finding.text for finding in export.load().findings}
+    assert "One step in 10 (10, 20, 30, 40) takes 22.0ms" in texts["slow-steps"]
+    assert "A few steps wait long" in texts["input-bound"]
+
+
 def test_a_region_around_the_whole_loop_is_no_row_of_a_step():
     export = Export()
     export.range("solve", 0, 41 * MS, "region")

@@ -156,6 +156,11 @@ class SlowSteps(NamedTuple):
     rank: int | None = None
 
     @property
+    def causes(self) -> list[Place]:
+        """The one or two contents that are worth naming."""
+        return [place for place, ns in self.contents[:2] if ns >= self.contents[0][1] / 5]
+
+    @property
     def is_explained(self) -> bool:
         is_no_chance = self.times > 1 or self.extra_ns >= BEYOND_CHANCE_NS
         return is_no_chance and sum(ns for _, ns in self.contents) >= self.extra_ns / 2 > 0

@@ -2,7 +2,7 @@
 
 import collections
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -87,6 +87,14 @@ class Division:
         step: Integers = np.clip(last_before(self._edges, slices.start), 0, self._steps - 1)
         return step
 
+    def _by_step(self) -> Iterator[tuple[Integers, Integers, Integers]]:
+        """The place, the step and the time of each slice. What runs over belongs to the next step."""
+        for slices in self._slices.in_blocks():
+            step = self._step_of(slices)
+            own_ns = np.clip(self._edges[step + 1] - slices.start, 0, slices.ns)
+            yield slices.place, step, own_ns
+            yield slices.place, step + 1, slices.ns - own_ns
+
     def _by_place(self, values: Callable[[Slices], Integers]) -> Integers:
         found = np.zeros(len(self._places), np.int64)
         for slices in self._slices.in_blocks():
@@ -115,17 +123,21 @@ class Division:
         costs = add_to({}, zip(self._places, (Cost(*row) for row in figures), strict=True))
         return {place: cost._replace(peak=(cost.own_ns / self._steps, self._rank)) for place, cost in costs.items()}
 
+    def time_in(self, wanted: Callable[[Place], bool]) -> Integers:
+        """For each step: the time of some of the places."""
+        is_wanted, found = np.array([wanted(place) for place in self._places]), np.zeros(self._steps + 1, np.int64)
+        for codes, step, ns in self._by_step():
+            np.add.at(found, step, ns * is_wanted[codes])
+        return found[:-1]
+
     def in_steps(self, chosen: Integers) -> dict[Place, Integers]:
         """Each place's time in each of these steps, which count from 0. A part's small places are one."""
         columns = np.full(self._steps + 1, NONE, np.int16)
         columns[chosen] = np.arange(len(chosen))
         times = np.zeros((len(self._places), len(chosen)), np.int64)
-        for slices in self._slices.in_blocks():
-            step = self._step_of(slices)
-            own_ns = np.clip(self._edges[step + 1] - slices.start, 0, slices.ns)
-            for column, ns in ((columns[step], own_ns), (columns[step + 1], slices.ns - own_ns)):  # one may run over
-                rows = np.flatnonzero((column != NONE) & (ns > 0))
-                np.add.at(times, (slices.place[rows], column[rows]), ns[rows])
+        for codes, step, ns in self._by_step():
+            rows = np.flatnonzero((columns[step] != NONE) & (ns > 0))
+            np.add.at(times, (codes[rows], columns[step[rows]]), ns[rows])
         is_large = (times >= _LEAST_OF_A_STEP * np.maximum(times.sum(axis=0), 1)).any(axis=1)
         found: dict[Place, Integers] = {}
         for place, ns, keeps_place in zip(self._places, times, is_large.tolist(), strict=True):

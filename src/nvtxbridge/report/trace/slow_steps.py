@@ -6,9 +6,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from nvtxbridge.report.model.process import ROOT
-from nvtxbridge.report.model.steps import BEYOND_CHANCE_NS, SLOW, Costs, Place, SlowSteps, grouped
+from nvtxbridge.report.model.steps import BEYOND_CHANCE_NS, SLOW, Costs, Place, SlowSteps, alike, grouped
 from nvtxbridge.report.trace.arrays import NONE, Flags, Integers, last_before, sums
-from nvtxbridge.report.trace.parts import Places
+from nvtxbridge.report.trace.parts import Division, Places
 from nvtxbridge.report.trace.tables import Trace
 
 _MOST_LISTED = 4
@@ -51,11 +51,41 @@ def _rare_ranges(trace: Trace, host: Integers, is_slow: Flags, series: Integers)
     yield from ((index, max(ns, int(host_ns[index]) - waits[index])) for index, ns in times.items() if index != ROOT)
 
 
+def with_ranges(trace: Trace, host: Integers, causes: list[Place], series: Integers, places: Places) -> Flags:
+    """The steps that have a range of the causes."""
+    chains = {cause.chain for cause in causes if cause.part != "host"}
+    is_cause = np.isin(series, [path for path in np.unique(series).tolist() if places.chain(path) in chains])
+    begun = np.zeros(len(host) - 1, np.int64)
+    for ranges in trace.ranges.in_blocks():
+        ranges = ranges[is_cause[ranges.path]]
+        begun += np.searchsorted(np.sort(ranges.start), host[1:])
+        begun -= np.searchsorted(np.sort(ranges.end), host[:-1], side="right")
+    return begun > 0
+
+
+def with_host_code(division: Division, lengths: Integers, causes: list[Place]) -> Flags:
+    """The steps that lose time in the host code of the causes. Samples may miss it, so its whole gap counts."""
+    on_host = [cause for cause in causes if cause.part == "host"]
+    names, gaps = set(map(alike, on_host)), {cause._replace(sample=None) for cause in on_host}
+
+    def is_cause(place: Place) -> bool:
+        return place.part == "host" and (alike(place) in names or place._replace(sample=None) in gaps)
+
+    found: Flags = division.time_in(is_cause) > _RARE * (lengths - np.median(lengths))
+    return found
+
+
 def describe(
-    trace: Trace, host: Integers, lengths: Integers, first: int, series: Integers, parts: Costs, places: Places
+    trace: Trace,
+    host: Integers,
+    lengths: Integers,
+    is_slow: Flags,
+    first: int,
+    series: Integers,
+    parts: Costs,
+    places: Places,
 ) -> SlowSteps | None:
     """`host` has the boundaries of the counted steps, and `first` the number of the first."""
-    is_slow = among(lengths)
     extra_ns = int((lengths[is_slow] - lengths[~is_slow].mean()).sum())
     if extra_ns < _LEAST_EXTRA * lengths.sum():
         return None

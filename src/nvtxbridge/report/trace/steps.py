@@ -11,10 +11,10 @@ from nvtxbridge.report.model import launches, recording_cost, totals_by_part
 from nvtxbridge.report.model.keys import Key
 from nvtxbridge.report.model.loops import Loop, Repetitions, Series
 from nvtxbridge.report.model.process import Process
-from nvtxbridge.report.model.steps import Choice, Steps
+from nvtxbridge.report.model.steps import Choice, SlowSteps, Steps
 from nvtxbridge.report.model.windows import Cadence
 from nvtxbridge.report.trace import boundaries, communication, course, parts, reallocations, slow_steps, warm_up
-from nvtxbridge.report.trace.arrays import LATEST, NONE, Integers, groups
+from nvtxbridge.report.trace.arrays import LATEST, NONE, Flags, Integers, groups
 from nvtxbridge.report.trace.boundaries import Boundaries
 from nvtxbridge.report.trace.tables import Role, Trace
 
@@ -52,6 +52,34 @@ class _Finder:
         trace.process.steady = process
         return window
 
+    def _add_slow_steps(
+        self,
+        trace: Trace,
+        steps: Steps,
+        found: Boundaries,
+        is_slow: Flags,
+        places: parts.Places,
+        division: parts.Division | None,
+    ) -> None:
+        """Once a cause is known, the steps that are slow without it count as usual ones."""
+        lengths = np.diff(found.done)
+
+        def describe(chosen: Flags) -> SlowSteps | None:
+            return slow_steps.describe(
+                trace, found.host, lengths, chosen, steps.first, self._series, steps.parts, places
+            )
+
+        steps.slow = slow = describe(is_slow)
+        if not (slow and slow.is_explained):
+            return
+        has_cause = slow_steps.with_ranges(trace, found.host, slow.causes, self._series, places)
+        if division:
+            has_cause |= slow_steps.with_host_code(division, lengths, slow.causes)
+        if 0 < np.count_nonzero(is_slow := is_slow & has_cause) < slow.times:
+            if division:  # a loader's remedy depends on all the steps that it makes slow
+                steps.parts = division.costs(is_slow) | steps.of("input")
+            steps.slow = describe(is_slow)
+
     def _divide(self, trace: Trace, steps: Steps, found: Boundaries) -> None:
         lengths, places = np.diff(found.done), parts.Places(trace, self._repetitions.folded)
         is_slow = slow_steps.among(lengths) & found.is_even
@@ -59,17 +87,18 @@ class _Finder:
         if len(trace.work) or np.count_nonzero(trace.counts(trace.ranges.start)) <= MOST_DIVIDED:
             division = parts.Division(trace, found.thread, found.done, places, self._launches)
             steps.parts = division.costs(is_slow)
-            party = communication.summarize(self._trace, trace, found, steps, division, self._repetitions.folded)
-            self._trace.process.party = party
         else:
             steps.parts = totals_by_part.of(trace.paths, steps, self._launches, self._repetitions.folded)
+        if is_slow.any():
+            self._add_slow_steps(trace, steps, found, is_slow, places, division)
+        if division:
+            party = communication.summarize(self._trace, trace, found, steps, division, self._repetitions.folded)
+            self._trace.process.party = party
         recording_cost.add_to(steps, trace.paths, self._trace.process.frameworks, [trace.process.source])
         steps.reallocations, steps.on_gpu = reallocations.on_gpu(trace, places), len(trace.work) > 0
         steps.replays = int(np.count_nonzero(trace.counts(trace.calls.start) & (trace.calls.role == Role.LAUNCH_GRAPH)))
         if steps.marker and found.is_even:
             steps.course = course.of(steps, lengths, is_slow, division)
-        if is_slow.any():
-            steps.slow = slow_steps.describe(trace, found.host, lengths, steps.first, self._series, steps.parts, places)
 
     def without_a_loop(self) -> Steps:
         trace, source = self._trace, self._trace.process.source

@@ -205,18 +205,18 @@ def slow_steps(run: Run) -> Iterator[Evidence]:
     ns = slow.extra_ns - run.each(sum(cost.slow_ns - cost.own_slow_ns for cost in run.steps.parts.values()))
     if not run.matters(ns, _LARGE_SHARE):
         return
-    contents = [place for place, ns in slow.contents if ns >= slow.contents[0][1] / 5]
-    if any(frame.key.kind == "compile" or frame.key.is_input for frame in contents[0].chain):
+    cause = slow.causes[0]
+    if any(frame.key.kind == "compile" or frame.key.is_input for frame in cause.chain):
         return  # these have findings of their own
     numbers = ", ".join(map(str, slow.numbers)) + ", ..." * (slow.times > len(slow.numbers) > 0)
     which = f"One step in {slow.every}" if slow.every else f"{slow.times} steps" if slow.times > 1 else "One step"
     takes = "take" if slow.times > 1 and not slow.every else "takes"
-    names = " and ".join(dict.fromkeys(map(_as_content, contents[:2])))
+    names = " and ".join(dict.fromkeys(map(_as_content, slow.causes)))
     remedy = "Do that less often, or in the background."
-    if contents[0].function == "garbage collection":
+    if cause.function == "garbage collection":
         remedy = "Call gc.freeze() after the set-up, or collect less often."
     text = (
         f"{which}{f' ({numbers})' if numbers else ''} {takes} {duration(slow.mean_ns)} instead of "
         f"{duration(run.steps.p50_ns)}, and no other contains {names}. {remedy}"
     )
-    yield Evidence(contents[0].name or HOST_CODE, text, ns, contents[0].site)
+    yield Evidence(cause.name or HOST_CODE, text, ns, cause.site)
